@@ -1,0 +1,77 @@
+"""Grouping near-duplicates: bursts, video frames, and shots of one scene.
+
+A calibration image with a twin among the reference images scores lower than fresh traffic will.
+That drags the threshold down, and the gate then flags more than alpha.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from oodgate.arrays import Floats, Ints, unit_length
+from oodgate.scores.index import build_index
+
+_NEIGHBOURS = 32
+
+# Copies and consecutive frames are closer than this. Unrelated images are about √2 apart.
+_SAME_FRAME = 0.3
+# Shots of one scene are closer to each other than this share of the way to their farthest listed
+# neighbour. Unrelated neighbours are at nearly equal distances, in this many dimensions.
+_SAME_SCENE = 0.7
+# A small, distinctive class looks like one scene too. Held out whole, it would teach the gate that
+# an unseen class is normal. So a scene may hold only these shares of its class and of the folder.
+_SCENE_OF_CLASS = 1 / 3
+_SCENE_OF_FOLDER = 1 / 30
+
+
+def embed(outputs: Mapping[str, Floats]) -> Floats:
+    """One unit vector an image, in which every output of the zoo has the same say."""
+    parts = [unit_length(values - values.mean(axis=0)) for values in outputs.values()]
+    return unit_length(np.concatenate(parts, axis=1))
+
+
+def group_twins(vectors: Floats, labels: Ints | None, largest: int) -> Ints:
+    """Number the images so that twins, and their twins, share a number.
+
+    The closest pairs join first. No group grows past `largest`, so a chain of frames that runs
+    through the whole folder breaks at its weakest links.
+    """
+    count = len(vectors)
+    distances, neighbours = build_index(vectors).search(vectors, min(_NEIGHBOURS + 1, count))
+    reach = distances[:, -1]
+    same_frame = distances < _SAME_FRAME
+    same_scene = distances < _SAME_SCENE * np.minimum(reach[:, None], reach[neighbours])
+    class_sizes = np.full(count, count) if labels is None else np.bincount(labels)[labels]
+    scene_sizes = np.minimum(class_sizes * _SCENE_OF_CLASS, count * _SCENE_OF_FOLDER)
+    allowed = np.where(same_frame, largest, np.minimum(scene_sizes, largest)[:, None])
+
+    images, ranks = np.nonzero(same_frame | same_scene)
+    links = np.column_stack([images, neighbours[images, ranks], allowed[images, ranks]]).astype(int)
+    parents, sizes = list(range(count)), [1] * count
+
+    def root(image: int) -> int:
+        while parents[image] != image:
+            parents[image] = parents[parents[image]]
+            image = parents[image]
+        return image
+
+    for *pair, limit in links[np.argsort(distances[images, ranks], kind="stable")].tolist():
+        first, second = sorted(map(root, pair))
+        if first != second and sizes[first] + sizes[second] <= limit:
+            parents[second] = first
+            sizes[first] += sizes[second]
+    return np.unique([root(image) for image in range(count)], return_inverse=True)[1]
+
+
+def independent_images(scores: Floats, groups: Ints) -> int:
+    """How many unrelated images would pin down a rate as well as these, (images, detectors).
+
+    It is n over the design effect: how much the groups inflate the variance of the mean rank.
+    """
+    ranks = scores.argsort(axis=0).argsort(axis=0) - (len(scores) - 1) / 2
+    totals = np.zeros((groups.max() + 1, scores.shape[1]))
+    np.add.at(totals, groups, ranks)
+    effect = ((totals**2).sum(axis=0) / np.maximum((ranks**2).sum(axis=0), 1e-12)).max()
+    if len(np.unique(groups)) == 1:  # the ranks of a lone group sum to zero, whatever they are
+        return 1
+    return max(1, round(len(scores) / max(float(effect), 1.0)))

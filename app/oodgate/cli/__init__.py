@@ -1,0 +1,59 @@
+"""The `oodgate` command. Commands import what they need when they run, to keep --help quick."""
+
+import io
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from oodgate.cli.calibrate import calibrate
+from oodgate.cli.detect import detect
+from oodgate.cli.serve import serve
+from oodgate.cli.terminal import tell
+from oodgate.errors import OodgateError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (calibrate, serve, detect):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"oodgate {version('oodgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def oodgate(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Say whether images are out of distribution, within a false-alarm budget.
+
+    \b
+    Examples:
+      oodgate calibrate photos/
+      oodgate serve
+      curl --data-binary @photo.jpg localhost:8000/detect
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("oodgate").setLevel(logging.INFO)
+    try:
+        app(prog_name="oodgate")
+    except OodgateError as error:
+        tell(*f"Error: {error}".split("\n"))
+        sys.exit(1)

@@ -1,0 +1,41 @@
+"""Flags that several commands share. Each is also an environment variable."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from oodgate.zoo.runtime import Runtime, available_cpus, default_cache
+
+
+def setting(name: str, help: str, **more: Any) -> Any:
+    """The flag `--some-name`, which is also the variable `OODGATE_SOME_NAME`."""
+    variable = f"OODGATE_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=variable, help=help, **more)
+
+
+Store = Annotated[str, setting("store", "The folder that holds calibrations.", metavar="DIR")]
+Zoo = Annotated[str, setting("zoo", "A preset (default, tiny) or a zoo file.", metavar="NAME|FILE")]
+Alpha = Annotated[float, setting("alpha", "The share of normal images that may be flagged.")]
+Rule = Annotated[str, setting("rule", "How detectors combine: calibrated-bh or bh.")]
+Engine = Annotated[
+    str | None,
+    setting("engine", "openvino, onnxruntime or torch. By default the calibration's, or openvino."),
+]
+Precision = Annotated[
+    str | None, setting("precision", "bf16 or fp32. By default the calibration's, or the fastest.")
+]
+Threads = Annotated[
+    int | None, setting("threads", "By default, the cores that the process may use.", min=1)
+]
+Cache = Annotated[
+    Path | None,
+    setting("cache", "The folder for exported graphs and features. By default the user's cache."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def runtime(
+    engine: str | None, precision: str | None, threads: int | None, cache: Path | None
+) -> Runtime:
+    return Runtime(engine, precision, threads or available_cpus(), cache or default_cache())

@@ -1,0 +1,53 @@
+"""A calibration, in words."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from oodgate.cli.terminal import table
+from oodgate.text import count
+
+if TYPE_CHECKING:
+    from oodgate.calibrate import Outcome
+    from oodgate.store import Manifest
+    from oodgate.zoo.extraction import Skipped
+
+_NAMED = 10  # files named for each reason
+
+
+def describe(manifest: Manifest) -> list[str]:
+    made = next(iter(manifest.models.values()))
+    classes = f"in {count(len(manifest.classes), 'class')}" if manifest.classes else "no labels"
+    worth = manifest.independent_images
+    twins = f", worth {worth:,} unrelated ones" if worth < 0.9 * manifest.calibration_images else ""
+    low, high = manifest.false_alarm_range(manifest.alpha)
+    shares = [(name, f"{x / len(manifest.weights):.0%}") for name, x in manifest.weights.items()]
+    return [
+        f"  Zoo           {manifest.zoo.name}, on {made.engine} in {made.precision}",
+        f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
+        f"  Calibration   {count(manifest.calibration_images, 'image')}{twins}",
+        *(f"  {'' if i else 'Weights':14}{line}" for i, line in enumerate(table(shares))),
+        f"  False alarms  {low:.1%} to {high:.1%} at alpha {manifest.alpha:g} "
+        "(95% range, for traffic like the calibration images)",
+    ]
+
+
+def describe_skipped(skipped: list[Skipped]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for file in skipped:
+        by_reason.setdefault(file.reason, []).append(f"    {file.path}")
+    lines = [f"Skipped {count(len(skipped), 'file')}:"] if skipped else []
+    for reason, paths in by_reason.items():
+        rest = [f"    and {len(paths) - _NAMED:,} more"] if len(paths) > _NAMED else []
+        lines += [f"  {reason}", *paths[:_NAMED], *rest]
+    return lines
+
+
+def describe_outcome(outcome: Outcome, store: object, active: bool) -> list[str]:
+    state = "active" if active else "not activated"
+    return [
+        *describe_skipped(outcome.skipped),
+        f"Calibration {outcome.calibration.id} is in {store}, and {state}.",
+        *describe(outcome.calibration.manifest),
+        *outcome.notes,
+    ]

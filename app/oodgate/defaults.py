@@ -1,0 +1,7 @@
+"""Defaults that the library and the command line share. Importing them costs nothing."""
+
+ALPHA = 0.05
+RULE = "calibrated-bh"
+STORE = "calibration_store"
+ZOO = "default"
+MAX_PIXELS = 120_000_000

@@ -1,0 +1,73 @@
+"""Everything that oodgate raises on purpose. Each message names the cause.
+
+OodgateError
+├── UsageError              an argument, setting or request that cannot be used
+│   └── ZooError            a zoo file, or a model that it names
+├── ImageError              one image cannot be read
+│   ├── NotAnImageError
+│   └── ImageTooLargeError
+├── RequestTooLargeError
+├── SlowClientError
+├── CalibrationError        a calibration cannot be built, or cannot be trusted
+│   └── NoCalibrationError
+├── StoreError              the store or the cache cannot be read or written
+├── EngineError             a model failed, so there is no verdict
+├── OverloadedError
+└── DeadlineError
+"""
+
+
+class OodgateError(Exception):
+    """The root of the tree."""
+
+
+class UsageError(OodgateError):
+    """An argument, setting or request that cannot be used."""
+
+
+class ZooError(UsageError):
+    """A zoo file is invalid, or a model that it names cannot be loaded."""
+
+
+class ImageError(OodgateError):
+    """An image is empty, truncated or damaged."""
+
+
+class NotAnImageError(ImageError):
+    """The bytes are in none of the supported formats."""
+
+
+class ImageTooLargeError(ImageError):
+    """An image is past the limit on pixels or bytes."""
+
+
+class RequestTooLargeError(OodgateError):
+    """A request is past the limit on bytes or images."""
+
+
+class SlowClientError(OodgateError):
+    """A request's body did not arrive in time."""
+
+
+class CalibrationError(OodgateError):
+    """A calibration cannot be built, is damaged, or does not match the models at hand."""
+
+
+class NoCalibrationError(CalibrationError):
+    """The store holds no such calibration."""
+
+
+class StoreError(OodgateError):
+    """The store or the cache cannot be read or written."""
+
+
+class EngineError(OodgateError):
+    """A model raised or returned values that are not finite."""
+
+
+class OverloadedError(OodgateError):
+    """The queue is full."""
+
+
+class DeadlineError(OodgateError):
+    """An image waited too long for its verdict."""

@@ -1,0 +1,51 @@
+"""Finding the images in folders as people have them."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from oodgate.errors import ImageError, ImageTooLargeError, UsageError
+
+MAX_FILE_BYTES = 2**30  # a video or archive among the images must not be read into memory
+
+# What file managers and archivers leave behind. Hidden files and folders are passed over too.
+_CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+
+
+def find_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
+    """Every file under a folder, in a fixed order. Their bytes say later which are images."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}")
+    return list(_walk(folder, {path.resolve() for path in without} | {folder.resolve()}))
+
+
+def expand(paths: Iterable[Path]) -> list[Path]:
+    """Replace each folder by the files under it."""
+    return [file for path in paths for file in ([path] if path.is_file() else find_files(path))]
+
+
+def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
+    """Links are followed, but never into `closed`, which holds the folders above."""
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        raise UsageError(f"cannot list {folder}: {error.strerror}") from error
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+            continue
+        path = Path(entry.path)
+        if not path.is_dir():
+            yield path
+        elif (real := path.resolve()) not in closed:
+            yield from _walk(path, closed | {real})
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise ImageError("not a regular file")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ImageTooLargeError(f"the file is over {MAX_FILE_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise ImageError(f"cannot read the file: {error.strerror}") from error

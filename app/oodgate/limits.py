@@ -1,0 +1,21 @@
+"""How much a server takes on. Each field is a flag of `oodgate serve`."""
+
+from dataclasses import dataclass
+
+from oodgate import defaults
+
+MIB = 2**20
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_body_bytes: int = 64 * MIB
+    max_pixels: int = defaults.MAX_PIXELS
+    max_images: int = 1024
+    """In one request."""
+    max_requests: int = 64
+    """Being read, waiting or running."""
+    max_batch: int = 8
+    """Images in one run of the models. A newcomer waits for the run in progress."""
+    timeout: float = 60.0
+    """Seconds for a request's body to arrive, and then for each of its images."""

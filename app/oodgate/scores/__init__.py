@@ -1,0 +1,14 @@
+"""Scores, by the name that a zoo file uses. Higher always means more unusual."""
+
+from oodgate.scores.base import Score, Scorer, State
+from oodgate.scores.knn import Knn
+from oodgate.scores.mahalanobis import Mahalanobis
+from oodgate.scores.texture import Texture
+
+__all__ = ["SCORES", "Score", "Scorer", "State"]
+
+SCORES: dict[str, type[Score]] = {
+    "knn": Knn,
+    "mahalanobis": Mahalanobis,
+    "texture": Texture,
+}

@@ -1,0 +1,31 @@
+"""What every score provides. Higher always means more unusual."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+from oodgate.arrays import Array, Floats, Ints
+from oodgate.schema import Record
+
+State = Mapping[str, Array]
+"""What a score learnt from the reference images. Plain arrays, so that it can be stored."""
+
+Scorer = Callable[[Floats], Floats]
+"""From a model's output, (images, dimensions), to one score an image."""
+
+
+class Score(Record):
+    """A way to score one output of a model. Its fields are its keys in a zoo file.
+
+    Calibration, like serving, scores through `load(state)`, so the two cannot differ.
+    """
+
+    reads: ClassVar[str] = "features"
+    """The output that the score reads unless the zoo names another."""
+
+    def fit(self, reference: Floats, labels: Ints | None) -> State:
+        """Learn from the reference images' outputs, (images, dimensions), and class numbers."""
+        return {}
+
+    @abstractmethod
+    def load(self, state: State) -> Scorer: ...

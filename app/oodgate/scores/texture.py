@@ -1,0 +1,32 @@
+"""How unusual an image's low-level statistics are: its blur, noise, exposure and compression.
+
+Semantic features are trained to ignore these. An early convolutional layer is not. The score is
+the Mahalanobis distance of the log of each of its channels' mean and root mean square.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+
+from oodgate.arrays import Floats, Ints
+from oodgate.scores.base import Score, Scorer, State
+from oodgate.scores.mahalanobis import Mahalanobis
+
+_DISTANCE = Mahalanobis(normalize=False)
+_FLOOR = 1e-3  # keeps a channel that barely fires from dominating on the log scale
+
+
+def _log(moments: Floats) -> Floats:
+    logs: Floats = np.log(np.abs(moments) + _FLOOR)
+    return logs
+
+
+class Texture(Score):
+    reads: ClassVar[str] = "texture"
+
+    def fit(self, reference: Floats, labels: Ints | None) -> State:
+        return _DISTANCE.fit(_log(reference), None)
+
+    def load(self, state: State) -> Scorer:
+        distance = _DISTANCE.load(state)
+        return lambda outputs: distance(_log(outputs))

@@ -1,0 +1,1 @@
+"""Many callers sharing one gate: admission and batching. Nothing here knows HTTP."""

@@ -1,0 +1,71 @@
+"""Gathers images from concurrent requests into batches, for one thread that runs the models."""
+
+import asyncio
+from collections import OrderedDict, deque
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from oodgate.arrays import Floats
+from oodgate.gate import Gate
+from oodgate.zoo.models import Prepared
+
+
+@dataclass(frozen=True)
+class _Job:
+    gate: Gate
+    image: Prepared
+    result: asyncio.Future[Floats]
+
+
+class Batcher:
+    """A batch is whatever has gathered while the last one ran: there is no timer.
+
+    Requests take turns to add an image, so a large one cannot keep a small one waiting.
+    """
+
+    def __init__(self, max_batch: int) -> None:
+        self._max_batch = max_batch
+        self._waiting: OrderedDict[object, deque[_Job]] = OrderedDict()
+        self._thread = ThreadPoolExecutor(1, "oodgate-models")
+        self._worker: asyncio.Task[None] | None = None
+
+    async def score(self, gate: Gate, image: Prepared, request: object) -> Floats:
+        """One image's scores, (detectors,). Cancel the call, and the image is skipped."""
+        job = _Job(gate, image, asyncio.get_running_loop().create_future())
+        self._waiting.setdefault(request, deque()).append(job)
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await job.result
+
+    async def _work(self) -> None:
+        while batch := self._gather():
+            await self._run(batch)
+
+    def _gather(self) -> list[_Job]:
+        batch: list[_Job] = []
+        while self._waiting and len(batch) < self._max_batch:
+            request, jobs = next(iter(self._waiting.items()))
+            if batch and jobs[0].gate is not batch[0].gate:
+                break
+            if not (job := jobs.popleft()).result.done():
+                batch.append(job)
+            if jobs:
+                self._waiting.move_to_end(request)
+            else:
+                del self._waiting[request]
+        return batch
+
+    async def _run(self, batch: list[_Job]) -> None:
+        loop, images = asyncio.get_running_loop(), [job.image for job in batch]
+        try:
+            rows = await loop.run_in_executor(self._thread, batch[0].gate.score, images)
+        except Exception as error:
+            if len(batch) > 1:  # one image may be the cause, and must not fail the others
+                for job in batch:
+                    await self._run([job])
+            elif not batch[0].result.done():
+                batch[0].result.set_exception(error)
+        else:
+            for job, scores in zip(batch, rows, strict=True):
+                if not job.result.done():
+                    job.result.set_result(scores)

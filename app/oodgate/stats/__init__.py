@@ -1,0 +1,1 @@
+"""The statistics: NumPy alone, and no input or output."""

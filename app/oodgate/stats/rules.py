@@ -1,0 +1,75 @@
+"""Rules that turn an image's m scores into one p-value, and name the detectors behind it.
+
+Under every rule an image is flagged when its p-value is at most alpha.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from oodgate.arrays import Bools, Floats
+from oodgate.stats.bh import DIGITS, bh_selection, bh_statistic
+from oodgate.stats.pvalues import ScoreTable
+
+
+class Rule(ABC):
+    def __init__(self, table: ScoreTable, weights: Floats) -> None:
+        self.table, self.weights = table, weights
+
+    @abstractmethod
+    def p_value(self, scores: Floats) -> float:
+        """The smallest alpha at which an image with these scores, (m,), is flagged."""
+
+    @abstractmethod
+    def active(self, p: Floats, alpha: float) -> Bools:
+        """For a flagged image's p-values, (m,), the detectors that raised it. Never none."""
+
+
+class Bh(Rule):
+    """Algorithm 1 of Xue et al. (CVPR 2024). Correlated detectors make it cautious."""
+
+    def p_value(self, scores: Floats) -> float:
+        return float(bh_statistic(self.table.p_values(scores), self.weights))
+
+    def active(self, p: Floats, alpha: float) -> Bools:
+        return bh_selection(p, self.weights, alpha)
+
+
+class CalibratedBh(Rule):
+    """BH at the level that spends exactly alpha, whatever the detectors' dependence.
+
+    Pool the image with the n calibration images, rank each of them against the whole pool, and
+    take each one's BH statistic T. The p-value is the share of the pool whose T is at most the
+    image's. Nothing in that tells the image from the others, so a normal one is as likely as
+    they are to come out on top.
+
+    Joining the pool pushes a calibration image down by at most one rank a detector, which raises
+    its T by at most `reach`. So only those within `reach` below the image's T need ranking again,
+    and the result is still exact.
+    """
+
+    def __init__(self, table: ScoreTable, weights: Floats) -> None:
+        super().__init__(table, weights)
+        ranks = table.at_least(table.scores)
+        lowest = bh_statistic(ranks / (table.n + 1), weights)
+        order = np.argsort(lowest)
+        self._lowest, self._ranks, self._scores = lowest[order], ranks[order], table.scores[order]
+        highest = bh_statistic((ranks + 1) / (table.n + 1), weights)
+        self._reach = (highest - lowest).max() + 10.0**-DIGITS
+
+    def p_value(self, scores: Floats) -> float:
+        pool = self.table.n + 1
+        statistic = bh_statistic(self.table.p_values(scores), self.weights)
+        sure, end = self._lowest.searchsorted([statistic - self._reach, statistic], side="right")
+        ranks = self._ranks[sure:end] + (scores >= self._scores[sure:end])
+        close = np.count_nonzero(bh_statistic(ranks / pool, self.weights) <= statistic)
+        return float((1 + sure + close) / pool)
+
+    def active(self, p: Floats, alpha: float) -> Bools:
+        return bh_selection(p, self.weights, max(alpha, float(bh_statistic(p, self.weights))))
+
+
+RULES: dict[str, type[Rule]] = {
+    "calibrated-bh": CalibratedBh,
+    "bh": Bh,
+}

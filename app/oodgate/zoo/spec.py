@@ -1,0 +1,159 @@
+"""A zoo as its TOML file describes it."""
+
+import tomllib
+from collections import Counter
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from oodgate.errors import ZooError
+from oodgate.schema import Record, explain
+from oodgate.scores import SCORES, Score
+from oodgate.zoo.preprocessing import Preprocessing
+from oodgate.zoo.taps import Tap
+
+SOURCES = ("hub", "timm", "torchvision", "onnx", "factory")
+
+# Names end up in headers, metric labels and file names, so they keep to a safe alphabet.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+
+
+class DetectorSpec(Record):
+    """One output of a model and one score. Any further keys are the score's options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    score: str
+    name: Name
+    output: Name
+    weight: PositiveFloat = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict):
+            return keys
+        score = keys.get("score")
+        if not isinstance(score, str) or score not in SCORES:
+            raise ValueError(f"score is {score!r}, and must be one of {', '.join(SCORES)}")
+        SCORES[score](**{key: value for key, value in keys.items() if key not in cls.model_fields})
+        return {"name": score, "output": SCORES[score].reads} | keys
+
+    @property
+    def method(self) -> Score:
+        return SCORES[self.score](**self.model_extra or {})
+
+
+class ModelSpec(Record):
+    """A backbone, from exactly one source, and the detectors that read it."""
+
+    hub: str | None = None
+    timm: str | None = None
+    torchvision: str | None = None
+    onnx: str | None = None
+    factory: str | None = None
+    checkpoint: str | None = None
+    preprocessing: dict[str, Any] = Field(default_factory=dict)
+    """Changes to the model's own preprocessing."""
+    outputs: dict[Name, Tap] = Field(default_factory=dict)
+    """Outputs beyond those that the source offers by itself."""
+    detectors: tuple[DetectorSpec, ...] = Field(min_length=1)
+
+    @field_validator("hub", "onnx", "checkpoint", "factory")
+    @classmethod
+    def _beside_the_zoo_file(cls, value: str | None, info: ValidationInfo) -> str | None:
+        if value is None or not info.context:
+            return value
+        path, function = value.rpartition(":")[::2] if info.field_name == "factory" else (value, "")
+        full = (info.context["folder"] / Path(path).expanduser()).resolve()
+        if info.field_name == "hub":
+            return str(full) if full.is_dir() else value
+        if info.field_name == "factory":
+            return f"{full}:{function}" if path.endswith(".py") else value
+        return str(full)
+
+    @field_validator("preprocessing")
+    @classmethod
+    def _valid_changes(cls, changes: dict[str, Any]) -> dict[str, Any]:
+        return Preprocessing(**changes).model_dump(mode="json", exclude_unset=True)
+
+    @field_validator("outputs")
+    @classmethod
+    def _texture_takes_moments(cls, outputs: dict[str, Tap]) -> dict[str, Tap]:
+        if (tap := outputs.get("texture")) and "pool" not in tap.model_fields_set:
+            return outputs | {"texture": tap.model_copy(update={"pool": "moments"})}
+        return outputs
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(getattr(self, source) is not None for source in SOURCES) != 1:
+            raise ValueError(f"give exactly one of {', '.join(SOURCES)}")
+        if self.checkpoint and self.source in ("hub", "onnx"):
+            raise ValueError("checkpoint goes with timm, torchvision or factory")
+        [(name, count)] = Counter(detector.name for detector in self.detectors).most_common(1)
+        if count > 1:
+            raise ValueError(f"{count} detectors are called '{name}'; give each its own name")
+        return self
+
+    @property
+    def source(self) -> str:
+        return next(source for source in SOURCES if getattr(self, source) is not None)
+
+    @property
+    def location(self) -> str:
+        """The name or path that the source is given."""
+        return str(getattr(self, self.source))
+
+    @property
+    def needed(self) -> list[str]:
+        """The outputs that the backbone has to compute."""
+        return sorted({detector.output for detector in self.detectors})
+
+
+class Zoo(Record):
+    name: str
+    models: dict[Name, ModelSpec] = Field(min_length=1)
+
+    @property
+    def detectors(self) -> dict[str, tuple[str, DetectorSpec]]:
+        """Each detector and its model's name, by full name, in the order of the score tables."""
+        return {
+            f"{model}/{detector.name}": (model, detector)
+            for model, spec in self.models.items()
+            for detector in spec.detectors
+        }
+
+
+def presets() -> dict[str, Path]:
+    folder = Path(str(resources.files("oodgate.zoo"))) / "presets"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def load_zoo(name: str | Path) -> Zoo:
+    """Read a preset by its name, or a zoo file by its path."""
+    path = presets().get(str(name), Path(name))
+    try:
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Zoo.model_validate({"name": path.stem} | keys, context={"folder": path.parent})
+    except OSError as error:
+        raise ZooError(
+            f"the zoo '{name}' is not a preset ({', '.join(presets())}) "
+            f"or a readable file: {error.strerror}"
+        ) from error
+    except UnicodeDecodeError as error:
+        raise ZooError(f"{path} is not UTF-8 text, which TOML requires: save it so") from error
+    except tomllib.TOMLDecodeError as error:
+        hint = " Put Windows paths in 'single quotes'." if "\\" in path.read_text("utf-8") else ""
+        raise ZooError(f"{path} is not valid TOML: {error}.{hint}") from error
+    except ValidationError as error:
+        raise ZooError(f"{path}: {explain(error)}") from error

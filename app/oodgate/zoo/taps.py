@@ -1,0 +1,42 @@
+"""Where an output is taken from a model, and how it becomes one vector an image."""
+
+from types import ModuleType
+from typing import Any, Literal
+
+from pydantic import model_validator
+
+from oodgate.errors import ZooError
+from oodgate.schema import Record
+
+
+class Tap(Record):
+    layer: str
+    """A torch module's name, a key of what the model returns, or a tensor of an ONNX graph."""
+    pool: Literal["mean", "first", "moments"] = "mean"
+    """Over positions or tokens: their mean, the first one, or the texture score's moments."""
+    channels_last: bool = False
+    """Whether a feature map is (height, width, channels). Tokens always have channels last."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"layer": value} if isinstance(value, str) else value
+
+    def pooled(self, tensor: Any, library: ModuleType) -> Any:
+        """Reduce a batch to (images, dimensions). `library` is numpy or torch."""
+        if tensor.ndim == 2:
+            return tensor
+        if tensor.ndim not in (3, 4):
+            raise ZooError(f"'{self.layer}' has {tensor.ndim} axes; an output needs 2, 3 or 4")
+        if tensor.ndim == 4 and not self.channels_last:
+            positions, first = (2, 3), tensor[:, :, 0, 0]
+        elif tensor.ndim == 4:
+            positions, first = (1, 2), tensor[:, 0, 0]
+        else:
+            positions, first = (1,), tensor[:, 0]  # type: ignore[assignment]
+        if self.pool == "first":
+            return first
+        if self.pool == "mean":
+            return tensor.mean(positions)
+        moments = [abs(tensor).mean(positions), library.sqrt((tensor * tensor).mean(positions))]
+        return library.concatenate(moments, axis=1)
