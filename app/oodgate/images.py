@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
 from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
@@ -37,6 +38,7 @@ def decode(
     try:
         if image is source:
             image = image.copy()  # the caller's own stays as it is
+        _scale_colour_key(image)
         image.draft(None, (side, side))
         image.load()
         # Viewers ignore broken EXIF data. In place, the turn is made before any rewrite fails.
@@ -77,6 +79,16 @@ def format_of(data: bytes) -> str | None:
         if accepts is not None and accepts(data[:16]):
             return name
     return None
+
+
+def _scale_colour_key(image: Image.Image) -> None:
+    """Pillow scales some PNGs' pixels to 8 bits, but not the value that marks transparent ones."""
+    if isinstance(image, PngImageFile) and "transparency" in image.info:
+        key, stored = image.info["transparency"], image.tile[0].args
+        if stored in ("L;2", "L;4"):
+            image.info["transparency"] = key * (85 if stored == "L;2" else 17)
+        elif stored == "RGB;16B":
+            image.info["transparency"] = tuple(value >> 8 for value in key)
 
 
 def _flatten(image: Image.Image, side: int) -> Image.Image:

@@ -73,10 +73,10 @@ def calibrate(
         skipped += left_out
         held_out = np.arange(len(images) + len(more)) >= len(images)
         images = images.joined(more)
-        groups = group_twins(embed(images.outputs), None, largest=len(images) // 3)
+        groups = group_twins(embed(images.outputs), None, len(more), alpha)
     else:
         size = calibration_size(len(images), alpha)
-        groups = group_twins(embed(images.outputs), numbers, largest=size)
+        groups = group_twins(embed(images.outputs), numbers, size, alpha)
         held_out = hold_out(groups, numbers, size, seed)
         if held_out.sum() < needed:
             raise CalibrationError(

@@ -13,15 +13,12 @@ from oodgate.scores.index import build_index
 
 _NEIGHBOURS = 32
 
-# Copies and consecutive frames are closer than this. Unrelated images are about √2 apart.
-_SAME_FRAME = 0.3
-# Shots of one scene are closer to each other than this share of the way to their farthest listed
-# neighbour. Unrelated neighbours are at nearly equal distances, in this many dimensions.
+# Closeness is a pair's distance as a share of the way to their farthest listed neighbour.
+# In this many dimensions, unrelated neighbours are at nearly equal distances, and score near 1.
+_SAME_FRAME = 0.33
 _SAME_SCENE = 0.7
-# A small, distinctive class looks like one scene too. Held out whole, it would teach the gate that
-# an unseen class is normal. So a scene may hold only these shares of its class and of the folder.
-_SCENE_OF_CLASS = 1 / 3
-_SCENE_OF_FOLDER = 1 / 30
+# A long burst is its own neighbourhood, so distance counts too. Unrelated images are √2 apart.
+_SAME_FRAME_DISTANCE = 0.3
 
 
 def embed(outputs: Mapping[str, Floats]) -> Floats:
@@ -30,20 +27,23 @@ def embed(outputs: Mapping[str, Floats]) -> Floats:
     return unit_length(np.concatenate(parts, axis=1))
 
 
-def group_twins(vectors: Floats, labels: Ints | None, largest: int) -> Ints:
+def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: float) -> Ints:
     """Number the images so that twins, and their twins, share a number.
 
-    The closest pairs join first. No group grows past `largest`, so a chain of frames that runs
-    through the whole folder breaks at its weakest links.
+    The closest pairs join first, up to a size that depends on how many images will be `held_out`.
+    Frames may fill that whole part; a longer chain of them breaks at its weakest links. Scenes stay
+    small, because a distinctive class looks like one scene too, and held out whole it would teach
+    the gate that an unseen class is normal: one may take a third of its class, and half of the
+    false alarms that alpha allows.
     """
     count = len(vectors)
     distances, neighbours = build_index(vectors).search(vectors, min(_NEIGHBOURS + 1, count))
-    reach = distances[:, -1]
-    same_frame = distances < _SAME_FRAME
-    same_scene = distances < _SAME_SCENE * np.minimum(reach[:, None], reach[neighbours])
+    reach = np.minimum(distances[:, -1:], distances[neighbours, -1])
+    same_frame = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
+    same_scene = distances < _SAME_SCENE * reach
     class_sizes = np.full(count, count) if labels is None else np.bincount(labels)[labels]
-    scene_sizes = np.minimum(class_sizes * _SCENE_OF_CLASS, count * _SCENE_OF_FOLDER)
-    allowed = np.where(same_frame, largest, np.minimum(scene_sizes, largest)[:, None])
+    largest_scene = np.minimum(class_sizes / 3, max(4, alpha * held_out / 2))
+    allowed = np.where(same_frame, held_out, largest_scene[:, None])
 
     images, ranks = np.nonzero(same_frame | same_scene)
     links = np.column_stack([images, neighbours[images, ranks], allowed[images, ranks]]).astype(int)

@@ -67,7 +67,7 @@ class Preprocessing(Record):
         if not self.stretch:
             zoom = max(full_height / image.height, full_width / image.width)
             full_height, full_width = (int(x * zoom + 1e-6) for x in (image.height, image.width))
-        top, left = (full_height - height) // 2, (full_width - width) // 2
+        top, left = round((full_height - height) / 2), round((full_width - width) / 2)
         # Resizing the kept box alone gives the same pixels, and bounds the work on a thin strip.
         box = (
             left * image.width / full_width,

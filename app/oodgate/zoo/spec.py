@@ -1,5 +1,6 @@
 """A zoo as its TOML file describes it."""
 
+import re
 import tomllib
 from collections import Counter
 from importlib import resources
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     ConfigDict,
     Field,
     PositiveFloat,
@@ -24,8 +26,15 @@ from oodgate.zoo.taps import Tap
 
 SOURCES = ("hub", "timm", "torchvision", "onnx", "factory")
 
-# Names end up in headers, metric labels and file names, so they keep to a safe alphabet.
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+
+def _safe_name(name: str) -> str:
+    """Names end up in headers, metric labels and the keys of stored arrays."""
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
+        raise ValueError("a name may hold letters, digits, '.', '_' and '-', and 64 at most")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_safe_name)]
 
 
 class DetectorSpec(Record):

@@ -1,0 +1,62 @@
+"""Real models on real images: the `tiny` preset, and the digits that scikit-learn ships."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+from oodgate import Gate, open_store
+from oodgate.calibrate import calibrate
+from support import Server, digit, encode, photo, write_digits
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """A fresh cache, and none of the user's settings. Weights stay in the hub's own cache."""
+    folder = os.environ.get("OODGATE_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [x for x in os.environ if x.startswith("OODGATE_")]:
+            patch.delenv(name)
+        patch.setenv("OODGATE_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    return write_digits(tmp_path_factory.mktemp("digits"), range(300))
+
+
+@pytest.fixture(scope="session")
+def calibration(digits):
+    return calibrate(digits, "tiny").calibration
+
+
+@pytest.fixture(scope="session")
+def store(calibration, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    open_store(folder).save(calibration)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def gate(store):
+    return Gate.load(store)
+
+
+@pytest.fixture(scope="session")
+def server(store):
+    with Server("--store", store) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def normal():
+    return encode(digit(300))
+
+
+@pytest.fixture(scope="session")
+def outlier():
+    return encode(photo(), "JPEG")

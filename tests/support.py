@@ -1,0 +1,120 @@
+"""Images to test with, and ways to run the real command."""
+
+import functools
+import io
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx2
+import numpy as np
+from PIL import Image
+from sklearn.datasets import load_digits, load_sample_images
+
+COMMAND = [sys.executable, "-m", "oodgate"]
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@functools.cache
+def _digits():
+    digits = load_digits()
+    order = np.random.default_rng(1).permutation(len(digits.images))
+    return digits.images[order], digits.target[order]
+
+
+def digit(number):
+    ink = (255 - _digits()[0][number] * 255 / 16).round().astype(np.uint8)
+    return Image.fromarray(ink).resize((32, 32), Image.Resampling.BICUBIC)
+
+
+def write_digits(folder, numbers, flat=False):
+    for number in numbers:
+        path = folder / ("" if flat else str(_digits()[1][number])) / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        digit(number).save(path)
+    return folder
+
+
+@functools.cache
+def _photos():
+    return load_sample_images().images
+
+
+def photo(number=0):
+    return Image.fromarray(_photos()[number])
+
+
+def encode(image, kind="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def write_zoo(folder, text):
+    path = folder / "zoo.toml"
+    path.write_text(text)
+    return path
+
+
+def scores_of(verdict):
+    verdict = verdict if isinstance(verdict, dict) else verdict.model_dump()
+    return [detector["score"] for detector in verdict["detectors"]]
+
+
+def oodgate(*arguments, cwd=None, **environment):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, timeout=600
+    )
+
+
+def wait_for(condition, seconds=120):
+    """The condition's first true value. The time allowed is a safety net, not a target."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+class Server:
+    """`oodgate serve` as a process of its own, on a free loopback port."""
+
+    def __init__(self, *arguments, cwd=None, **environment):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*COMMAND, "serve", "--port", "0", *map(str, arguments)],
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            cwd=cwd,
+            env=os.environ | environment,
+        )
+
+    @property
+    def output(self):
+        return Path(self._log.name).read_text()
+
+    def __enter__(self):
+        def address():
+            assert self.process.poll() is None, self.output
+            return re.search(r"Serving .* at (http://[\d.]+:(\d+))", self.output)
+
+        try:
+            found = wait_for(address, 600)
+        except BaseException:
+            self.process.kill()
+            raise
+        self.url, self.port = found[1], int(found[2])
+        self.client = httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.get, self.post = self.client.get, self.client.post
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        self.process.kill()
+        self.process.wait()
+        self._log.close()

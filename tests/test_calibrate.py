@@ -1,0 +1,201 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance
+
+from oodgate import Gate, Runtime
+from oodgate.calibrate import calibrate
+from oodgate.calibrate.duplicates import independent_images
+from oodgate.calibrate.split import calibration_size, hold_out
+from oodgate.errors import CalibrationError, UsageError
+from oodgate.folders import find_files
+from oodgate.zoo.extraction import extract
+from oodgate.zoo.models import Models
+from oodgate.zoo.spec import load_zoo
+from support import digit, encode, photo, write_digits, write_zoo
+
+
+@pytest.fixture
+def model_runs(monkeypatch):
+    """The size of every batch that a model runs."""
+    sizes, run_one = [], Models.run_one
+
+    def counting(self, name, batch):
+        sizes.append(len(batch))
+        return run_one(self, name, batch)
+
+    monkeypatch.setattr(Models, "run_one", counting)
+    return sizes
+
+
+def reasons(outcome):
+    return {skipped.path.name: skipped.reason for skipped in outcome.skipped}
+
+
+def test_the_gate_keeps_its_budget_and_catches_outliers(gate, outlier):
+    fresh = gate.detect_many([digit(number) for number in range(300, 500)], alpha=0.2)
+    assert 0.08 <= np.mean([verdict.is_ood for verdict in fresh]) <= 0.3
+    assert gate.detect(outlier).active_models == ["resnet18"]
+
+
+def test_the_parts_share_no_image(calibration):
+    manifest = calibration.manifest
+    assert 100 <= manifest.calibration_images == len(calibration.calibration_hashes) <= 125
+    assert len(calibration.reference_hashes | calibration.calibration_hashes) == 300
+    assert manifest.reference_images + manifest.calibration_images == 300
+    assert manifest.classes == tuple("0123456789")
+
+
+def test_the_seed_decides_the_result(digits, calibration):
+    assert calibrate(digits, "tiny").calibration.id == calibration.id
+    other = calibrate(digits, "tiny", seed=1).calibration
+    assert other.calibration_hashes != calibration.calibration_hashes
+
+
+def test_a_messy_folder_gives_the_same_calibration(digits, calibration, tmp_path):
+    folder = shutil.copytree(digits, tmp_path / "Mes données" / "train").parent
+    first, second, third, *_ = sorted((folder / "train" / "3").iterdir())
+    (first.parent / "été 2026" / "deep").mkdir(parents=True)
+    first.rename(first.parent / "été 2026" / "deep" / "Photo (1).PNG")
+    second.rename(second.with_name("wrong extension.JPG"))
+    Image.open(third).save(third.with_name("zz copy.bmp"))
+    for clutter in (".DS_Store", "train/3/._1.png", "train/Thumbs.db", "__MACOSX/x", ".git/x.png"):
+        (folder / clutter).parent.mkdir(exist_ok=True)
+        (folder / clutter).write_bytes(b"\0\5\26\7")
+    (folder / "notes.txt").write_text("These are fine.")
+    (folder / "train" / "broken.jpg").write_bytes(encode(photo(), "JPEG")[:3000])
+    (folder / "train" / "loop").symlink_to(folder)
+    (folder / "dangling.png").symlink_to("nowhere")
+    os.mkfifo(folder / "pipe")
+
+    outcome = calibrate(folder, "tiny")
+    assert outcome.calibration.id == calibration.id
+    assert {name: reason[:23] for name, reason in reasons(outcome).items()} == {
+        "notes.txt": "not an image: expected ",
+        "broken.jpg": "the JPEG image is trunc",
+        "dangling.png": "cannot read the file: N",
+        "pipe": "not a regular file",
+        "zz copy.bmp": "it repeats another imag",
+    }
+
+
+def test_without_labels(digits, tmp_path):
+    flat = calibrate(write_digits(tmp_path, range(300), flat=True), "tiny").calibration
+    assert flat.manifest.classes == ()
+    assert flat.id == calibrate(digits, "tiny", labels=False).calibration.id
+
+
+def test_calibration_images_that_are_reference_images_are_left_out(digits, tmp_path):
+    write_digits(tmp_path, range(300, 340))
+    digit(5).convert("RGB").save(tmp_path / "disguised.tiff")
+    outcome = calibrate(digits, "tiny", calibration_images=tmp_path)
+    manifest = outcome.calibration.manifest
+    assert (manifest.reference_images, manifest.calibration_images) == (300, 40)
+    assert reasons(outcome) == {"disguised.tiff": "it is also a reference image"}
+
+
+def test_calibration_images_may_lie_inside_the_folder(tmp_path):
+    write_digits(tmp_path / "held out", range(30, 55))
+    outcome = calibrate(
+        write_digits(tmp_path, range(30)), "tiny", calibration_images=tmp_path / "held out"
+    )
+    manifest = outcome.calibration.manifest
+    assert (manifest.reference_images, manifest.calibration_images, outcome.skipped) == (30, 25, [])
+    assert "resnet18/texture cannot flag an image by itself" in outcome.notes[-1]
+
+
+def test_bursts_stay_on_one_side(tmp_path):
+    random = np.random.default_rng(0)
+    for scene in range(24):
+        left, top = 10 + scene % 4 * 155, 10 + scene // 4 % 3 * 135
+        for frame in range(5):
+            x, y = random.integers(-3, 4, 2)
+            shot = photo(scene // 12).crop((left + x, top + y, left + x + 130, top + y + 130))
+            shot = ImageEnhance.Brightness(shot).enhance(random.uniform(0.95, 1.05))
+            shot.save(tmp_path / f"{scene}-{frame}.jpg", quality=90)
+    calibration = calibrate(tmp_path, "tiny").calibration
+
+    images, _ = extract(Models(load_zoo("tiny"), Runtime()), find_files(tmp_path))
+    sides = {
+        (path.stem.split("-")[0], pixels in calibration.reference_hashes)
+        for path, pixels in zip(images.paths, images.hashes, strict=True)
+    }
+    assert len(sides) == 24
+    assert calibration.manifest.independent_images < calibration.manifest.calibration_images / 2
+
+
+def test_too_few_images(tmp_path):
+    write_digits(tmp_path, range(38))
+    with pytest.raises(CalibrationError, match="has 38 files, and at least 39 images are needed"):
+        calibrate(tmp_path, "tiny")
+    (tmp_path / "notes.txt").write_text("")
+    with pytest.raises(CalibrationError, match=r"has 38 usable images.*notes\.txt: the image is"):
+        calibrate(tmp_path, "tiny")
+    write_digits(tmp_path, [38])
+    assert calibrate(tmp_path, "tiny").calibration.manifest.calibration_images == 19
+    with pytest.raises(CalibrationError, match="at least 119 images"):
+        calibrate(tmp_path, "tiny", alpha=0.01)
+
+
+def test_copies_of_one_image_count_once(tmp_path):
+    for number in range(50):
+        digit(0).save(tmp_path / f"{number}.png")
+    with pytest.raises(CalibrationError, match=r"has 1 usable image.*it repeats another image"):
+        calibrate(tmp_path, "tiny")
+
+
+def test_an_alpha_that_could_never_flag_is_refused(calibration):
+    with pytest.raises(UsageError, match="could never flag anything: it needs 999 calibration"):
+        Gate(calibration, alpha=0.001)
+
+
+def test_an_interrupted_run_resumes(tmp_path, model_runs):
+    def interrupt(task, done, total):
+        if done >= 24:
+            raise KeyboardInterrupt
+
+    salt = np.random.default_rng().integers(0, 256, (40, 8, 8), dtype=np.uint8)  # never cached
+    for number, pixels in enumerate(salt):
+        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+    models, paths = Models(load_zoo("tiny"), Runtime()), find_files(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        extract(models, paths, progress=interrupt)
+    assert sum(model_runs) == 24
+    first, _ = extract(models, paths)
+    again, _ = extract(models, paths)
+    assert sum(model_runs) == 40
+    assert np.array_equal(first.outputs["resnet18/features"], again.outputs["resnet18/features"])
+
+
+def test_the_cache_knows_the_whole_fingerprint(tmp_path, model_runs):
+    Image.effect_noise((16, 16), 50).rotate(os.getpid()).save(path := tmp_path / "image.png")
+    zoo = '[models.a]\ntimm = "resnet18.a1_in1k"\ndetectors = [{ score = "knn" }]\n'
+    for text, engine, runs in [
+        (zoo, "torch", 1),
+        (zoo.replace("models.a", "models.renamed"), "torch", 1),
+        (zoo + "preprocessing = { mean = 0.5 }", "torch", 2),
+        (zoo + 'outputs = { features = "layer3" }', "torch", 3),
+        (zoo, "onnxruntime", 4),
+    ]:
+        extract(Models(load_zoo(write_zoo(tmp_path, text)), Runtime(engine)), [path])
+        assert len(model_runs) == runs, text
+
+
+def test_calibration_size():
+    assert [calibration_size(n, 0.05) for n in (39, 300, 6500, 10**6)] == [19, 100, 1500, 1500]
+    assert calibration_size(10**6, 0.001) == 75_000
+
+
+def test_the_split_is_even_across_classes_and_images():
+    labels = np.repeat([0, 1, 2], [240, 54, 6])
+    draws = np.array([hold_out(np.arange(300) // 2, labels, 100, seed) for seed in range(300)])
+    assert all(abs(np.bincount(labels[x], minlength=3) - [80, 18, 2]).max() <= 2 for x in draws)
+    assert abs(draws.mean(axis=0) - 1 / 3).max() < 0.1
+
+
+def test_groups_of_equal_scores_count_once():
+    scores, groups = np.random.default_rng(0).random((200, 1)), np.arange(1000) // 5
+    assert independent_images(scores, np.arange(200)) == 200
+    assert independent_images(scores[groups], groups) == 200

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.covariance import LedoitWolf
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
+
+from oodgate.errors import CalibrationError
+from oodgate.scores import SCORES
+from oodgate.scores.index import FaissIndex, MatrixIndex
+from oodgate.scores.knn import Knn, suitable_k
+from oodgate.scores.mahalanobis import Mahalanobis
+
+random = np.random.default_rng(0)
+LABELS = np.arange(300) % 3
+CENTRES = 1 + 8 * np.eye(3, 12)
+REFERENCE = np.abs(CENTRES[LABELS] + random.normal(0, 0.5, (300, 12))).astype("f4")
+NORMAL = np.abs(CENTRES[LABELS[:30]] + random.normal(0, 0.5, (30, 12))).astype("f4")
+STRANGE = np.abs(random.normal(0, 0.02, (30, 12))).astype("f4")
+
+
+def scorer(score, reference=REFERENCE, labels=LABELS):
+    return score.load(score.fit(reference, labels))
+
+
+@pytest.mark.parametrize("name", SCORES)
+class TestEveryScore:
+    def test_higher_means_more_unusual(self, name):
+        score = scorer(SCORES[name]())
+        assert score(STRANGE).min() > score(NORMAL).max()
+
+    def test_an_image_scores_the_same_in_any_batch(self, name):
+        score = scorer(SCORES[name]())
+        assert score(NORMAL[:1])[0] == pytest.approx(score(np.vstack([NORMAL, STRANGE]))[0], 1e-4)
+
+    @pytest.mark.parametrize("reference", [REFERENCE[:5], np.ones((20, 12), "f4")])
+    def test_degenerate_references_give_finite_scores(self, name, reference):
+        score = scorer(SCORES[name](), reference, np.arange(len(reference)))
+        assert np.isfinite(score(np.vstack([NORMAL, np.zeros((1, 12), "f4")]))).all()
+
+
+@pytest.mark.parametrize("index", [MatrixIndex, FaissIndex])
+def test_indexes_agree_with_scikit_learn(index):
+    distances, rows = NearestNeighbors(n_neighbors=7).fit(REFERENCE).kneighbors(NORMAL)
+    found = index(REFERENCE).search(NORMAL, 7)
+    assert found[0] == pytest.approx(distances, abs=1e-3)
+    assert np.array_equal(found[1], rows)
+
+
+def test_faiss_does_not_hide_a_query_that_is_not_a_number():
+    assert np.isnan(FaissIndex(REFERENCE).search(np.full((1, 12), np.nan, "f4"), 3)[0]).all()
+
+
+def test_knn_is_the_distance_to_the_kth_unit_vector():
+    expected = np.sort(cdist(normalize(NORMAL), normalize(REFERENCE)))[:, 3]
+    assert scorer(Knn(k=4))(NORMAL) == pytest.approx(expected, abs=1e-4)
+
+
+def test_k_suits_the_reference_size():
+    assert [suitable_k(n) for n in (3, 20, 5000, 50_000, 10**6)] == [1, 5, 5, 50, 100]
+    with pytest.raises(CalibrationError, match="k = 301 needs at least 301 reference images"):
+        Knn(k=301).fit(REFERENCE, None)
+
+
+def test_mahalanobis_agrees_with_scikit_learn():
+    expected = LedoitWolf().fit(normalize(REFERENCE.astype(float))).mahalanobis(normalize(NORMAL))
+    assert scorer(Mahalanobis(), labels=None)(NORMAL) == pytest.approx(expected, rel=1e-4)
+
+
+def test_with_labels_mahalanobis_takes_the_nearest_class():
+    means = np.stack([REFERENCE[label == LABELS].mean(axis=0) for label in range(3)])
+    precision = np.linalg.inv(np.cov((REFERENCE - means[LABELS]).T, bias=True))
+    expected = cdist(NORMAL, means, "mahalanobis", VI=precision).min(axis=1) ** 2
+    score = scorer(Mahalanobis(normalize=False, shrinkage=0))
+    assert score(NORMAL) == pytest.approx(expected, rel=1e-4)
