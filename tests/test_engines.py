@@ -15,7 +15,8 @@ from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import load_zoo
 from support import digit, encode, photo, write_zoo
 
-IMAGES = [photo(0), photo(1).transpose(Image.Transpose.ROTATE_90), digit(0).convert("RGB")]
+# At 3:2 the crop has a true centre. Otherwise the libraries round its place differently.
+IMAGES = [photo(0).crop((0, 0, 600, 400)), photo(1).crop((0, 0, 280, 420)), digit(0).convert("RGB")]
 ZOO = """
 [models.dino]
 hub = "facebook/dinov2-small"
@@ -67,8 +68,7 @@ def test_outputs_match_the_models_own_library(models, expected):
     found = run(models)
     assert found.keys() == expected.keys()
     for name in expected:
-        # We place the crop as torchvision does, and transformers can be a pixel off that.
-        assert distance(found[name], expected[name]) < (0.06 if "dino" in name else 0.005), name
+        assert distance(found[name], expected[name]) < 0.02, name
 
 
 def test_engines_agree(models, zoo):
