@@ -37,11 +37,11 @@ def test_a_bad_image_takes_its_own_place(gate, normal, outlier):
 
 
 def test_a_verdict_turns_at_its_p_value(gate):
+    image = next(x for x in map(digit, range(300, 400)) if 0.05 < gate.detect(x).p_value < 0.3)
     for rule in gate.judge.rules:
-        p_value = gate.detect(digit(301).rotate(15), rule=rule).p_value
-        assert gate.detect(digit(301).rotate(15), alpha=max(p_value, 0.01), rule=rule).is_ood
-    p_value = gate.detect(digit(300)).p_value
-    assert not gate.detect(digit(300), alpha=p_value - 1e-9).is_ood
+        p_value = gate.detect(image, rule=rule).p_value
+        assert gate.detect(image, alpha=p_value, rule=rule).is_ood
+        assert not gate.detect(image, alpha=p_value - 1e-9, rule=rule).is_ood
 
 
 @pytest.mark.parametrize("settings", [{"alpha": 5}, {"alpha": float("nan")}, {"rule": "vote"}])

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import torch
+from pytorch_ood import detector
 from scipy.spatial.distance import cdist
 from sklearn.covariance import LedoitWolf
 from sklearn.neighbors import NearestNeighbors
@@ -73,3 +75,44 @@ def test_with_labels_mahalanobis_takes_the_nearest_class():
     expected = cdist(NORMAL, means, "mahalanobis", VI=precision).min(axis=1) ** 2
     score = scorer(Mahalanobis(normalize=False, shrinkage=0))
     assert score(NORMAL) == pytest.approx(expected, rel=1e-4)
+
+
+def test_relative_mahalanobis_subtracts_the_distance_to_everything():
+    plain, overall = (scorer(Mahalanobis(per_class=x))(NORMAL) for x in (True, False))
+    assert scorer(Mahalanobis(relative=True))(NORMAL) == pytest.approx(plain - overall)
+    assert scorer(Mahalanobis(relative=True), labels=None)(NORMAL) == pytest.approx(overall)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (SCORES["msp"](), detector.MaxSoftmax(None)),
+        (SCORES["msp"](temperature=3), detector.MaxSoftmax(None, t=3)),
+        (SCORES["maxlogit"](), detector.MaxLogit(None)),
+        (SCORES["energy"](), detector.EnergyBased(None)),
+        (SCORES["energy"](temperature=3), detector.EnergyBased(None, t=3)),
+    ],
+)
+def test_logit_scores_agree_with_pytorch_ood(ours, theirs):
+    logits = np.vstack([NORMAL, STRANGE, 500 * NORMAL])
+    expected = theirs.predict_logits(torch.from_numpy(logits)).detach().numpy()
+    assert scorer(ours)(logits) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "factor"),
+    [
+        (Knn(k=50), detector.KNN(None), 1),
+        # Theirs halves the distance, and does not divide the scatter matrix by n.
+        (Mahalanobis(normalize=False, shrinkage=0), detector.Mahalanobis(None), 2 * len(REFERENCE)),
+    ],
+)
+def test_feature_scores_agree_with_pytorch_ood(ours, theirs, factor):
+    theirs.fit_features(torch.from_numpy(REFERENCE), torch.from_numpy(LABELS))
+    expected = factor * theirs.predict_features(torch.from_numpy(NORMAL)).numpy()
+    assert scorer(ours)(NORMAL) == pytest.approx(expected, rel=1e-3)
+
+
+def test_probabilities_are_not_taken_for_logits():
+    with pytest.raises(CalibrationError, match="probabilities, not logits"):
+        SCORES["energy"]().fit(normalize(REFERENCE, "l1"), None)

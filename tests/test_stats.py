@@ -110,6 +110,29 @@ def test_plain_bh_is_cautious_with_correlated_detectors():
     assert 0.02 < false_alarms(Bh, "correlated", np.ones(5)) < 0.04
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"), [("naive", 0.02), ("average", 0.27), ("voting", 0.1), ("bh", 0.075)]
+)
+def test_the_schemes_of_table_6(name, expected):
+    table = ScoreTable(np.tile(np.arange(1.0, 100)[:, None], 5))
+    scores = np.array([99, 98, 91, 61, 21.0])  # p-values of 0.02, 0.03, 0.1, 0.4 and 0.8
+    assert RULES[name](table, np.ones(5)).p_value(scores) == pytest.approx(expected)
+
+
+def test_by_agrees_with_scipy():
+    random = np.random.default_rng(0)
+    table = ScoreTable(random.normal(size=(500, 4)))
+    rule = RULES["by"](table, np.ones(4))
+    for scores in random.normal(1, 1, size=(100, 4)):
+        adjusted = stats.false_discovery_control(p := table.p_values(scores), method="by")
+        assert rule.p_value(scores) == pytest.approx(adjusted.min())
+        assert np.array_equal(rule.active(p, 0.1), adjusted <= 0.1)
+
+
+def test_naive_breaks_the_budget():
+    assert false_alarms(RULES["naive"], "independent", np.ones(5)) == pytest.approx(0.226, abs=0.02)
+
+
 def test_one_detector_can_flag_alone_with_few_calibration_images():
     table = ScoreTable(simulate("correlated", np.random.default_rng(0), 100, m=3))
     assert CalibratedBh(table, np.ones(3)).p_value(np.array([99.0, 0, 0])) <= 0.05

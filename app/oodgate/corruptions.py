@@ -3,10 +3,12 @@
 import hashlib
 import io
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
+from oodgate.folders import read_file
 from oodgate.images import decode
 
 # The damage must survive the resize to a model's input, so larger pictures are shrunk to it first.
@@ -54,3 +56,8 @@ def corrupt(data: bytes, kind: str) -> bytes:
     file = io.BytesIO()
     CORRUPTIONS[kind](image).save(file, "PNG", compress_level=1)
     return file.getvalue()
+
+
+def corrupting(kind: str) -> Callable[[Path], bytes]:
+    """A way to read image files that damages them."""
+    return lambda path: corrupt(read_file(path), kind)

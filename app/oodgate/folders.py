@@ -1,10 +1,15 @@
 """Finding the images in folders as people have them."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from oodgate.arrays import Ints
 from oodgate.errors import ImageError, ImageTooLargeError, UsageError
+from oodgate.text import printable
 
 MAX_FILE_BYTES = 2**30  # a video or archive among the images must not be read into memory
 
@@ -49,3 +54,23 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ImageError(f"cannot read the file: {error.strerror}") from error
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: tuple[str, ...]
+    numbers: Ints
+    """For each image, its class's place in `names`."""
+
+
+def labels_of(paths: Sequence[Path]) -> Labels | None:
+    """The classes are the folders at the first level where the images part ways.
+
+    Images that lie beside those folders form a class named ".".
+    """
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    folders = [next(iter(path.parent.relative_to(root).parts), ".") for path in paths]
+    numbers = {name: number for number, name in enumerate(sorted(set(folders)))}
+    if len(numbers.keys() - {"."}) < 2:
+        return None
+    return Labels(tuple(map(printable, numbers)), np.array([numbers[name] for name in folders]))

@@ -14,8 +14,9 @@ from oodgate.folders import read_file
 from oodgate.judge import Judge
 from oodgate.probes import load_models, verify
 from oodgate.scoring import Scoring
+from oodgate.selection import Selector
 from oodgate.store import Calibration, open_store
-from oodgate.verdict import Verdict
+from oodgate.verdict import Selection, Verdict
 from oodgate.zoo.extraction import BATCH
 from oodgate.zoo.models import Models, Prepared
 from oodgate.zoo.runtime import Runtime
@@ -81,11 +82,20 @@ class Gate:
         self, images: Iterable[ImageSource], *, alpha: float | None = None, rule: str | None = None
     ) -> list[Verdict | ImageError]:
         """Verdicts in order. An image that cannot be read has its error in its place."""
-        alpha, rule = self.settings(alpha, rule)
-        return [
-            scores if isinstance(scores, ImageError) else self.judge.decide(scores, alpha, rule)
-            for scores in self.score_many(images)
-        ]
+        return list(self.detect_each(images, alpha=alpha, rule=rule))
+
+    def detect_each(
+        self, images: Iterable[ImageSource], *, alpha: float | None = None, rule: str | None = None
+    ) -> Iterator[Verdict | ImageError]:
+        """Like `detect_many`, but lazy, for more images than fit in memory."""
+        return self.judge.decide_each(self.score_many(images), *self.settings(alpha, rule))
+
+    def select(
+        self, images: Iterable[ImageSource], *, alpha: float | None = None, score: str = "energy"
+    ) -> tuple[list[Verdict | ImageError], Selection]:
+        """Judge a batch by the nested dimension that best splits it. This has no guarantee."""
+        alpha, _ = self.settings(alpha, None)
+        return Selector(self.calibration, score).select(list(self.score_many(images)), alpha)
 
     def settings(self, alpha: float | None, rule: str | None) -> tuple[float, str]:
         """One call's alpha and rule, checked, with the gate's own for those left out."""
@@ -94,7 +104,7 @@ class Gate:
         return settings
 
     def score_many(self, images: Iterable[ImageSource]) -> Iterator[Floats | ImageError]:
-        """Each image's scores, (detectors,), computed a batch at a time."""
+        """Each image's row of scores, computed a batch at a time."""
         if isinstance(images, str | bytes):
             raise UsageError("expected several images; for one, use detect()")
         remaining = iter(images)
@@ -117,5 +127,5 @@ class Gate:
             return type(error)(*error.args)
 
     def score(self, batch: Sequence[Prepared]) -> Floats:
-        """Run each model once. Returns (images, detectors)."""
+        """Run each model once. Returns a row of scores an image, as `Scoring` does."""
         return self.scoring(self.models.run(batch))

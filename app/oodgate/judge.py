@@ -1,9 +1,11 @@
 """From scores to verdicts, under one calibration. It needs no models."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from oodgate.arrays import Floats
-from oodgate.errors import UsageError
+from oodgate.errors import ImageError, UsageError
 from oodgate.stats.budget import images_needed
 from oodgate.stats.pvalues import ScoreTable
 from oodgate.stats.rules import RULES
@@ -25,7 +27,7 @@ class Judge:
     def __init__(self, calibration: Calibration) -> None:
         self._id = calibration.id
         self._weights = calibration.manifest.weights
-        self.table = ScoreTable(calibration.scores)
+        self.table = ScoreTable(calibration.scores[:, : len(self._weights)])
         weights = np.array(list(self._weights.values()))
         self.rules = {name: rule(self.table, weights) for name, rule in RULES.items()}
 
@@ -51,8 +53,14 @@ class Judge:
                 )
         return found
 
+    def decide_each(
+        self, batch: Iterable[Floats | ImageError], alpha: float, rule: str
+    ) -> Iterator[Verdict | ImageError]:
+        return (x if isinstance(x, ImageError) else self.decide(x, alpha, rule) for x in batch)
+
     def decide(self, scores: Floats, alpha: float, rule: str) -> Verdict:
-        """The verdict on one image's scores, (detectors,)."""
+        """The verdict on one image's row of scores."""
+        scores = scores[: self.table.m]
         p = self.table.p_values(scores)
         p_value = self.rules[rule].p_value(scores)
         flagged = p_value <= alpha
@@ -68,12 +76,4 @@ class Judge:
             )
             for j, (name, weight) in enumerate(self._weights.items())
         ]
-        return Verdict(
-            verdict="ood" if flagged else "id",
-            p_value=p_value,
-            alpha=alpha,
-            rule=rule,
-            active_models=list(dict.fromkeys(x.model for x in detectors if x.active)),
-            detectors=detectors,
-            calibration=self._id,
-        )
+        return Verdict.of(detectors, p_value, alpha, rule, self._id)

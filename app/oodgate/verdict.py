@@ -1,6 +1,6 @@
 """What the gate says about an image. The Python API, the CLI and HTTP all answer with this."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -35,6 +35,38 @@ class Verdict(Reply):
     calibration: str
     """The id of the calibration that gave this verdict."""
 
+    @classmethod
+    def of(
+        cls,
+        detectors: list[DetectorResult],
+        p_value: float,
+        alpha: float,
+        rule: str,
+        calibration: str,
+    ) -> Self:
+        return cls(
+            verdict="ood" if p_value <= alpha else "id",
+            p_value=p_value,
+            alpha=alpha,
+            rule=rule,
+            active_models=list(dict.fromkeys(x.model for x in detectors if x.active)),
+            detectors=detectors,
+            calibration=calibration,
+        )
+
     @property
     def is_ood(self) -> bool:
         return self.verdict == "ood"
+
+
+class Selection(Reply):
+    """The nested dimension that was chosen for a batch, and why."""
+
+    model: str
+    score: str
+    dimension: int
+    silhouettes: dict[int, float]
+    """For each dimension, how cleanly the batch's scores fall into two clusters, up to 1."""
+    scores: list[float | None]
+    """Each image's score in the chosen dimension. Null for one that could not be read."""
+    warnings: list[str]

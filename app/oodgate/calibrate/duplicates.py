@@ -33,17 +33,19 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
     The closest pairs join first, up to a size that depends on how many images will be `held_out`.
     Frames may fill that whole part; a longer chain of them breaks at its weakest links. Scenes stay
     small, because a distinctive class looks like one scene too, and held out whole it would teach
-    the gate that an unseen class is normal: one may take a third of its class, and half of the
-    false alarms that alpha allows.
+    the gate that an unseen class is normal: one may take a third of its class or, without labels,
+    half of the false alarms that alpha allows.
     """
     count = len(vectors)
     distances, neighbours = build_index(vectors).search(vectors, min(_NEIGHBOURS + 1, count))
     reach = np.minimum(distances[:, -1:], distances[neighbours, -1])
     same_frame = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
     same_scene = distances < _SAME_SCENE * reach
-    class_sizes = np.full(count, count) if labels is None else np.bincount(labels)[labels]
-    largest_scene = np.minimum(class_sizes / 3, max(4, alpha * held_out / 2))
-    allowed = np.where(same_frame, held_out, largest_scene[:, None])
+    if labels is None:
+        largest_scene = np.full(count, max(4, alpha * held_out / 2))
+    else:
+        largest_scene = np.minimum(np.bincount(labels)[labels], held_out) / 3
+    allowed = np.where(same_frame, held_out, np.minimum(largest_scene, _NEIGHBOURS)[:, None])
 
     images, ranks = np.nonzero(same_frame | same_scene)
     links = np.column_stack([images, neighbours[images, ranks], allowed[images, ranks]]).astype(int)

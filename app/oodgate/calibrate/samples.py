@@ -1,6 +1,5 @@
-"""A folder of normal images, read: each distinct image once, with its class."""
+"""Folders of normal images, read and divided into reference and calibration images."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,59 +7,151 @@ from pathlib import Path
 import numpy as np
 
 from oodgate.arrays import Ints
-from oodgate.errors import CalibrationError
-from oodgate.text import count, printable
+from oodgate.calibrate.duplicates import embed, group_twins
+from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
+from oodgate.errors import CalibrationError, UsageError
+from oodgate.folders import Labels, find_files, labels_of
+from oodgate.stats.budget import images_needed
+from oodgate.text import count
 from oodgate.zoo.extraction import Extracted, Progress, Skipped, extract
 from oodgate.zoo.models import Models
 
-TOP_LEVEL = "."  # the class of images that lie beside the class folders
+
+@dataclass(frozen=True)
+class Part:
+    images: Extracted
+    groups: Ints
+    """Near-duplicates share a number."""
 
 
 @dataclass(frozen=True)
-class Labels:
-    names: tuple[str, ...]
-    numbers: Ints
+class Samples:
+    reference: Part
+    calibration: Part
+    labels: Labels | None
+    """Of the reference images."""
+    skipped: list[Skipped]
+    notes: list[str]
 
 
-def read_distinct(
-    models: Models,
-    paths: Sequence[Path],
-    task: str,
-    progress: Progress,
-    reference: Collection[bytes] = (),
-) -> tuple[Extracted, list[Skipped]]:
-    """Leave out repeats, and `reference` images. Ordered by content, so names change nothing."""
-    images, skipped = extract(models, paths, task, progress)
-    rows: dict[bytes, int] = {}
-    for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):
-        if pixels in reference:
-            skipped.append(Skipped(path, "it is also a reference image"))
-        elif rows.setdefault(pixels, row) != row:
-            skipped.append(Skipped(path, "it repeats another image"))
-    return images.take([rows[pixels] for pixels in sorted(rows)]), skipped
+class Folder:
+    """A folder's files. Too few of them is an error at once, before any model has loaded."""
+
+    def __init__(self, path: Path, needed: int, why: str, without: Path | None = None) -> None:
+        self.path, self._needed, self._why = path, needed, why
+        self.files = find_files(path, [without] if without else [])
+        self._require(len(self.files), "file")
+
+    def read(
+        self, models: Models, task: str, progress: Progress, reference: Collection[bytes] = ()
+    ) -> tuple[Extracted, list[Skipped]]:
+        """Leave out repeats and `reference` images. Ordered by content, so names do not matter."""
+        images, skipped = extract(models, self.files, task, progress)
+        rows: dict[bytes, int] = {}
+        for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):
+            if pixels in reference:
+                skipped.append(Skipped(path, "it is also a reference image"))
+            elif rows.setdefault(pixels, row) != row:
+                skipped.append(Skipped(path, "it repeats another image"))
+        self._require(len(rows), "usable image", skipped)
+        return images.take([rows[pixels] for pixels in sorted(rows)]), skipped
+
+    def _require(self, found: int, noun: str, skipped: Sequence[Skipped] = ()) -> None:
+        if found < self._needed:
+            example = "".join(
+                f". Skipped {count(len(skipped), 'file')}, such as {x.path}: {x.reason}"
+                for x in skipped[:1]
+            )
+            raise CalibrationError(
+                f"{self.path} has {count(found, noun)}, and at least {self._needed:,} images "
+                f"are needed {self._why}{example}"
+            )
 
 
-def labels_of(paths: Sequence[Path]) -> Labels | None:
-    """The classes are the folders at the first level where the images part ways."""
-    root = Path(os.path.commonpath([path.parent for path in paths]))
-    folders = [next(iter(path.parent.relative_to(root).parts), TOP_LEVEL) for path in paths]
-    names = sorted(set(folders))
-    if len(set(names) - {TOP_LEVEL}) < 2:
-        return None
-    numbers = {name: number for number, name in enumerate(names)}
-    return Labels(tuple(map(printable, names)), np.array([numbers[name] for name in folders]))
+def calibration_folder(path: Path, alpha: float, without: Path | None = None) -> Folder:
+    return Folder(path, images_needed(alpha), f"to calibrate an alpha of {alpha:g}", without)
 
 
-def require(
-    found: int, needed: int, folder: Path, why: str, skipped: Sequence[Skipped] = ()
-) -> None:
-    if found >= needed:
-        return
-    message = (
-        f"{folder} has {count(found, 'usable image') if skipped else count(found, 'file')}, "
-        f"and at least {count(needed, 'image')} are needed: {why}"
-    )
-    if skipped:
-        first = skipped[0]
-        message += f". Skipped {count(len(skipped), 'file')}, such as {first.path}: {first.reason}"
-    raise CalibrationError(message)
+class Sources:
+    """One folder to be split, or one for each part."""
+
+    def __init__(self, folder: Path, second: Path | None, alpha: float) -> None:
+        self._alpha, self._second = alpha, None
+        if second is None:
+            needed = images_needed(alpha)
+            self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {alpha:g}"
+            self._first = Folder(folder, MIN_REFERENCE + needed, f"({self._why})")
+        elif second.resolve() == folder.resolve():
+            raise UsageError("the calibration images must be others than the reference images")
+        else:
+            self._first = Folder(folder, MIN_REFERENCE, "for reference", without=second)
+            self._second = calibration_folder(second, alpha, without=folder)
+
+    def read(self, models: Models, use_labels: bool, seed: int, progress: Progress) -> Samples:
+        images, skipped = self._first.read(models, "Reading images", progress)
+        labels = labels_of(images.paths) if use_labels else None
+        if self._second is None:
+            return self._split(images, labels, skipped, seed)
+
+        task, known = "Reading calibration images", set(images.hashes)
+        more, left_out = self._second.read(models, task, progress, known)
+
+        def groups(part: Extracted, labels: Labels | None = None) -> Ints:
+            numbers = labels.numbers if labels else None
+            return group_twins(embed(part.outputs), numbers, len(part) // 3, self._alpha)
+
+        # Each part is grouped by itself: calibration images must have no say in any choice.
+        parts = Part(images, groups(images, labels)), Part(more, groups(more))
+        notes = _shared_twins(*np.split(groups(images.joined(more)), [len(images)]))
+        return Samples(*parts, labels, skipped + left_out, notes)
+
+    def _split(
+        self, images: Extracted, labels: Labels | None, skipped: list[Skipped], seed: int
+    ) -> Samples:
+        numbers = labels.numbers if labels else None
+        size = calibration_size(len(images), self._alpha)
+        groups = group_twins(embed(images.outputs), numbers, size, self._alpha)
+        held_out = hold_out(groups, numbers, size, seed)
+        if held_out.sum() < images_needed(self._alpha):
+            raise CalibrationError(
+                f"the {len(images):,} images in {self._first.path} are near-duplicates of only "
+                f"{count(groups.max() + 1, 'scene')}, which cannot be divided into {self._why}"
+            )
+        reference, calibration = (
+            Part(images.take(np.flatnonzero(rows)), groups[rows]) for rows in (~held_out, held_out)
+        )
+        notes = _kept_twins(groups)
+        if labels:
+            labels = Labels(labels.names, labels.numbers[~held_out])
+            notes += _absent_classes(labels)
+        return Samples(reference, calibration, labels, skipped, notes)
+
+
+def _shared_twins(reference: Ints, calibration: Ints) -> list[str]:
+    shared = np.isin(calibration, reference)
+    if shared.mean() < 0.25:  # unrelated images form some groups by chance
+        return []
+    return [
+        f"{shared.sum():,} of the {len(shared):,} calibration images look much like a reference "
+        "image. Unless traffic does too, the gate will flag more than alpha."
+    ]
+
+
+def _kept_twins(groups: Ints) -> list[str]:
+    sizes = np.bincount(groups)
+    if sizes.max() == 1:
+        return []
+    return [
+        f"{sizes[sizes > 1].sum():,} images have look-alikes, in "
+        f"{count(int((sizes > 1).sum()), 'group')}. Each group stayed on one side of the split."
+    ]
+
+
+def _absent_classes(labels: Labels) -> list[str]:
+    absent = [labels.names[i] for i in np.setdiff1d(range(len(labels.names)), labels.numbers)]
+    if not absent:
+        return []
+    return [
+        f"{count(len(absent), 'class')} had too few distinct images to leave one for reference, "
+        f"and will mostly be flagged: {', '.join(absent[:10])}."
+    ]

@@ -10,8 +10,10 @@ import typer
 
 from oodgate.cli.calibrate import calibrate
 from oodgate.cli.detect import detect
+from oodgate.cli.evaluate import evaluate
 from oodgate.cli.serve import serve
 from oodgate.cli.terminal import tell
+from oodgate.cli.train import train
 from oodgate.errors import OodgateError
 
 app = typer.Typer(
@@ -21,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (calibrate, serve, detect):
+for command in (calibrate, serve, detect, evaluate, train):
     app.command()(command)
 
 

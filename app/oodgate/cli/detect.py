@@ -1,8 +1,9 @@
 """`oodgate detect`."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,6 +19,12 @@ def detect(
     as_json: options.Json = False,
     alpha: options.Alpha = defaults.ALPHA,
     rule: options.Rule = defaults.RULE,
+    select: Annotated[
+        Literal["silhouette"] | None,
+        typer.Option(help="Judge by the nested dimension that best splits these images."),
+    ] = None,
+    score: Annotated[str, typer.Option(help="For --select: energy, msp or maxlogit.")] = "energy",
+    calibration: options.Version = None,
     store: options.Store = defaults.STORE,
     engine: options.Engine = None,
     precision: options.Precision = None,
@@ -32,34 +39,44 @@ def detect(
     Examples:
       oodgate detect photo.jpg
       oodgate detect uploads/ --json --alpha 0.01
+      oodgate detect uploads/ --select silhouette
     """
     from oodgate.folders import expand
     from oodgate.gate import Gate
+    from oodgate.verdict import Verdict
 
     files, named = expand(paths), set(paths)
     runtime = options.runtime(engine, precision, threads, cache)
-    gate = Gate.load(store, alpha=alpha, rule=rule, runtime=runtime)
-    for warning in gate.judge.warnings(alpha):
-        tell(warning)
+    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
+    results: Iterable[Verdict | ImageError]
+    shared = {}
+    if select:
+        results, selection = gate.select(files, score=score)
+        shared = {"selection": selection.model_dump(mode="json", exclude={"scores"})}
+        each = ", ".join(f"{m}: {x:.3f}" for m, x in selection.silhouettes.items())
+        tell(f"Chose {selection.dimension} dimensions. Silhouettes: {each}.", *selection.warnings)
+    else:
+        results = gate.detect_each(files)
+        for warning in gate.judge.warnings(alpha):
+            tell(warning)
 
     judged = flagged = failed = 0
-    for path, scores in zip(files, gate.score_many(files), strict=True):
-        if isinstance(scores, NotAnImageError) and path not in named:
-            tell(f"Skipped {path}: {scores}")
-        elif isinstance(scores, ImageError):
+    for path, result in zip(files, results, strict=True):
+        if isinstance(result, NotAnImageError) and path not in named:
+            tell(f"Skipped {path}: {result}")
+        elif isinstance(result, ImageError):
             failed += 1
             if as_json:
-                print(json.dumps({"path": str(path), "error": str(scores)}))
+                print(json.dumps({"path": str(path), "error": str(result)}))
             else:
-                say(f"error  {path}: {scores}")
+                say(f"error  {path}: {result}")
         else:
-            verdict = gate.judge.decide(scores, alpha, rule)
-            judged, flagged = judged + 1, flagged + verdict.is_ood
+            judged, flagged = judged + 1, flagged + result.is_ood
             if as_json:
-                print(json.dumps({"path": str(path)} | verdict.model_dump()))
+                print(json.dumps({"path": str(path)} | result.model_dump() | shared))
             else:
-                raised = f"  ({', '.join(verdict.active_models)})" if verdict.is_ood else ""
-                say(f"{verdict.verdict:5}  p={verdict.p_value:.4f}  {path}{raised}")
+                raised = f"  ({', '.join(result.active_models)})" if result.is_ood else ""
+                say(f"{result.verdict:5}  p={result.p_value:.4f}  {path}{raised}")
     if not judged + failed:
         raise UsageError(f"there are no images in {', '.join(map(str, paths))}")
     if judged > 1:

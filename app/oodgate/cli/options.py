@@ -15,9 +15,13 @@ def setting(name: str, help: str, **more: Any) -> Any:
 
 
 Store = Annotated[str, setting("store", "The folder that holds calibrations.", metavar="DIR")]
-Zoo = Annotated[str, setting("zoo", "A preset (default, tiny) or a zoo file.", metavar="NAME|FILE")]
+Zoo = Annotated[
+    str, setting("zoo", "A preset (default, large, tiny) or a zoo file.", metavar="NAME|FILE")
+]
 Alpha = Annotated[float, setting("alpha", "The share of normal images that may be flagged.")]
-Rule = Annotated[str, setting("rule", "How detectors combine: calibrated-bh or bh.")]
+Rule = Annotated[
+    str, setting("rule", "How detectors combine: calibrated-bh, bh, by, naive, average or voting.")
+]
 Engine = Annotated[
     str | None,
     setting("engine", "openvino, onnxruntime or torch. By default the calibration's, or openvino."),
@@ -31,6 +35,9 @@ Threads = Annotated[
 Cache = Annotated[
     Path | None,
     setting("cache", "The folder for exported graphs and features. By default the user's cache."),
+]
+Version = Annotated[
+    str | None, typer.Option(metavar="ID", help="A stored calibration. By default the active one.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

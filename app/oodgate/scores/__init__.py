@@ -2,6 +2,7 @@
 
 from oodgate.scores.base import Score, Scorer, State
 from oodgate.scores.knn import Knn
+from oodgate.scores.logits import Energy, MaxLogit, Msp
 from oodgate.scores.mahalanobis import Mahalanobis
 from oodgate.scores.texture import Texture
 
@@ -11,4 +12,7 @@ SCORES: dict[str, type[Score]] = {
     "knn": Knn,
     "mahalanobis": Mahalanobis,
     "texture": Texture,
+    "msp": Msp,
+    "maxlogit": MaxLogit,
+    "energy": Energy,
 }

@@ -1,17 +1,20 @@
 """The routes that give verdicts."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
+from pydantic import Field
 
 from oodgate.errors import ImageError, UsageError
+from oodgate.selection import Selector
 from oodgate.server.bodies import read_body, unless_abandoned
 from oodgate.server.problems import Problem, documented, problem_for
 from oodgate.server.uploads import find_uploads
 from oodgate.serving.service import Service, Upload
 from oodgate.stats.rules import RULES
-from oodgate.verdict import Reply, Verdict
+from oodgate.verdict import Reply, Selection, Verdict
+from oodgate.zoo.spec import NESTED_SCORES
 
 Alpha = Annotated[
     float | None,
@@ -27,6 +30,16 @@ RuleName = Annotated[
         json_schema_extra={"enum": list(RULES)},
     ),
 ]
+Select = Annotated[
+    Literal["silhouette"] | None,
+    Query(
+        description="Judge by the nested dimension whose scores best split this batch in two. "
+        "This forfeits the false-alarm guarantee."
+    ),
+]
+NestedScore = Annotated[
+    str, Query(description="The score for `select`.", json_schema_extra={"enum": [*NESTED_SCORES]})
+]
 
 
 class Failure(Reply):
@@ -36,6 +49,8 @@ class Failure(Reply):
 class BatchReply(Reply):
     results: list[Verdict | Failure]
     """One for each image, in order."""
+    selection: Selection | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Only with `select`."""
 
 
 def _request_body(many: bool) -> dict[str, Any]:
@@ -71,25 +86,37 @@ def detection_routes(service: Service) -> APIRouter:
             images = await uploads(request)
             if len(images) != 1:
                 raise UsageError(f"expected one image, not {len(images)}: use /detect/batch")
-            [result] = await unless_abandoned(request, service.detect(gate, images, *settings))
-        if isinstance(result, ImageError):
-            raise result
-        return result
+            [scores] = await unless_abandoned(request, service.score(gate, images))
+        if isinstance(scores, ImageError):
+            raise scores
+        return gate.judge.decide(scores, *settings)
 
     @router.post("/detect/batch", openapi_extra=_request_body(many=True))
     async def detect_batch(
-        request: Request, alpha: Alpha = None, rule: RuleName = None
+        request: Request,
+        alpha: Alpha = None,
+        rule: RuleName = None,
+        select: Select = None,
+        score: NestedScore = "energy",
     ) -> BatchReply:
         """Judge each image on its own. One that cannot be read gets an error in its place."""
         gate = service.gate
-        settings = gate.settings(alpha, rule)
+        if select and rule:
+            raise UsageError("select judges by one detector, so it takes no rule")
+        alpha, rule = gate.settings(alpha, rule)
+        selector = Selector(gate.calibration, score) if select else None
         with service.place():
-            images = await uploads(request)
-            results = await unless_abandoned(request, service.detect(gate, images, *settings))
+            batch = await unless_abandoned(request, service.score(gate, await uploads(request)))
+        if selector:
+            results, selection = await asyncio.to_thread(selector.select, batch, alpha)
+        else:
+            results = await asyncio.to_thread(list, gate.judge.decide_each(batch, alpha, rule))
+            selection = None
         return BatchReply(
             results=[
                 x if isinstance(x, Verdict) else Failure(error=problem_for(x)) for x in results
-            ]
+            ],
+            selection=selection,
         )
 
     return router

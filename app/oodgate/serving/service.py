@@ -10,7 +10,6 @@ from oodgate.errors import DeadlineError, ImageError, OverloadedError
 from oodgate.gate import Gate
 from oodgate.limits import Limits
 from oodgate.serving.batcher import Batcher
-from oodgate.verdict import Verdict
 
 Upload = bytes | ImageError
 """An image file from a request, or why it could not be taken out of the request."""
@@ -37,14 +36,6 @@ class Service:
             yield
         finally:
             self.requests -= 1
-
-    async def detect(
-        self, gate: Gate, images: Sequence[Upload], alpha: float, rule: str
-    ) -> list[Verdict | ImageError]:
-        return [
-            scores if isinstance(scores, ImageError) else gate.judge.decide(scores, alpha, rule)
-            for scores in await self.score(gate, images)
-        ]
 
     async def score(self, gate: Gate, images: Sequence[Upload]) -> list[Floats | ImageError]:
         """Each image's scores, in order."""

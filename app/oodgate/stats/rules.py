@@ -3,6 +3,7 @@
 Under every rule an image is flagged when its p-value is at most alpha.
 """
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -69,7 +70,59 @@ class CalibratedBh(Rule):
         return bh_selection(p, self.weights, max(alpha, float(bh_statistic(p, self.weights))))
 
 
+class By(Rule):
+    """Benjamini-Yekutieli: BH at alpha / (1 + 1/2 + … + 1/m). Valid always, and very cautious."""
+
+    @property
+    def _penalty(self) -> float:
+        return sum(1 / j for j in range(1, self.table.m + 1))
+
+    def p_value(self, scores: Floats) -> float:
+        return float(bh_statistic(self.table.p_values(scores) * self._penalty, self.weights))
+
+    def active(self, p: Floats, alpha: float) -> Bools:
+        return bh_selection(p * self._penalty, self.weights, alpha)
+
+
+class _Unweighted(Rule):
+    """The simple schemes of the paper's Table 6, in which each detector tests at alpha itself."""
+
+    def p_value(self, scores: Floats) -> float:
+        return self._combine(np.sort(self.table.p_values(scores)))
+
+    def active(self, p: Floats, alpha: float) -> Bools:
+        return p <= alpha
+
+    @abstractmethod
+    def _combine(self, ordered: Floats) -> float: ...
+
+
+class Naive(_Unweighted):
+    """Any one detector suffices. False alarms can reach m · alpha."""
+
+    def _combine(self, ordered: Floats) -> float:
+        return float(ordered[0])
+
+
+class Average(_Unweighted):
+    """The mean p-value. False alarms can reach 2 · alpha, though they are usually far fewer."""
+
+    def _combine(self, ordered: Floats) -> float:
+        return max(round(float(ordered.mean()), DIGITS), float(ordered[0]))
+
+
+class Voting(_Unweighted):
+    """60% of the detectors must agree. False alarms can reach alpha / 0.6."""
+
+    def _combine(self, ordered: Floats) -> float:
+        return float(ordered[math.ceil(len(ordered) * 3 / 5) - 1])
+
+
 RULES: dict[str, type[Rule]] = {
     "calibrated-bh": CalibratedBh,
     "bh": Bh,
+    "by": By,
+    "naive": Naive,
+    "average": Average,
+    "voting": Voting,
 }

@@ -30,7 +30,7 @@ class Manifest(Record):
     zoo: Zoo
     models: dict[str, Fingerprint]
     weights: dict[str, PositiveFloat]
-    """By detector, in the order of the score table's columns. They average 1."""
+    """By detector. They average 1."""
     alpha: Annotated[float, Field(gt=0, lt=1)]
     """The budget that the split and the weights were planned for."""
     reference_images: PositiveInt
@@ -48,9 +48,9 @@ class Manifest(Record):
 class Calibration:
     manifest: Manifest
     states: Mapping[str, State]
-    """What each detector learnt from the reference images."""
+    """What each detector and head learnt from the reference images."""
     scores: Floats
-    """The calibration images' scores, (images, detectors)."""
+    """The calibration images' scores, with the zoo's `columns`."""
     reference_hashes: frozenset[bytes]
     calibration_hashes: frozenset[bytes]
     probes: tuple[bytes, ...]
@@ -96,7 +96,7 @@ class Calibration:
             )
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
             raise CalibrationError(f"the calibration's arrays are damaged: {error}") from error
-        expected = (manifest.calibration_images, len(manifest.zoo.detectors))
+        expected = (manifest.calibration_images, len(manifest.zoo.columns))
         if (
             calibration.scores.shape != expected
             or not np.isfinite(calibration.scores).all()

@@ -1,23 +1,28 @@
 """A zoo as its TOML file describes it."""
 
+import itertools
 import re
 import tomllib
 from collections import Counter
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     ConfigDict,
     Field,
     PositiveFloat,
+    PositiveInt,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from oodgate.arrays import Floats
 from oodgate.errors import ZooError
 from oodgate.schema import Record, explain
 from oodgate.scores import SCORES, Score
@@ -25,6 +30,8 @@ from oodgate.zoo.preprocessing import Preprocessing
 from oodgate.zoo.taps import Tap
 
 SOURCES = ("hub", "timm", "torchvision", "onnx", "factory")
+HEAD = "head"  # the output that a head trained at calibration time adds to a model
+NESTED_SCORES = ("energy", "msp", "maxlogit")
 
 
 def _safe_name(name: str) -> str:
@@ -59,6 +66,10 @@ class DetectorSpec(Record):
         return {"name": score, "output": SCORES[score].reads} | keys
 
     @property
+    def reads_head(self) -> bool:
+        return self.output.partition("-")[0] == HEAD
+
+    @property
     def method(self) -> Score:
         return SCORES[self.score](**self.model_extra or {})
 
@@ -77,6 +88,37 @@ class ModelSpec(Record):
     outputs: dict[Name, Tap] = Field(default_factory=dict)
     """Outputs beyond those that the source offers by itself."""
     detectors: tuple[DetectorSpec, ...] = Field(min_length=1)
+    dims: tuple[PositiveInt, ...] = Field(default=(8, 16, 32, 64, 128, 256), min_length=1)
+    """The nested widths, of the head or of the model's own classifiers."""
+    nested: Name | None = None
+    """If the model has nested classifiers of its own: `logits`, for `logits-8` and so on."""
+    trained_on_reference: bool = False
+    """Calibration images must then come from another folder."""
+
+    @field_validator("detectors", mode="before")
+    @classmethod
+    def _one_for_each_dimension(cls, detectors: Any) -> Any:
+        """A detector with `dims` stands for one detector a dimension. They share its weight."""
+        if not isinstance(detectors, list):
+            return detectors
+        expanded = []
+        for keys in detectors:
+            if not isinstance(keys, dict) or "dims" not in keys:
+                expanded.append(keys)
+                continue
+            whole = DetectorSpec(**{key: value for key, value in keys.items() if key != "dims"})
+            dims = keys["dims"]
+            if not (isinstance(dims, list) and dims):
+                raise ValueError("a detector's dims must be a list, such as [8, 64, 256]")
+            for m in dims:
+                own = {"name": f"{whole.name}-{m}", "output": f"{whole.output}-{m}"}
+                expanded.append(whole.model_dump() | own | {"weight": whole.weight / len(dims)})
+        return expanded
+
+    @field_validator("dims")
+    @classmethod
+    def _rising(cls, dims: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(dims)))
 
     @field_validator("hub", "onnx", "checkpoint", "factory")
     @classmethod
@@ -112,6 +154,12 @@ class ModelSpec(Record):
         [(name, count)] = Counter(detector.name for detector in self.detectors).most_common(1)
         if count > 1:
             raise ValueError(f"{count} detectors are called '{name}'; give each its own name")
+        heads = [HEAD, *(f"{HEAD}-{m}" for m in self.dims)]
+        for detector in self.detectors:
+            if detector.reads_head and detector.output not in heads:
+                raise ValueError(
+                    f"there is no '{detector.output}'; the head has {', '.join(heads)}"
+                )
         return self
 
     @property
@@ -126,21 +174,62 @@ class ModelSpec(Record):
     @property
     def needed(self) -> list[str]:
         """The outputs that the backbone has to compute."""
-        return sorted({detector.output for detector in self.detectors})
+        names = {"features" if x.reads_head else x.output for x in self.detectors}
+        return sorted(names | {f"{self.nested}-{m}" for m in self.dims if self.nested})
+
+    @property
+    def has_head(self) -> bool:
+        return any(detector.reads_head for detector in self.detectors)
 
 
 class Zoo(Record):
     name: str
     models: dict[Name, ModelSpec] = Field(min_length=1)
+    tune_weights: bool = False
+    """Whether calibration adapts the detectors' weights to the reference images."""
 
     @property
     def detectors(self) -> dict[str, tuple[str, DetectorSpec]]:
-        """Each detector and its model's name, by full name, in the order of the score tables."""
+        """Each detector and its model's name, by full name."""
         return {
             f"{model}/{detector.name}": (model, detector)
             for model, spec in self.models.items()
             for detector in spec.detectors
         }
+
+    @property
+    def weights(self) -> Floats:
+        return np.array([detector.weight for _, detector in self.detectors.values()])
+
+    @property
+    def nested_model(self) -> str | None:
+        """The first model with nested logits. Selection by silhouette chooses among them."""
+        return next((name for name, x in self.models.items() if x.nested or x.has_head), None)
+
+    @property
+    def columns(self) -> list[tuple[str, str, DetectorSpec]]:
+        """The name, model and definition of each score in an image's row.
+
+        The detectors come first. Then come the nested logits' scores, by score and dimension.
+        """
+        columns = [(name, *detector) for name, detector in self.detectors.items()]
+        if model := self.nested_model:
+            spec = self.models[model]
+            for score, m in itertools.product(NESTED_SCORES, spec.dims):
+                detector = DetectorSpec(
+                    score=score, name=score, output=f"{spec.nested or HEAD}-{m}"
+                )
+                columns.append((f"{model}#{score}-{m}", model, detector))
+        return columns
+
+    def with_detectors(self, change: Callable[[str, DetectorSpec], DetectorSpec | None]) -> "Zoo":
+        """Replace each detector, given with its full name. None drops it, and any idle model."""
+        models = {}
+        for model, spec in self.models.items():
+            changed = (change(f"{model}/{detector.name}", detector) for detector in spec.detectors)
+            if detectors := tuple(filter(None, changed)):
+                models[model] = spec.model_copy(update={"detectors": detectors})
+        return self.model_copy(update={"models": models})
 
 
 def presets() -> dict[str, Path]:

@@ -29,17 +29,18 @@ def read_checkpoint(path: str) -> dict[str, Tensor]:
 
 def load_weights(module: nn.Module, weights: dict[str, Tensor]) -> None:
     """Load all of them or fail: a partly random model would calibrate without complaint."""
-    expected = module.state_dict().keys()
-    while expected.isdisjoint(weights):
+    expected = module.state_dict()
+    while expected.keys().isdisjoint(weights):
         wrapper = next((x for x in _WRAPPERS if any(key.startswith(x) for key in weights)), None)
         if wrapper is None:
             break
         weights = {key.removeprefix(wrapper): value for key, value in weights.items()}
-    missing, unexpected = module.load_state_dict(weights, strict=False)
-    if missing or unexpected:
+    fitting = {k: x for k, x in weights.items() if k in expected and x.shape == expected[k].shape}
+    missing = module.load_state_dict(fitting, strict=False).missing_keys
+    if missing or len(fitting) < len(weights):
         raise ZooError(
             f"the checkpoint does not fit the architecture: it lacks {_some(missing)}, "
-            f"and the model has no place for {_some(unexpected)}"
+            f"and the model has no place for {_some([k for k in weights if k not in fitting])}"
         )
 
 

@@ -1,0 +1,140 @@
+"""Weights that suit the user's images, chosen without any outlier or calibration image.
+
+Which detector is best depends on the images, and a poor one dilutes the rest. So the gate is
+rehearsed on the reference images, against stand-in outliers: classes that it was not shown, and
+corrupted images. The weights chosen are those that miss the fewest of them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oodgate.arrays import Bools, Floats, Ints
+from oodgate.calibrate.duplicates import embed
+from oodgate.calibrate.fitting import fit
+from oodgate.calibrate.split import hold_out
+from oodgate.corruptions import CORRUPTIONS, corrupting
+from oodgate.scoring import Scoring
+from oodgate.stats.bh import bh_statistic
+from oodgate.stats.budget import workable_weights
+from oodgate.stats.pvalues import ScoreTable
+from oodgate.zoo.extraction import Extracted, Progress, extract
+from oodgate.zoo.models import Models
+from oodgate.zoo.spec import Zoo
+
+MIN_REFERENCE = 150  # with fewer, the trials are too noisy to beat the zoo's own weights
+_MAX_REFERENCE = 6000
+_CORRUPTED = 32  # images of each kind; they are the only ones that the models have to run on
+_FOLDS = 5
+_CLUSTERS = 10  # stand in for classes where there are no labels
+_SMALLEST_SHARE = 0.02  # real outliers differ from the stand-ins, so every detector keeps a say
+# Unfamiliar content comes first: weight that catches a mild corruption is lost to it.
+_CORRUPTION_COST = 0.15
+_PULL = 0.01  # towards the zoo's own weights; it settles what the trials leave open
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The p-values, (images, detectors), of unseen normal images and of stand-in outliers."""
+
+    normal: Floats
+    outliers: Floats
+    levels: Floats
+
+    def missed(self, weights: Floats) -> float:
+        """The share of outliers that BH misses, averaged over these rates of false alarms."""
+        thresholds = np.quantile(bh_statistic(self.normal, weights), self.levels)
+        return float(np.mean(bh_statistic(self.outliers, weights)[:, None] >= thresholds))
+
+
+def choose_weights(
+    zoo: Zoo,
+    models: Models,
+    reference: Extracted,
+    labels: Ints | None,
+    groups: Ints,
+    *,
+    alpha: float,
+    n: int,
+    seed: int,
+    progress: Progress,
+) -> Floats:
+    """Weights for the zoo's detectors, to be used with `n` calibration images."""
+    # The images are in the order of their hashes, so the first ones are a random sample.
+    rows = np.arange(min(len(reference), _MAX_REFERENCE))
+    reference, groups = reference.take(rows), groups[rows]
+    labels = None if labels is None else labels[rows]
+    tested = hold_out(groups, labels, len(rows) // 3, seed)
+    fitted = ~tested & (rows >= _CORRUPTED)
+    # Several levels smooth the search. Under about 1%, a few hundred images cannot resolve them.
+    levels = np.clip(max(alpha, 0.02) * np.geomspace(1 / 3, 2, 6), 0, 0.9)
+
+    def rehearse(seen: Bools, outlier_sets: list[Extracted]) -> list[Trial]:
+        learn = np.flatnonzero(fitted & seen)
+        known = None if labels is None else labels[learn]
+        scoring = Scoring(zoo, fit(zoo, reference.take(learn).outputs, known, seed))
+        m = len(zoo.detectors)
+        table = ScoreTable(scoring(reference.take(np.flatnonzero(tested & seen)).outputs)[:, :m])
+        normal = table.at_least(table.scores) / table.n
+        trials = []
+        for outliers in outlier_sets:
+            higher = table.at_least(scoring(outliers.outputs)[:, :m])
+            # Past the highest normal score, the real table's resolution is what counts.
+            p = np.where(higher == 0, 1 / (max(n, table.n) + 1), (1 + higher) / (1 + table.n))
+            trials.append(Trial(normal, p, levels))
+        return trials
+
+    paths = reference.paths[:_CORRUPTED]
+    corrupted = [
+        extract(models, paths, f"Stand-in outliers: {kind}", progress, corrupting(kind))[0]
+        for kind in CORRUPTIONS
+    ]
+    damage, content = rehearse(np.ones(len(rows), dtype=bool), corrupted), []
+    folds = _folds(labels if labels is not None else _clusters(reference, seed), seed)
+    for done, unseen in enumerate(folds):
+        progress("Stand-in outliers: unseen classes", done, len(folds))
+        if min((fitted & ~unseen).sum(), (tested & ~unseen).sum()) >= 20:
+            content += rehearse(~unseen, [reference.take(np.flatnonzero(unseen))])
+    progress("Stand-in outliers: unseen classes", len(folds), len(folds))
+    return _search(zoo.weights, content, damage, alpha, n) if content else zoo.weights
+
+
+def _clusters(reference: Extracted, seed: int) -> Ints:
+    from sklearn.cluster import KMeans
+
+    content = {name: x for name, x in reference.outputs.items() if not name.endswith("/texture")}
+    means = KMeans(_CLUSTERS, random_state=seed)
+    clusters: Ints = means.fit_predict(embed(content or reference.outputs))
+    return clusters
+
+
+def _folds(classes: Ints, seed: int) -> list[Bools]:
+    """Sets of images that between them leave out every class once."""
+    order = np.random.default_rng(seed).permutation(np.unique(classes))
+    return [np.isin(classes, order[i::_FOLDS]) for i in range(min(_FOLDS, len(order)))]
+
+
+def _search(
+    given: Floats, content: list[Trial], damage: list[Trial], alpha: float, n: int
+) -> Floats:
+    """Scale one weight at a time, in ever smaller steps, for as long as that helps."""
+
+    def usable(weights: Floats) -> Floats:
+        return workable_weights(np.maximum(weights / weights.sum(), _SMALLEST_SHARE), alpha, n)
+
+    def loss(weights: Floats) -> float:
+        unfamiliar, corrupt = (np.mean([x.missed(weights) for x in xs]) for xs in (content, damage))
+        departure = np.mean(start * np.log(start / weights))  # Kullback-Leibler
+        return float(unfamiliar + _CORRUPTION_COST * corrupt + _PULL * departure)
+
+    best = start = usable(given)
+    lowest = loss(best)
+    for step in (4.0, 2.0, 1.4):
+        factors = np.concatenate([step ** np.eye(len(best)), step ** -np.eye(len(best))])
+        while True:
+            options = [usable(best * row) for row in factors]
+            losses = [loss(option) for option in options]
+            if min(losses) >= lowest - 1e-5:
+                break
+            best, lowest = options[int(np.argmin(losses))], min(losses)
+    return best

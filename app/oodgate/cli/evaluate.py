@@ -1,0 +1,76 @@
+"""`oodgate evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from oodgate import defaults
+from oodgate.cli import options
+from oodgate.cli.terminal import progress_bars, say, table, tell
+from oodgate.errors import UsageError
+
+
+def evaluate(
+    normal: Annotated[
+        Path, typer.Option("--id", metavar="DIR", help="Normal images that the gate has not seen.")
+    ],
+    ood: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR...", help="Outliers. By default, corrupted normal images."),
+    ] = None,
+    more_ood: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    as_json: options.Json = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")
+    ] = None,
+    alpha: options.Alpha = defaults.ALPHA,
+    rule: options.Rule = defaults.RULE,
+    calibration: options.Version = None,
+    store: options.Store = defaults.STORE,
+    engine: options.Engine = None,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    cache: options.Cache = None,
+) -> None:
+    """Measure false alarms and misses, for each rule and each detector.
+
+    \b
+    Examples:
+      oodgate evaluate --id test/
+      oodgate evaluate --id test/ --ood screenshots/ selfies/ --report report.html
+    """
+    import textwrap
+
+    from oodgate.evaluation import evaluate, tables
+    from oodgate.evaluation.report import render
+    from oodgate.gate import Gate
+
+    if more_ood and not ood:
+        raise UsageError(f"--id takes one folder. Put --ood before {more_ood[0]} if it is outliers")
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise UsageError(f"--report takes a file in a folder that exists, not {report}")
+    runtime = options.runtime(engine, precision, threads, cache)
+    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
+    with progress_bars() as progress:
+        evaluation = evaluate(gate, normal, [*(ood or []), *(more_ood or [])], progress)
+
+    summary = evaluation.summary
+    if as_json:
+        print(summary.model_dump_json(indent=2))
+    else:
+        say(tables.headline(summary))
+        for rows in tables.false_alarm_tables(summary):
+            say("", *table(rows))
+        for name, outliers in summary.outliers.items():
+            heading = f"{name}: {outliers.images:,} outliers, in percent"
+            say("", heading, *table(tables.detection_table(outliers)))
+        say("", *textwrap.wrap(summary.definitions, 100))
+    for warning in summary.warnings:
+        tell(f"Warning: {warning}")
+    if report:
+        try:
+            report.write_text(render(evaluation), encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"cannot write {report}: {error.strerror}") from error
+        tell(f"Wrote {report}.")

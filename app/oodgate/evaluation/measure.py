@@ -1,0 +1,169 @@
+"""Running a gate over normal images and outliers, under every rule."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from oodgate.arrays import Bools, Floats
+from oodgate.corruptions import CORRUPTIONS, corrupting
+from oodgate.errors import UsageError
+from oodgate.evaluation.results import (
+    Detection,
+    DetectorDetection,
+    Evaluation,
+    FalseAlarms,
+    OutlierSet,
+    Rate,
+    Scored,
+    Summary,
+)
+from oodgate.folders import find_files, labels_of, read_file
+from oodgate.gate import Gate
+from oodgate.stats.metrics import auroc, fpr95, rate_interval
+from oodgate.stats.pvalues import ScoreTable
+from oodgate.stats.rules import RULES, Rule
+from oodgate.text import count, printable
+from oodgate.zoo.extraction import Progress, extract, silent
+
+CORRUPTED = 200  # images of each kind, which puts a rate within about 5 points
+
+
+def evaluate(
+    gate: Gate,
+    normal: str | Path,
+    outliers: Sequence[str | Path] = (),
+    progress: Progress = silent,
+) -> Evaluation:
+    """Measure at the gate's alpha. Without outlier folders, corrupted normal images stand in."""
+    normal, folders = Path(normal), list(dict.fromkeys(map(Path, outliers)))
+    normal_files = find_files(normal, without=folders)
+    files = {folder: find_files(folder, without=[normal]) for folder in folders}
+    warnings: list[str] = []
+
+    def score(name: str, paths: list[Path], read: Callable[[Path], bytes] = read_file) -> Scored:
+        images, skipped = extract(gate.models, paths, name, progress, read)
+        if not images:
+            raise UsageError(f"there are no readable images in {name}")
+        warnings.extend(
+            f"Skipped {count(len(skipped), 'file')} in {name}, such as {x.path}: {x.reason}."
+            for x in skipped[:1]
+        )
+        warnings.extend(_reused(gate, name, images.hashes))
+        scores = gate.scoring(images.outputs)[:, : gate.judge.table.m]
+        p_values = {name: _p_values(rule, scores) for name, rule in gate.judge.rules.items()}
+        return Scored(images.paths, read, scores, p_values)
+
+    tested = score(str(normal), normal_files)
+    unique = len({folder.resolve().name for folder in folders}) == len(folders)
+    sets = {
+        printable(folder.resolve().name if unique else folder): score(str(folder), files[folder])
+        for folder in folders
+    }
+    if not sets:
+        rows = np.random.default_rng(0).permutation(len(tested.paths))[:CORRUPTED]
+        sample = [tested.paths[row] for row in rows]
+        sets = {kind: score(kind, sample, corrupting(kind)) for kind in CORRUPTIONS}
+        warnings.append(
+            "The outliers are corrupted normal images. They say nothing about unfamiliar "
+            "content: give --ood for that."
+        )
+
+    false_alarms = _false_alarms(gate, tested)
+    summary = Summary(
+        calibration=gate.calibration.id,
+        alpha=gate.alpha,
+        rule=gate.rule,
+        false_alarms=false_alarms,
+        outliers={name: _detection(gate, tested, x) for name, x in sets.items()},
+        warnings=[printable(x) for x in warnings + _excess(gate, false_alarms)],
+    )
+    return Evaluation(summary, tested, sets)
+
+
+def _p_values(rule: Rule, scores: Floats) -> Floats:
+    return np.array([rule.p_value(row) for row in scores])
+
+
+def _rate(flagged: Bools) -> Rate:
+    hits, n = int(flagged.sum()), len(flagged)
+    return Rate(images=n, flagged=hits, rate=hits / n, interval=rate_interval(hits, n))
+
+
+def _false_alarms(gate: Gate, normal: Scored) -> FalseAlarms:
+    flagged = normal.p_values[gate.rule] <= gate.alpha
+    alone = gate.judge.table.p_values(normal.scores) <= gate.alpha
+    classes = {}
+    if labels := labels_of(normal.paths):
+        classes = {name: _rate(flagged[labels.numbers == i]) for i, name in enumerate(labels.names)}
+    return FalseAlarms(
+        overall=_rate(flagged),
+        classes=classes,
+        rules={name: _rate(p <= gate.alpha) for name, p in normal.p_values.items()},
+        detectors=dict(zip(gate.calibration.manifest.weights, map(_rate, alone.T), strict=True)),
+    )
+
+
+def _detection(gate: Gate, normal: Scored, outliers: Scored) -> OutlierSet:
+    rules = {
+        name: Detection(
+            auroc=auroc(-normal.p_values[name], -p),
+            fpr95=fpr95(-normal.p_values[name], -p),
+            missed=float(np.mean(p > gate.alpha)),
+        )
+        for name, p in outliers.p_values.items()
+    }
+    caught = gate.judge.table.p_values(outliers.scores) <= gate.alpha
+    detectors = {
+        name: DetectorDetection(
+            auroc=auroc(normal.scores[:, j], outliers.scores[:, j]),
+            fpr95=fpr95(normal.scores[:, j], outliers.scores[:, j]),
+            missed=float(np.mean(~caught[:, j])),
+            only=float(np.mean(caught[:, j] & (caught.sum(axis=1) == 1))),
+            without=_missed_without(gate, j, outliers.scores),
+        )
+        for j, name in enumerate(gate.calibration.manifest.weights)
+    }
+    return OutlierSet(images=len(outliers.paths), rules=rules, detectors=detectors)
+
+
+def _missed_without(gate: Gate, detector: int, scores: Floats) -> float | None:
+    whole = gate.judge.rules[gate.rule]
+    if not (rest := np.arange(whole.table.m) != detector).any():
+        return None
+    weights = whole.weights[rest] / whole.weights[rest].mean()
+    pruned = RULES[gate.rule](ScoreTable(whole.table.scores[:, rest]), weights)
+    return float(np.mean(_p_values(pruned, scores[:, rest]) > gate.alpha))
+
+
+def _reused(gate: Gate, name: str, hashes: list[bytes]) -> list[str]:
+    parts = {
+        "reference": gate.calibration.reference_hashes,
+        "calibration": gate.calibration.calibration_hashes,
+    }
+    return [
+        f"{reused:,} of the {count(len(hashes), 'image')} in {name} were used to calibrate, as "
+        f"{part} images. They flatter the gate: test on others."
+        for part, known in parts.items()
+        if (reused := sum(x in known for x in hashes))
+    ]
+
+
+def _excess(gate: Gate, false_alarms: FalseAlarms) -> list[str]:
+    warnings = []
+    if (
+        false_alarms.overall.interval[0]
+        > gate.calibration.manifest.false_alarm_range(gate.alpha)[1]
+    ):
+        warnings.append(
+            "There are more false alarms than chance explains, so the normal test images differ "
+            "from the calibration images. Calibrate on images that are like the traffic."
+        )
+    if blocked := [
+        x for x, rate in false_alarms.classes.items() if rate.interval[0] > 3 * gate.alpha
+    ]:
+        warnings.append(
+            f"Flagged at over three times alpha: {', '.join(blocked)}. Alpha holds over all "
+            "images, not in each class. More reference images of such a class help."
+        )
+    return warnings

@@ -1,0 +1,93 @@
+"""An evaluation as one HTML file, which loads nothing and runs no script."""
+
+import base64
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from oodgate.arrays import Floats
+from oodgate.errors import ImageError
+from oodgate.evaluation import tables
+from oodgate.evaluation.results import Evaluation, Scored
+from oodgate.images import decode
+from oodgate.stats.metrics import roc_curve
+from oodgate.text import printable
+
+_THUMBNAILS = 12
+_BINS = 20
+
+
+@dataclass(frozen=True)
+class _Thumbnail:
+    source: str
+    path: str
+    name: str
+    p_value: float
+
+
+def render(evaluation: Evaluation) -> str:
+    summary, normal = evaluation.summary, evaluation.normal
+    rule, alpha = summary.rule, summary.alpha
+
+    def curves(outliers: Scored) -> dict[str, str]:
+        alone = zip(summary.false_alarms.detectors, normal.scores.T, outliers.scores.T, strict=True)
+        gate = {f"the gate ({rule})": _curve(-normal.p_values[rule], -outliers.p_values[rule])}
+        return gate | {name: _curve(inside, outside) for name, inside, outside in alone}
+
+    def mistakes(images: Scored, normal: bool) -> list[_Thumbnail]:
+        p = images.p_values[rule]
+        worst_first = np.argsort(p if normal else -p, kind="stable")
+        rows = [row for row in worst_first if (p[row] <= alpha) == normal][:_THUMBNAILS]
+        return [_thumbnail(images, images.paths[row], p[row]) for row in rows]
+
+    loader = jinja2.PackageLoader("oodgate.evaluation", "")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    return pages.get_template("report.html").render(
+        summary=summary,
+        headline=tables.headline(summary),
+        normal={
+            "tables": tables.false_alarm_tables(summary),
+            "shares": _histogram(normal.p_values[rule]),
+            "mistakes": mistakes(normal, normal=True),
+        },
+        outliers=[
+            {
+                "name": name,
+                "images": len(images.paths),
+                "missed": summary.outliers[name].rules[rule].missed,
+                "table": tables.detection_table(summary.outliers[name]),
+                "curves": curves(images),
+                "shares": _histogram(images.p_values[rule]),
+                "mistakes": mistakes(images, normal=False),
+            }
+            for name, images in evaluation.outliers.items()
+        ],
+    )
+
+
+def _curve(normal: Floats, outliers: Floats) -> str:
+    """The points of an SVG polyline in a square of 200, with y pointing down."""
+    x, y = roc_curve(normal, outliers)
+    points = zip(np.round(200 * x * 2) / 2, np.round(200 * (1 - y) * 2) / 2, strict=True)
+    return " ".join(dict.fromkeys(f"{x:g},{y:g}" for x, y in points))
+
+
+def _histogram(p: Floats) -> list[float]:
+    """Bins are closed on the right, as the verdict is at alpha."""
+    bins = np.ceil(np.round(p * _BINS, 9)).astype(int) - 1
+    return list(np.bincount(bins, minlength=_BINS) / len(p))
+
+
+def _thumbnail(images: Scored, path: Path, p_value: float) -> _Thumbnail:
+    try:
+        picture = decode(images.read(path))
+    except ImageError:  # the file has changed since it was scored
+        source = ""
+    else:
+        picture.thumbnail((160, 160))
+        picture.save(file := io.BytesIO(), "JPEG", quality=85)
+        source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return _Thumbnail(source, printable(path), printable(Path(*path.parts[-2:])), p_value)

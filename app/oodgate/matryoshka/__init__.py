@@ -1,0 +1,1 @@
+"""Training nested representations (Fukuda and Aizawa). Its modules import torch."""

@@ -1,0 +1,60 @@
+"""Labelled images in memory, at training size, and their augmentation."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oodgate.arrays import Ints, Pixels
+from oodgate.errors import ImageError, UsageError
+from oodgate.folders import find_files, labels_of, read_file
+from oodgate.images import decode
+from oodgate.zoo.extraction import Progress, Skipped
+from oodgate.zoo.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class Dataset:
+    pixels: Pixels
+    """(images, height, width, 3)."""
+    labels: Ints
+    classes: tuple[str, ...]
+    skipped: list[Skipped]
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.pixels.tobytes() + self.labels.tobytes()).hexdigest()
+
+
+def read_dataset(folder: Path, preprocessing: Preprocessing, progress: Progress) -> Dataset:
+    files, images, skipped = find_files(folder), {}, []
+    for done, path in enumerate(files, start=1):
+        try:
+            picture = decode(read_file(path), side=preprocessing.working_side)
+            images[path] = preprocessing.pixels(picture)
+        except ImageError as error:
+            skipped.append(Skipped(path, str(error)))
+        progress("Reading images", done, len(files))
+    if not images or (labels := labels_of(list(images))) is None:
+        raise UsageError(
+            f"training needs two or more sub-folders of images in {folder}, one a class"
+        )
+    return Dataset(np.stack(list(images.values())), labels.numbers, labels.names, skipped)
+
+
+def augment(batch: Tensor, flip: bool, random: torch.Generator) -> Tensor:
+    """Shift each image by up to an eighth of its side, and mirror half of them."""
+    count, _, side, _ = batch.shape
+    margin = side // 8
+    padded = torch.nn.functional.pad(batch, [margin] * 4, mode="reflect")
+    rows, columns = torch.randint(2 * margin + 1, (2, count, 1), generator=random) + torch.arange(
+        side
+    )
+    if flip:
+        columns = torch.where(
+            torch.rand(count, 1, generator=random) < 0.5, columns.flip(1), columns
+        )
+    index = torch.arange(count)[:, None, None], slice(None), rows[:, :, None], columns[:, None, :]
+    return padded[index].permute(0, 3, 1, 2)

@@ -1,0 +1,39 @@
+"""Training a Matryoshka head on frozen features. `scores.head` serves it."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from oodgate.arrays import Floats, Ints
+from oodgate.matryoshka.nested import classify, nested_classifiers, nested_loss
+from oodgate.scores import State
+from oodgate.scores.head import head_input
+
+_STEPS = 300  # fixed, so that the time does not grow with the reference set
+_STEPS_A_CLASS = 3
+_BATCH = 256
+_LEARNING_RATE = 3e-3
+_WEIGHT_DECAY = 0.05
+
+
+def train_head(features: Floats, labels: Ints, dims: tuple[int, ...], seed: int) -> State:
+    """From features, (images, dimensions), and class numbers. The same seed gives the same head."""
+    classes, members = np.unique(labels, return_inverse=True)
+    centre = features.mean(axis=0)
+    inputs, targets = torch.from_numpy(head_input(features, centre)), torch.from_numpy(members)
+    steps = max(_STEPS, _STEPS_A_CLASS * len(classes))
+
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(seed)
+        layer = nn.Linear(inputs.shape[1], max(dims))
+        classifiers = nested_classifiers(dims, len(classes))
+        head = nn.ModuleDict({"layer": layer, "classifiers": classifiers})
+        optimizer = torch.optim.AdamW(head.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        for rows in torch.randint(len(inputs), (steps, _BATCH)):
+            z = layer(inputs[rows]).relu()
+            optimizer.zero_grad()
+            nested_loss(classify(classifiers, z), targets[rows]).backward()
+            optimizer.step()
+            schedule.step()
+    return {"centre": centre} | {name: x.numpy() for name, x in head.state_dict().items()}

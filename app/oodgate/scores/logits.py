@@ -1,0 +1,65 @@
+"""Scores of a classifier's confidence. Each is the published one, negated.
+
+msp(z)      = -max softmax(z)           Hendrycks and Gimpel, ICLR 2017
+maxlogit(z) = -max z                    Hendrycks et al., ICML 2022
+energy(z)   = -T · log Σ exp(z / T)     Liu et al., NeurIPS 2020
+"""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from oodgate.arrays import Floats, Ints
+from oodgate.errors import CalibrationError
+from oodgate.scores.base import Score, Scorer, State
+
+
+def _log_sum_exp(logits: Floats) -> Floats:
+    top = logits.max(axis=1)
+    total: Floats = top + np.log(np.exp(logits - top[:, None]).sum(axis=1))
+    return total
+
+
+class LogitScore(Score):
+    reads: ClassVar[str] = "logits"
+
+    def fit(self, reference: Floats, labels: Ints | None) -> State:
+        if reference.shape[1] < 2:
+            raise CalibrationError("this score needs the logits of two classes or more")
+        if reference.min() >= 0 and np.allclose(reference.sum(axis=1), 1, atol=1e-3):
+            raise CalibrationError(
+                "the output holds probabilities, not logits: "
+                "under `outputs`, name the layer before the softmax"
+            )
+        return {}
+
+    def load(self, state: State) -> Scorer:
+        # In float32 a confident softmax rounds to 1, and most images would tie.
+        return lambda logits: self._score(logits.astype(np.float64))
+
+    @abstractmethod
+    def _score(self, logits: Floats) -> Floats: ...
+
+
+class Msp(LogitScore):
+    temperature: PositiveFloat = 1.0
+
+    def _score(self, logits: Floats) -> Floats:
+        scaled = logits / self.temperature
+        score: Floats = -np.exp(scaled.max(axis=1) - _log_sum_exp(scaled))
+        return score
+
+
+class MaxLogit(LogitScore):
+    def _score(self, logits: Floats) -> Floats:
+        score: Floats = -logits.max(axis=1)
+        return score
+
+
+class Energy(LogitScore):
+    temperature: PositiveFloat = 1.0
+
+    def _score(self, logits: Floats) -> Floats:
+        return -self.temperature * _log_sum_exp(logits / self.temperature)

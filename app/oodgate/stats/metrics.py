@@ -1,0 +1,41 @@
+"""How well scores tell outliers from normal images. Higher scores mean more unusual.
+
+As in the papers, normal is the positive class: a false positive is an outlier that got through.
+"""
+
+import math
+
+import numpy as np
+
+from oodgate.arrays import Floats
+from oodgate.stats.budget import order_quantile
+
+
+def auroc(normal: Floats, outliers: Floats) -> float:
+    """The chance that an outlier scores above a normal image. A tie counts half."""
+    ordered = np.sort(normal)
+    below = ordered.searchsorted(outliers, "left") + ordered.searchsorted(outliers, "right")
+    return float(below.mean() / 2 / len(normal))
+
+
+def fpr95(normal: Floats, outliers: Floats) -> float:
+    """The share of outliers missed at the lowest threshold that keeps 95% of normal images."""
+    threshold = np.sort(normal)[math.ceil(round(0.95 * len(normal), 9)) - 1]
+    return float(np.mean(outliers <= threshold))
+
+
+def roc_curve(normal: Floats, outliers: Floats) -> tuple[Floats, Floats]:
+    """At every threshold from the highest down, the shares flagged: of normal, and of outliers."""
+    thresholds = np.append(np.unique(np.concatenate([normal, outliers])), np.inf)[::-1]
+    false_alarms, caught = (
+        1 - np.sort(scores).searchsorted(thresholds) / len(scores) for scores in (normal, outliers)
+    )
+    return false_alarms, caught
+
+
+def rate_interval(hits: int, n: int, confidence: float = 0.95) -> tuple[float, float]:
+    """Clopper and Pearson's exact interval for a rate."""
+    tail = (1 - confidence) / 2
+    low = order_quantile(tail, hits, n) if hits > 0 else 0.0
+    high = order_quantile(1 - tail, hits + 1, n) if hits < n else 1.0
+    return low, high

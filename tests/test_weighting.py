@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from oodgate.calibrate import calibrate
+from oodgate.calibrate.weighting import Trial, _search
+from oodgate.zoo.spec import presets
+from support import write_digits, write_zoo
+
+ZOO = "tune_weights = true\n" + presets()["tiny"].read_text().replace("75", "25")
+LEVELS = np.array([0.02, 0.05, 0.1])
+
+
+def trial(*powers):
+    """An outlier's p-value is a uniform draw to this power: at 1, the detector is useless."""
+    random = np.random.default_rng(0)
+    return Trial(random.random((2000, 3)), random.random((2000, 3)) ** powers, LEVELS)
+
+
+def test_weight_goes_where_it_catches_outliers():
+    useless, good, for_damage = _search(np.ones(3), [trial(1, 8, 1)], [trial(1, 1, 30)], 0.05, 5000)
+    assert good > 2.1 > for_damage > useless > 0.05
+
+
+@pytest.mark.parametrize("labels", [True, False])
+def test_calibration_images_have_no_say_in_the_weights(digits, tmp_path, labels):
+    zoo, found = write_zoo(tmp_path, ZOO), []
+    for start in (300, 420):
+        held_out = write_digits(tmp_path / str(start), range(start, start + 120))
+        outcome = calibrate(digits, zoo, calibration_images=held_out, labels=labels)
+        found.append(outcome.calibration.manifest.weights)
+    assert found[0] == found[1]
+    assert found[0]["resnet18/knn"] != 1
+
+
+def test_with_few_images_the_weights_stay(tmp_path):
+    outcome = calibrate(write_digits(tmp_path / "few", range(130)), write_zoo(tmp_path, ZOO))
+    assert list(outcome.calibration.manifest.weights.values()) == [1, 1]
+    assert any("weights are the zoo's own" in note for note in outcome.notes)
