@@ -82,7 +82,7 @@ def peer_knn(gate, train, normal, outliers):
 
 
 def nested_scores(gate, normal, outliers):
-    """Energy in the dimension that the silhouette picks for the two sets pooled, and in the last."""
+    """Energy in the dimension that the silhouette picks for both sets, and in the widest."""
     rows = np.concatenate([gate.scoring(normal), gate.scoring(outliers)])
     _, selection = Selector(gate.calibration, "energy").select(list(rows), gate.alpha)
     names = [name for name, *_ in gate.calibration.manifest.zoo.columns]
