@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate
-from support import Server, digit, encode, photo, write_digits
+from support import Redis, Server, digit, encode, photo, write_digits
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -49,6 +49,12 @@ def gate(store):
 @pytest.fixture(scope="session")
 def server(store):
     with Server("--store", store) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with Redis(tmp_path_factory.mktemp("redis"), "--appendfsync", "no") as running:
         yield running
 
 

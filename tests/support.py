@@ -4,6 +4,8 @@ import functools
 import io
 import os
 import re
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -12,11 +14,14 @@ from pathlib import Path
 
 import httpx2
 import numpy as np
+import pytest
+import redis
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
 COMMAND = [sys.executable, "-m", "oodgate"]
-FIXTURES = Path(__file__).parent / "fixtures"
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 @functools.cache
@@ -72,13 +77,60 @@ def oodgate(*arguments, cwd=None, **environment):
     )
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, every=0.05):
     """The condition's first true value. The time allowed is a safety net, not a target."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(every)
     return value
+
+
+def tool(name):
+    """A program's path. Without it the test is skipped, except in CI, where it fails."""
+    folders = [ROOT / ".tools" / "bin", ROOT / ".tools" / "compose" / "bin", os.environ["PATH"]]
+    if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
+        return path
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}; see .ci/run")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def metric(server, sample):
+    """The value of the line in /metrics that begins with `sample`, or 0."""
+    found = re.search(rf"^oodgate_{re.escape(sample)} (\S+)$", server.get("/metrics").text, re.M)
+    return float(found[1]) if found else 0
+
+
+class Redis:
+    """A redis-server of our own, which writes to disk as the compose file's does."""
+
+    def __init__(self, folder, *options):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.from_url(self.url)
+        flags = f"--port {self.port} --bind 127.0.0.1 --appendonly yes --appendfsync always"
+        self._command = [tool("redis-server"), *flags.split(), "--dir", folder, *options]
+
+    def start(self):
+        def answers():
+            try:
+                return self.client.ping()
+            except redis.ConnectionError:
+                return False
+
+        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        wait_for(answers)
+        return self
+
+    def kill(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    __enter__, __exit__ = start, kill
 
 
 class Server:
@@ -109,12 +161,14 @@ class Server:
             self.process.kill()
             raise
         self.url, self.port = found[1], int(found[2])
+        if proxy := re.search(r"Sidecar at (http://[\d.]+:(\d+))", self.output):
+            self.proxy_port = int(proxy[2])
+            self.proxy = httpx2.Client(base_url=proxy[1], timeout=120, trust_env=False)
         self.client = httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
         self.get, self.post = self.client.get, self.client.post
         return self
 
     def __exit__(self, *_):
-        self.client.close()
         self.process.kill()
         self.process.wait()
         self._log.close()

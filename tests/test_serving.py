@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -36,6 +37,10 @@ def watch(gate, monkeypatch):
     watch.go.set()
 
 
+def serving(gate, limits):
+    return Service(SimpleNamespace(live=SimpleNamespace(gate=gate)), limits)
+
+
 def pixels(gate, image):
     return gate.prepare(image)["resnet18"].tobytes()
 
@@ -43,19 +48,17 @@ def pixels(gate, image):
 async def queued(service, watch, count):
     """Wait until a batch is held back, and `count` images in all have reached the batcher."""
     async with asyncio.timeout(60):
-        while not watch.batches or (
-            len(watch.batches[0]) + sum(map(len, service._batcher._waiting.values())) < count
-        ):
+        while not watch.batches or (len(watch.batches[0]) + service._batcher.waiting < count):
             await asyncio.sleep(0.01)
 
 
 def start(service, images):
-    return asyncio.create_task(service.score(service.gate, images))
+    return asyncio.create_task(service.score(service.versions.live.gate, images))
 
 
 def test_requests_that_wait_share_a_batch(gate, watch):
     async def scenario():
-        service = Service(gate, Limits(max_batch=8))
+        service = serving(gate, Limits(max_batch=8))
         tasks = [start(service, IMAGES[:1])]
         await queued(service, watch, 1)
         tasks += [start(service, [image]) for image in IMAGES[1:11]]
@@ -69,7 +72,7 @@ def test_requests_that_wait_share_a_batch(gate, watch):
 
 def test_a_single_image_overtakes_a_large_batch(gate, watch, normal):
     async def scenario():
-        service = Service(gate, Limits(max_batch=4))
+        service = serving(gate, Limits(max_batch=4))
         large = start(service, IMAGES[1:])
         await queued(service, watch, 8)
         single = start(service, [normal])
@@ -83,7 +86,7 @@ def test_a_single_image_overtakes_a_large_batch(gate, watch, normal):
 
 def test_an_image_that_breaks_a_model_fails_alone(gate, watch):
     async def scenario():
-        service = Service(gate, Limits())
+        service = serving(gate, Limits())
         tasks = [start(service, IMAGES[:1])]
         await queued(service, watch, 1)
         tasks += [start(service, [image]) for image in IMAGES[1:4]]
@@ -97,7 +100,7 @@ def test_an_image_that_breaks_a_model_fails_alone(gate, watch):
 
 def test_an_abandoned_request_is_not_run(gate, watch):
     async def scenario():
-        service = Service(gate, Limits())
+        service = serving(gate, Limits())
         first = start(service, IMAGES[:1])
         await queued(service, watch, 1)
         abandoned = start(service, IMAGES[1:])
@@ -113,12 +116,12 @@ def test_an_abandoned_request_is_not_run(gate, watch):
 
 def test_a_model_that_hangs_meets_the_deadline(gate, watch):
     with pytest.raises(DeadlineError, match=r"within 0\.2 seconds"):
-        asyncio.run(Service(gate, Limits(timeout=0.2)).score(gate, IMAGES[:1]))
+        asyncio.run(serving(gate, Limits(timeout=0.2)).score(gate, IMAGES[:1]))
 
 
 def test_batches_cannot_fill_the_queue_against_single_images(gate, watch):
     async def scenario():
-        service = Service(gate, Limits(max_images=4))
+        service = serving(gate, Limits(max_images=4))
         tasks = [start(service, IMAGES[:count]) for count in (4, 4, 3, 4, 1)]
         await queued(service, watch, 12)
         watch.go.set()

@@ -1,19 +1,30 @@
 import dataclasses
 import errno
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from oodgate import open_store
-from oodgate.errors import CalibrationError, NoCalibrationError, StoreError
+from oodgate import Gate, open_store
+from oodgate.errors import (
+    CalibrationError,
+    ConflictError,
+    NoCalibrationError,
+    StoreError,
+    UsageError,
+)
 from oodgate.store import Calibration
+from support import FIXTURES, photo
 
 
-@pytest.fixture
-def empty(tmp_path):
-    return open_store(tmp_path / "store")
+@pytest.fixture(params=["folder", "redis"])
+def empty(request, tmp_path):
+    if request.param == "folder":
+        return open_store(tmp_path / "store")
+    return open_store(f"{request.getfixturevalue('redis_server').url}?prefix={tmp_path}")
 
 
 @pytest.fixture
@@ -38,6 +49,34 @@ class TestEveryStore:
         assert np.array_equal(empty.load().scores, other.scores)
         assert np.array_equal(empty.load(calibration.id).scores, calibration.scores)
 
+    def test_only_the_active_version_cannot_be_deleted(self, empty, calibration, other):
+        empty.save(other)
+        empty.save(calibration)
+        with pytest.raises(ConflictError, match="is active"):
+            empty.delete(calibration.id)
+        empty.delete(other.id)
+        assert list(empty.versions()) == [calibration.id]
+        assert empty.manifest(calibration.id) == calibration.manifest
+
+    def test_one_process_at_a_time_is_exclusive(self, empty):
+        def visit(_):
+            with empty.exclusive():
+                events.append("in")
+                time.sleep(0.05)
+                events.append("out")
+
+        events = []
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(visit, range(3)))
+        assert events == ["in", "out"] * 3
+
+    def test_a_stored_format_1_file_opens(self, empty):
+        data = (FIXTURES / "format-1.safetensors").read_bytes()
+        empty.activate(empty.add(data).id)
+        assert empty.read() == data
+        verdict = Gate(empty.load()).detect(photo())
+        assert (verdict.calibration, verdict.verdict) == (empty.active(), "ood")
+
     def test_an_empty_store_says_what_to_do(self, empty):
         assert (empty.active(), empty.versions()) == (None, {})
         with pytest.raises(NoCalibrationError, match="oodgate calibrate DIR"):
@@ -46,7 +85,7 @@ class TestEveryStore:
     @pytest.mark.parametrize("version", ["0123456789ab", "../active"])
     def test_an_unknown_version_changes_nothing(self, empty, calibration, version):
         empty.save(calibration)
-        for action in (empty.load, empty.activate):
+        for action in (empty.load, empty.activate, empty.delete, empty.manifest):
             with pytest.raises(NoCalibrationError, match="has no calibration"):
                 action(version)
         assert empty.active() == calibration.id
@@ -87,3 +126,27 @@ def test_a_later_format_is_refused_by_name(calibration):
 def test_other_safetensors_files_are_refused():
     with pytest.raises(CalibrationError, match="not a calibration"):
         Calibration.from_bytes(safetensors.numpy.save({"weight": np.zeros(3)}))
+
+
+def test_redis_holds_more_than_one_value_can(redis_server, calibration):
+    padding = {"padding": {"zeros": np.zeros(520 * 2**20, np.uint8)}}
+    data = dataclasses.replace(calibration, states={**calibration.states, **padding}).to_bytes()
+    store = open_store(f"{redis_server.url}?prefix=large")
+    version = store.add(data).id
+    assert store.read(version) == data
+    store.delete(version)
+    assert redis_server.client.keys("large:*") == []
+
+
+def test_prefixes_keep_gates_apart(redis_server, calibration):
+    open_store(f"{redis_server.url}?prefix=one").save(calibration)
+    assert open_store(f"{redis_server.url}?prefix=two").versions() == {}
+
+
+def test_a_password_is_never_shown(redis_server):
+    store = open_store(redis_server.url.replace("//", "//user:hunter2@"))
+    with pytest.raises(StoreError) as refusal:
+        store.active()
+    with pytest.raises(UsageError) as mistake:
+        open_store("redis://:hunter2/x@127.0.0.1")
+    assert "hunter2" not in f"{store} {refusal.value} {mistake.value}"

@@ -10,6 +10,9 @@ OodgateError
 ├── SlowClientError
 ├── CalibrationError        a calibration cannot be built, or cannot be trusted
 │   └── NoCalibrationError
+├── ConflictError           not now: the version is active, or other work is in progress
+├── UpstreamError           the classifier behind the sidecar cannot be reached
+│   └── UpstreamTimeoutError
 ├── StoreError              the store or the cache cannot be read or written
 ├── EngineError             a model failed, so there is no verdict
 ├── OverloadedError
@@ -55,6 +58,18 @@ class CalibrationError(OodgateError):
 
 class NoCalibrationError(CalibrationError):
     """The store holds no such calibration."""
+
+
+class ConflictError(OodgateError):
+    """The action does not fit the present state."""
+
+
+class UpstreamError(OodgateError):
+    """The classifier behind the sidecar cannot be reached, or broke the protocol."""
+
+
+class UpstreamTimeoutError(UpstreamError):
+    """The classifier behind the sidecar took too long."""
 
 
 class StoreError(OodgateError):

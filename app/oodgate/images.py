@@ -76,7 +76,8 @@ def format_of(data: bytes) -> str | None:
     """The supported format that the first bytes announce, if any."""
     for name in _FORMATS:
         _, accepts = Image.OPEN[name]
-        if accepts is not None and accepts(data[:16]):
+        # BMP's signature is two letters, with which text can begin too.
+        if accepts is not None and accepts(data[:16]) and (name != "BMP" or b"\0" in data[:16]):
             return name
     return None
 

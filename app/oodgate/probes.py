@@ -44,7 +44,7 @@ def load_models(calibration: Calibration, runtime: Runtime) -> Models:
     if precision is None and made.precision in engine_class(engine).precisions():
         precision = made.precision
     runtime = dataclasses.replace(runtime, engine=engine, precision=precision)
-    return Models(calibration.manifest.zoo, runtime)
+    return Models(calibration.manifest.zoo, runtime, calibration.manifest.models)
 
 
 def verify(calibration: Calibration, models: Models) -> None:

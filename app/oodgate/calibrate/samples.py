@@ -1,16 +1,17 @@
 """Folders of normal images, read and divided into reference and calibration images."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from oodgate import defaults
 from oodgate.arrays import Ints
 from oodgate.calibrate.duplicates import embed, group_twins
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
-from oodgate.folders import Labels, find_files, labels_of
+from oodgate.folders import Labels, find_files, labels_of, read_file
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
 from oodgate.zoo.extraction import Extracted, Progress, Skipped, extract
@@ -34,19 +35,25 @@ class Samples:
     notes: list[str]
 
 
-class Folder:
-    """A folder's files. Too few of them is an error at once, before any model has loaded."""
+@dataclass(frozen=True)
+class ImageFiles:
+    """Too few of them is an error at once, before any model has loaded."""
 
-    def __init__(self, path: Path, needed: int, why: str, without: Path | None = None) -> None:
-        self.path, self._needed, self._why = path, needed, why
-        self.files = find_files(path, [without] if without else [])
-        self._require(len(self.files), "file")
+    name: str
+    paths: list[Path]
+    needed: int
+    why: str
+    read: Callable[[Path], bytes] = read_file
+    max_pixels: int = defaults.MAX_PIXELS
 
-    def read(
+    def __post_init__(self) -> None:
+        self._require(len(self.paths), "file")
+
+    def distinct(
         self, models: Models, task: str, progress: Progress, reference: Collection[bytes] = ()
     ) -> tuple[Extracted, list[Skipped]]:
         """Leave out repeats and `reference` images. Ordered by content, so names do not matter."""
-        images, skipped = extract(models, self.files, task, progress)
+        images, skipped = extract(models, self.paths, task, progress, self.read, self.max_pixels)
         rows: dict[bytes, int] = {}
         for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):
             if pixels in reference:
@@ -57,19 +64,19 @@ class Folder:
         return images.take([rows[pixels] for pixels in sorted(rows)]), skipped
 
     def _require(self, found: int, noun: str, skipped: Sequence[Skipped] = ()) -> None:
-        if found < self._needed:
+        if found < self.needed:
             example = "".join(
                 f". Skipped {count(len(skipped), 'file')}, such as {x.path}: {x.reason}"
                 for x in skipped[:1]
             )
             raise CalibrationError(
-                f"{self.path} has {count(found, noun)}, and at least {self._needed:,} images "
-                f"are needed {self._why}{example}"
+                f"{self.name} has {count(found, noun)}, and at least {self.needed:,} images "
+                f"are needed {self.why}{example}"
             )
 
 
-def calibration_folder(path: Path, alpha: float, without: Path | None = None) -> Folder:
-    return Folder(path, images_needed(alpha), f"to calibrate an alpha of {alpha:g}", without)
+def calibration_files(name: str, paths: list[Path], alpha: float) -> ImageFiles:
+    return ImageFiles(name, paths, images_needed(alpha), f"to calibrate an alpha of {alpha:g}")
 
 
 class Sources:
@@ -80,21 +87,25 @@ class Sources:
         if second is None:
             needed = images_needed(alpha)
             self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {alpha:g}"
-            self._first = Folder(folder, MIN_REFERENCE + needed, f"({self._why})")
+            self._first = ImageFiles(
+                str(folder), find_files(folder), MIN_REFERENCE + needed, f"({self._why})"
+            )
         elif second.resolve() == folder.resolve():
             raise UsageError("the calibration images must be others than the reference images")
         else:
-            self._first = Folder(folder, MIN_REFERENCE, "for reference", without=second)
-            self._second = calibration_folder(second, alpha, without=folder)
+            self._first = ImageFiles(
+                str(folder), find_files(folder, [second]), MIN_REFERENCE, "for reference"
+            )
+            self._second = calibration_files(str(second), find_files(second, [folder]), alpha)
 
     def read(self, models: Models, use_labels: bool, seed: int, progress: Progress) -> Samples:
-        images, skipped = self._first.read(models, "Reading images", progress)
+        images, skipped = self._first.distinct(models, "Reading images", progress)
         labels = labels_of(images.paths) if use_labels else None
         if self._second is None:
             return self._split(images, labels, skipped, seed)
 
         task, known = "Reading calibration images", set(images.hashes)
-        more, left_out = self._second.read(models, task, progress, known)
+        more, left_out = self._second.distinct(models, task, progress, known)
 
         def groups(part: Extracted, labels: Labels | None = None) -> Ints:
             numbers = labels.numbers if labels else None
@@ -114,7 +125,7 @@ class Sources:
         held_out = hold_out(groups, numbers, size, seed)
         if held_out.sum() < images_needed(self._alpha):
             raise CalibrationError(
-                f"the {len(images):,} images in {self._first.path} are near-duplicates of only "
+                f"the {len(images):,} images in {self._first.name} are near-duplicates of only "
                 f"{count(groups.max() + 1, 'scene')}, which cannot be divided into {self._why}"
             )
         reference, calibration = (

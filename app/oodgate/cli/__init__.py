@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from oodgate.cli.calibrate import calibrate
+from oodgate.cli.calibrate import calibrate, recalibrate
+from oodgate.cli.calibrations import calibrations
 from oodgate.cli.detect import detect
 from oodgate.cli.evaluate import evaluate
 from oodgate.cli.serve import serve
@@ -23,8 +24,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (calibrate, serve, detect, evaluate, train):
+for command in (calibrate, serve, detect, evaluate, recalibrate, train):
     app.command()(command)
+app.add_typer(calibrations, name="calibrations")
 
 
 def _show_version(asked: bool) -> None:

@@ -1,4 +1,4 @@
-"""`oodgate calibrate`."""
+"""`oodgate calibrate` and `oodgate recalibrate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +9,6 @@ from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.summary import describe_outcome
 from oodgate.cli.terminal import progress_bars, say
-
-NoActivate = Annotated[
-    bool, typer.Option("--no-activate", help="Store it, but keep serving the active one.")
-]
 
 
 def calibrate(
@@ -27,7 +23,7 @@ def calibrate(
     no_labels: Annotated[
         bool, typer.Option("--no-labels", help="Do not take sub-folders for classes.")
     ] = False,
-    no_activate: NoActivate = False,
+    no_activate: options.NoActivate = False,
     store: options.Store = defaults.STORE,
     engine: options.Engine = None,
     precision: options.Precision = None,
@@ -48,8 +44,7 @@ def calibrate(
     from oodgate.store import open_store
 
     destination = open_store(store)
-    with destination.exclusive():  # find out now, not after the work, if it cannot be written
-        pass
+    destination.check_writable()
     with progress_bars() as progress:
         outcome = calibrate(
             folder,
@@ -61,5 +56,41 @@ def calibrate(
             runtime=options.runtime(engine, precision, threads, cache),
             progress=progress,
         )
+    destination.save(outcome.calibration, activate=not no_activate)
+    say(*describe_outcome(outcome, destination, active=not no_activate))
+
+
+def recalibrate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Fresh normal images.")],
+    no_activate: options.NoActivate = False,
+    alpha: Annotated[
+        float | None, options.setting("alpha", "The budget to plan for. By default as before.")
+    ] = None,
+    calibration: options.Version = None,
+    store: options.Store = defaults.STORE,
+    engine: options.Engine = None,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    cache: options.Cache = None,
+) -> None:
+    """Build new score tables from fresh normal images, keeping what was fitted.
+
+    Sample them from all traffic, never from what the gate accepted: that lacks the most unusual
+    normal images, so every round would flag more.
+
+    \b
+    Example:
+      oodgate recalibrate last-week/
+    """
+    from oodgate.calibrate import recalibrate
+    from oodgate.gate import Gate
+    from oodgate.store import open_store
+
+    destination = open_store(store)
+    old = destination.load(calibration)
+    runtime = options.runtime(engine, precision, threads, cache)
+    gate = Gate(old, runtime, alpha=old.manifest.alpha if alpha is None else alpha)
+    with progress_bars() as progress:
+        outcome = recalibrate(gate, folder, progress)
     destination.save(outcome.calibration, activate=not no_activate)
     say(*describe_outcome(outcome, destination, active=not no_activate))

@@ -14,7 +14,7 @@ def setting(name: str, help: str, **more: Any) -> Any:
     return typer.Option(f"--{name}", envvar=variable, help=help, **more)
 
 
-Store = Annotated[str, setting("store", "The folder that holds calibrations.", metavar="DIR")]
+Store = Annotated[str, setting("store", "A folder, or a redis:// URL.", metavar="DIR|URL")]
 Zoo = Annotated[
     str, setting("zoo", "A preset (default, large, tiny) or a zoo file.", metavar="NAME|FILE")
 ]
@@ -38,6 +38,9 @@ Cache = Annotated[
 ]
 Version = Annotated[
     str | None, typer.Option(metavar="ID", help="A stored calibration. By default the active one.")
+]
+NoActivate = Annotated[
+    bool, typer.Option("--no-activate", help="Store it, but keep serving the active one.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

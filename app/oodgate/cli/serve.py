@@ -1,23 +1,15 @@
-"""`oodgate serve`."""
-
-from __future__ import annotations
+"""`oodgate serve`: its flags."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
+
+import typer
 
 from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.options import setting
-from oodgate.cli.summary import describe_outcome
-from oodgate.cli.terminal import progress_bars, say, tell
 from oodgate.errors import UsageError
 from oodgate.limits import MIB, Limits
-from oodgate.zoo.runtime import Runtime
-
-if TYPE_CHECKING:
-    from oodgate.store import Store
-
-DEMO_FOLDER = Path("demo")
 
 
 def serve(
@@ -30,13 +22,51 @@ def serve(
         Path | None, setting("reference", "If the store is empty, calibrate on this folder first.")
     ] = None,
     demo: Annotated[
-        bool, setting("demo", "If the store is empty, calibrate on handwritten digits first.")
+        bool,
+        typer.Option(envvar="OODGATE_DEMO", help="The same, with handwritten digits."),
     ] = False,
     zoo: options.Zoo = defaults.ZOO,
     engine: options.Engine = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
     cache: options.Cache = None,
+    api_key: Annotated[str | None, setting("api-key", "Require this key for detection.")] = None,
+    admin_key: Annotated[
+        str | None, setting("admin-key", "Add the routes that change things, behind this key.")
+    ] = None,
+    upstream: Annotated[
+        str | None, setting("upstream", "Also be a sidecar for this classifier.", metavar="URL")
+    ] = None,
+    proxy_port: Annotated[
+        int | None, setting("proxy-port", "The sidecar's port.", min=0, max=65535)
+    ] = None,
+    mode: Annotated[
+        Literal["enforce", "shadow"], setting("mode", "Block outliers, or only mark and count.")
+    ] = "enforce",
+    policy: Annotated[
+        Literal["bh", "any"], setting("policy", "How a request of several images is judged.")
+    ] = "bh",
+    on_failure: Annotated[
+        Literal["closed", "open"], setting("on-failure", "If the gate fails or is overloaded.")
+    ] = "closed",
+    pass_path: Annotated[
+        list[str] | None,
+        setting("pass-path", "Let bodies with no image go here. Repeatable.", metavar="GLOB"),
+    ] = None,
+    upstream_timeout: Annotated[
+        float, setting("upstream-timeout", "Seconds of silence from the classifier.", min=0.001)
+    ] = 60.0,
+    tensor_layout: Annotated[
+        Literal["nchw", "nhwc"] | None, setting("tensor-layout", "Read tensors as images.")
+    ] = None,
+    tensor_scale: Annotated[
+        float, setting("tensor-scale", "Tensors hold (pixel / scale - mean) / std.")
+    ] = 1.0,
+    tensor_mean: Annotated[str, setting("tensor-mean", "One number, or three with commas.")] = "0",
+    tensor_std: Annotated[str, setting("tensor-std", "One number, or three with commas.")] = "1",
+    tensor_channels: Annotated[
+        Literal["rgb", "bgr"], setting("tensor-channels", "The order of a tensor's channels.")
+    ] = "rgb",
     max_body_mib: Annotated[
         float, setting("max-body-mib", "The largest request.", min=0.001, max=2**20)
     ] = Limits.max_body_bytes / MIB,
@@ -55,17 +85,23 @@ def serve(
     timeout: Annotated[
         float, setting("timeout", "Seconds for a body to arrive, and for each verdict.", min=0.001)
     ] = Limits.timeout,
+    drain_seconds: Annotated[
+        int, setting("drain-seconds", "After SIGTERM, serve this long while unready.", min=0)
+    ] = 0,
 ) -> None:
-    """Serve the active calibration over HTTP.
+    """Serve the active calibration over HTTP, and follow the store to new ones.
 
     \b
     Examples:
       oodgate serve --demo
-      oodgate serve --host 0.0.0.0 --alpha 0.01 --reference photos/
+      oodgate serve --host 0.0.0.0 --store redis://redis:6379 --reference photos/
+      oodgate serve --upstream http://localhost:8501 --proxy-port 8080 --mode shadow
     """
-    from oodgate.gate import Gate
+    from oodgate.cli import startup
     from oodgate.judge import check_alpha, check_rule
-    from oodgate.server.run import reserve, run, url_of
+    from oodgate.server.keys import Keys
+    from oodgate.server.run import reserve, run
+    from oodgate.server.sidecar.settings import SidecarSettings, tensor_format
     from oodgate.serving.service import Service
     from oodgate.store import open_store
 
@@ -73,6 +109,9 @@ def serve(
     check_rule(rule)
     if demo and reference:
         raise UsageError("give either --demo or --reference")
+    if (upstream is None) != (proxy_port is None) or (port and proxy_port == port):
+        raise UsageError("a sidecar needs both --upstream and a --proxy-port of its own")
+    keys = Keys(api_key, admin_key)
     limits = Limits(
         max_body_bytes=round(max_body_mib * MIB),
         max_pixels=round(max_megapixels * 1e6),
@@ -81,42 +120,20 @@ def serve(
         max_batch=max_batch,
         timeout=timeout,
     )
+    api, sidecar = reserve(host, port), None
+    if upstream is not None and proxy_port is not None:
+        tensors = tensor_layout and tensor_format(
+            tensor_layout, tensor_scale, tensor_mean, tensor_std, tensor_channels
+        )
+        paths = tuple(pass_path or ())
+        settings = SidecarSettings(
+            upstream, mode, policy, on_failure, paths, upstream_timeout, tensors
+        )
+        sidecar = reserve(host, proxy_port), settings
+
     runtime = options.runtime(engine, precision, threads, cache)
-    source = open_store(store)
-    listener = reserve(host, port)
-
-    samples = None
-    if demo:
-        from oodgate.demo import write_demo
-
-        reference, samples = write_demo(DEMO_FOLDER)
-    if reference:
-        _calibrate_if_empty(source, reference, zoo, alpha, runtime)
-    gate = Gate(source.load(), runtime, alpha=alpha, rule=rule, max_pixels=limits.max_pixels)
-    for warning in gate.judge.warnings(alpha):
-        tell(warning)
-
-    listener.listen()
-    url = url_of(listener)
-    say(f"Serving calibration {gate.calibration.id} at {url}, with the API's docs at {url}/docs")
-    if samples:
-        say("Try:", *(f"  curl --data-binary @{x} {url}/detect" for x in sorted(samples.iterdir())))
-    run(Service(gate, limits), listener)
-
-
-def _calibrate_if_empty(
-    store: Store, folder: Path, zoo: str, alpha: float, runtime: Runtime
-) -> None:
-    if store.active() is None:
-        from oodgate.calibrate import calibrate
-
-        with store.exclusive():
-            if store.active() is None:  # unless another server did it meanwhile
-                with progress_bars() as progress:
-                    outcome = calibrate(
-                        folder, zoo, alpha=alpha, runtime=runtime, progress=progress
-                    )
-                store.save(outcome.calibration)
-                say(*describe_outcome(outcome, store, active=True))
-                return
-    tell(f"Not calibrating on {folder}, since {store} has an active calibration.")
+    versions, samples = startup.load(
+        open_store(store), runtime, reference, demo, zoo, alpha, rule, limits.max_pixels
+    )
+    startup.announce(versions, api, sidecar, samples)
+    run(Service(versions, limits), keys, api, sidecar, drain_seconds)

@@ -1,11 +1,14 @@
 """What the commands print. Results go to standard output, and the rest to standard error."""
 
 import contextlib
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from oodgate.text import printable
+
+log = logging.getLogger(__name__)
 
 
 def say(*lines: str) -> None:
@@ -49,11 +52,18 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
         nonlocal last_line
         if task not in tasks:
             bars.start()
+            last_line = time.monotonic()
             tasks[task] = bars.add_task(printable(task), total=total)
         bars.update(tasks[task], completed=done, total=total)
         if bars.disable and done < total and time.monotonic() - last_line > 10:
             last_line, left = time.monotonic(), bars.tasks[tasks[task]].time_remaining
-            tell(f"{task}: {done:,} of {total:,}" + (f", {left:,.0f} s left" if left else ""))
+            log.info(
+                "%s: %d of %d%s",
+                printable(task),
+                done,
+                total,
+                f", {left:.0f} s left" if left else "",
+            )
 
     try:
         yield report

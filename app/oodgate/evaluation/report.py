@@ -13,7 +13,7 @@ from oodgate.errors import ImageError
 from oodgate.evaluation import tables
 from oodgate.evaluation.results import Evaluation, Scored
 from oodgate.images import decode
-from oodgate.stats.metrics import roc_curve
+from oodgate.stats.metrics import histogram_bins, roc_curve
 from oodgate.text import printable
 
 _THUMBNAILS = 12
@@ -76,9 +76,7 @@ def _curve(normal: Floats, outliers: Floats) -> str:
 
 
 def _histogram(p: Floats) -> list[float]:
-    """Bins are closed on the right, as the verdict is at alpha."""
-    bins = np.ceil(np.round(p * _BINS, 9)).astype(int) - 1
-    return list(np.bincount(bins, minlength=_BINS) / len(p))
+    return list(np.bincount(histogram_bins(p, _BINS), minlength=_BINS) / len(p))
 
 
 def _thumbnail(images: Scored, path: Path, p_value: float) -> _Thumbnail:

@@ -5,26 +5,34 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
+from oodgate.server.admin import admin_routes
 from oodgate.server.detection import detection_routes
-from oodgate.server.problems import handle_errors
+from oodgate.server.keys import Keys, requiring
+from oodgate.server.problems import documented, handle_errors
 from oodgate.server.status import status_routes
 from oodgate.serving.service import Service
 
-NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
+_NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, keys: Keys) -> FastAPI:
     app = FastAPI(
         title="oodgate",
         summary="Says whether an image is out of distribution, within a false-alarm budget.",
         version=version("oodgate"),
         redoc_url=None,
-        telemetry=NO_TELEMETRY,
+        telemetry=_NO_TELEMETRY,
         generate_unique_id_function=lambda route: route.name,
     )
     handle_errors(app)
-    app.include_router(detection_routes(service))
+    app.include_router(
+        detection_routes(service),
+        dependencies=[requiring(keys.api, keys.admin)] if keys.api else [],
+        responses=documented(401) if keys.api else {},
+    )
     app.include_router(status_routes(service))
+    if keys.admin:
+        app.include_router(admin_routes(service), dependencies=[requiring(keys.admin)])
     _drop_default_errors(app)
     return app
 

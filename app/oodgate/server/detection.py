@@ -8,7 +8,8 @@ from pydantic import Field
 
 from oodgate.errors import ImageError, UsageError
 from oodgate.selection import Selector
-from oodgate.server.bodies import read_body, unless_abandoned
+from oodgate.server.bodies import Body, unless_abandoned
+from oodgate.server.logs import note
 from oodgate.server.problems import Problem, documented, problem_for
 from oodgate.server.uploads import find_uploads
 from oodgate.serving.service import Service, Upload
@@ -53,7 +54,7 @@ class BatchReply(Reply):
     """Only with `select`."""
 
 
-def _request_body(many: bool) -> dict[str, Any]:
+def request_body(many: bool) -> dict[str, Any]:
     """The OpenAPI description of a body that the route parses by itself."""
     file = {"type": "string", "format": "binary"}
     text = {"type": "string", "description": "Base64, or a data URL."}
@@ -69,29 +70,33 @@ def _request_body(many: bool) -> dict[str, Any]:
     return {"requestBody": {"required": True, "description": description, "content": content}}
 
 
+async def read_uploads(request: Request, service: Service) -> list[Upload]:
+    with service.metrics.stages.labels("read").time():
+        body = await Body(request).read(service.limits)
+    content_type = request.headers.get("content-type", "")
+    return await asyncio.to_thread(find_uploads, body, content_type, service.limits.max_images)
+
+
 def detection_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["detection"], responses=documented(400, 408, 413, 429, 500, 503))
 
-    async def uploads(request: Request) -> list[Upload]:
-        body = await read_body(request, service.limits)
-        content_type = request.headers.get("content-type", "")
-        return await asyncio.to_thread(find_uploads, body, content_type, service.limits.max_images)
-
-    @router.post("/detect", openapi_extra=_request_body(many=False), responses=documented(415))
+    @router.post("/detect", openapi_extra=request_body(many=False), responses=documented(415))
     async def detect(request: Request, alpha: Alpha = None, rule: RuleName = None) -> Verdict:
         """Say whether one image is out of distribution. Both verdicts have status 200."""
-        gate = service.gate
-        settings = gate.settings(alpha, rule)
+        live = service.versions.live
+        alpha, rule = live.gate.settings(alpha, rule)
         with service.place():
-            images = await uploads(request)
+            images = await read_uploads(request, service)
             if len(images) != 1:
                 raise UsageError(f"expected one image, not {len(images)}: use /detect/batch")
-            [scores] = await unless_abandoned(request, service.score(gate, images))
-        if isinstance(scores, ImageError):
-            raise scores
-        return gate.judge.decide(scores, *settings)
+            batch = await unless_abandoned(request, service.score(live.gate, images))
+        [result] = await service.judge(live, batch, alpha, rule)
+        if isinstance(result, ImageError):
+            raise result
+        note(request.scope, **result.model_dump(include={"verdict", "p_value", "calibration"}))
+        return result
 
-    @router.post("/detect/batch", openapi_extra=_request_body(many=True))
+    @router.post("/detect/batch", openapi_extra=request_body(many=True))
     async def detect_batch(
         request: Request,
         alpha: Alpha = None,
@@ -100,18 +105,25 @@ def detection_routes(service: Service) -> APIRouter:
         score: NestedScore = "energy",
     ) -> BatchReply:
         """Judge each image on its own. One that cannot be read gets an error in its place."""
-        gate = service.gate
         if select and rule:
             raise UsageError("select judges by one detector, so it takes no rule")
-        alpha, rule = gate.settings(alpha, rule)
-        selector = Selector(gate.calibration, score) if select else None
+        live = service.versions.live
+        alpha, rule = live.gate.settings(alpha, rule)
+        selector = Selector(live.gate.calibration, score) if select else None
         with service.place():
-            batch = await unless_abandoned(request, service.score(gate, await uploads(request)))
+            images = await read_uploads(request, service)
+            batch = await unless_abandoned(request, service.score(live.gate, images))
+        # With `select` too, the metrics and the drift window get the gate's own verdicts.
+        results, selection = await service.judge(live, batch, alpha, rule), None
         if selector:
             results, selection = await asyncio.to_thread(selector.select, batch, alpha)
-        else:
-            results = await asyncio.to_thread(list, gate.judge.decide_each(batch, alpha, rule))
-            selection = None
+        flagged = sum(isinstance(x, Verdict) and x.is_ood for x in results)
+        note(
+            request.scope,
+            images=len(results),
+            flagged=flagged,
+            calibration=live.gate.calibration.id,
+        )
         return BatchReply(
             results=[
                 x if isinstance(x, Verdict) else Failure(error=problem_for(x)) for x in results

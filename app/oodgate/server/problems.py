@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from oodgate import errors
+from oodgate.server.logs import note
 from oodgate.text import printable
 from oodgate.verdict import Reply
 
@@ -22,13 +23,19 @@ MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.UsageError: (400, "bad-request"),
     errors.ImageError: (400, "unreadable-image"),
+    errors.NoCalibrationError: (404, "no-calibration"),
+    errors.CalibrationError: (409, "calibration-unusable"),
+    errors.ConflictError: (409, "conflict"),
     errors.SlowClientError: (408, "slow-client"),
     errors.ImageTooLargeError: (413, "image-too-large"),
     errors.RequestTooLargeError: (413, "request-too-large"),
     errors.NotAnImageError: (415, "not-an-image"),
     errors.OverloadedError: (429, "overloaded"),
     errors.EngineError: (500, "model-failed"),
+    errors.UpstreamError: (502, "upstream-failed"),
     errors.DeadlineError: (503, "deadline"),
+    errors.StoreError: (503, "store-unavailable"),
+    errors.UpstreamTimeoutError: (504, "upstream-timeout"),
     ClientDisconnect: (400, "client-gone"),
     Exception: (500, "internal"),
 }
@@ -41,6 +48,10 @@ class Problem(Reply):
     status: int
     detail: str
     """The cause, in words."""
+
+    @property
+    def kind(self) -> str:
+        return self.type.rpartition(":")[2]
 
 
 def problem(status: int, kind: str, detail: str) -> Problem:
@@ -79,6 +90,7 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 def handle_errors(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         document = problem_for(error)
+        note(request.scope, problem=document.kind)
         if document.status >= 500:
             log.error("%s", error)
         return respond(document, dict(getattr(error, "headers", None) or {}))

@@ -1,11 +1,19 @@
-"""Listening, with uvicorn."""
+"""Listening: one uvicorn server, for the API's port and the sidecar's."""
 
+import asyncio
+import contextlib
+import math
 import socket
+from types import FrameType
 
 import uvicorn
+from starlette.types import Receive, Scope, Send
 
 from oodgate.errors import UsageError
 from oodgate.server.app import create_app
+from oodgate.server.keys import Keys
+from oodgate.server.logs import observed
+from oodgate.server.sidecar.settings import SidecarSettings
 from oodgate.serving.service import Service
 
 
@@ -22,18 +30,62 @@ def reserve(host: str, port: int) -> socket.socket:
     return listener
 
 
-def url_of(listener: socket.socket) -> str:
+def listen(listener: socket.socket) -> str:
+    """Start taking connections. Returns the URL."""
     host, port = listener.getsockname()[:2]
+    try:
+        listener.listen()
+    except OSError as error:
+        raise UsageError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run(service: Service, listener: socket.socket) -> None:
-    """Serve until SIGINT or SIGTERM, then finish the requests in flight."""
+def run(
+    service: Service,
+    keys: Keys,
+    api: socket.socket,
+    sidecar: tuple[socket.socket, SidecarSettings] | None,
+    drain_seconds: int,
+) -> None:
+    """Serve until SIGINT or SIGTERM. Then go on, unready, for `drain_seconds`, and finish up."""
+    apps = {api.getsockname()[1]: observed(create_app(service, keys), service.metrics, "api")}
+
+    async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
+        await apps[scope["server"][1]](scope, receive, send)
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            service.draining = True
+            super().handle_exit(sig, frame)
+
+    upstream_seconds = sidecar[1].upstream_timeout if sidecar else 0
     config = uvicorn.Config(
-        create_app(service),
+        by_port,
+        lifespan="off",
+        ws="none",
         log_config=None,
         access_log=False,
+        # The upstream's own headers and the client's own address must come through unchanged.
         server_header=False,
-        timeout_graceful_shutdown=round(service.limits.timeout),
+        date_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,  # longer than load balancers', which would otherwise meet a close
+        timeout_lame_duck=drain_seconds,
+        timeout_graceful_shutdown=math.ceil(service.limits.timeout + upstream_seconds),
     )
-    uvicorn.Server(config).run([listener])
+
+    async def serve() -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            if sidecar:
+                from oodgate.server.sidecar.proxy import Sidecar
+                from oodgate.server.sidecar.upstream import connect
+
+                proxy = Sidecar(
+                    service, sidecar[1], await stack.enter_async_context(connect(sidecar[1]))
+                )
+                apps[sidecar[0].getsockname()[1]] = observed(proxy, service.metrics, "sidecar")
+            stack.callback(asyncio.create_task(service.versions.follow()).cancel)
+            await Server(config).serve([api, sidecar[0]] if sidecar else [api])
+
+    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+        runner.run(serve())

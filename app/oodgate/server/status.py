@@ -1,12 +1,21 @@
 """The routes that say how the server is, and what it runs."""
 
+import math
 from dataclasses import asdict
 from importlib.metadata import version
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from oodgate.gate import Gate
+from oodgate.listing import StoredVersion, list_versions
+from oodgate.server.problems import documented
+from oodgate.serving.drift import Drift
+from oodgate.serving.metrics import Metrics
 from oodgate.serving.service import Service
+from oodgate.serving.versions import Versions
+from oodgate.text import printable
 from oodgate.verdict import Reply
 from oodgate.zoo.preprocessing import Preprocessing
 
@@ -40,6 +49,20 @@ class CalibrationInfo(Reply):
     warnings: list[str]
 
 
+class StoreInfo(Reply):
+    error: str | None
+    """Why the store does not say which calibration is active."""
+    failed_calibration: str | None
+    """The active calibration, if this replica cannot load it and so serves an older one."""
+    load_error: str | None
+
+
+class Calibrations(Reply):
+    serving: str
+    """The one that this replica uses."""
+    calibrations: list[StoredVersion]
+
+
 class Info(Reply):
     version: str
     zoo: ZooInfo
@@ -47,6 +70,7 @@ class Info(Reply):
     precision: str
     device: str
     calibration: CalibrationInfo
+    store: StoreInfo
     alpha: float
     rule: str
     limits: dict[str, int | float]
@@ -79,24 +103,47 @@ def _calibration(gate: Gate) -> CalibrationInfo:
     )
 
 
+def _store(versions: Versions) -> StoreInfo:
+    failure = versions.failure
+    return StoreInfo(
+        error=versions.store_error and printable(versions.store_error),
+        failed_calibration=failure.version if failure else None,
+        load_error=printable(failure.cause) if failure else None,
+    )
+
+
+def _set_gauges(metrics: Metrics, versions: Versions) -> None:
+    live = versions.live
+    calibration, drift = live.gate.calibration, live.drift.report()
+    metrics.calibration.clear()
+    metrics.calibration.labels(calibration.id, calibration.manifest.zoo.name).set(1)
+    metrics.load_failed.set(versions.failure is not None)
+    metrics.store_up.set(versions.store_error is None)
+    metrics.drift_alarm.set(drift.alarm)
+    metrics.drift_rate.set(math.nan if drift.flagged_rate is None else drift.flagged_rate)
+    metrics.alpha.set(live.gate.alpha)
+
+
 def status_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["status"])
-    release = version("oodgate")
+    release, versions = version("oodgate"), service.versions
 
     @router.get("/healthz")
     async def healthz() -> Status:
         """The process is alive."""
         return Status(status="alive")
 
-    @router.get("/readyz")
+    @router.get("/readyz", responses=documented(503))
     async def readyz() -> Status:
-        """The server can give verdicts. It listens only once its models are loaded and warm."""
+        """The server takes requests. It listens only once its models are loaded and warm."""
+        if service.draining:
+            raise HTTPException(503, "the server is shutting down")
         return Status(status="ready")
 
     @router.get("/info")
     async def info() -> Info:
         """The zoo, engine, device, calibration and settings in use."""
-        gate = service.gate
+        gate = versions.live.gate
         return Info(
             version=release,
             zoo=_zoo(gate),
@@ -104,9 +151,29 @@ def status_routes(service: Service) -> APIRouter:
             precision=gate.models.precision,
             device=gate.models.device,
             calibration=_calibration(gate),
+            store=_store(versions),
             alpha=gate.alpha,
             rule=gate.rule,
             limits=asdict(service.limits),
+        )
+
+    @router.get("/drift")
+    async def drift() -> Drift:
+        """Whether recent traffic still fits the calibration."""
+        return versions.live.drift.report()
+
+    @router.get("/calibrations", responses=documented(503))
+    def calibrations() -> Calibrations:
+        """The store's versions, the oldest first."""
+        serving = versions.live.gate.calibration.id
+        return Calibrations(serving=serving, calibrations=list_versions(versions.store))
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> PlainTextResponse:
+        """In Prometheus's text format."""
+        _set_gauges(service.metrics, versions)
+        return PlainTextResponse(
+            generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4
         )
 
     return router

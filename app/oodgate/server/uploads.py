@@ -17,13 +17,14 @@ from oodgate.serving.service import Upload
 
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_JSON_VALUES = 250_000
 _SPARE_FIELDS = 100  # form fields that a request may hold beside its images
 
 
 def find_uploads(body: bytes, content_type: str, max_images: int) -> list[Upload]:
     """The bytes decide the form. Content-Type only supplies a multipart body's boundary."""
     if is_json(body):
-        return _from_json(parse_json(body), max_images)
+        return _from_json(parse_json(body, max(_JSON_VALUES, 4 * max_images)), max_images)
     if boundary := boundary_of(body, content_type):
         parts = parse_multipart(body, boundary, max_images)
         files: list[Upload] = [x.data for x in parts if x.is_file or format_of(x.data)]
@@ -45,14 +46,24 @@ def is_json(body: bytes) -> bool:
     return _JSON_START.match(body) is not None
 
 
-def parse_json(body: bytes) -> Any:
+def parse_json(body: bytes, max_values: int) -> Any:
+    # Parsed, a value takes dozens of bytes, so a small body could fill the memory.
+    if body.count(b",") + 2 * (body.count(b"[") + body.count(b"{")) > max_values:
+        raise RequestTooLargeError(f"the JSON holds more than {max_values:,} values")
     try:
         # Not strict, so that the line breaks of `$(base64 photo.jpg)` may stand in a string.
-        return json.loads(body, strict=False)
+        return json.loads(body, strict=False, object_pairs_hook=_unique_keys)
     except ValueError as error:
         raise UsageError(f"the body is not valid JSON: {error}") from error
     except RecursionError as error:
         raise UsageError("the JSON is nested too deeply") from error
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Parsers differ on which of a repeated key's values counts, and one would go unjudged."""
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return members
 
 
 def _from_json(document: Any, max_images: int) -> list[Upload]:

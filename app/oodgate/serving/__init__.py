@@ -1,1 +1,1 @@
-"""Many callers sharing one gate: admission and batching. Nothing here knows HTTP."""
+"""Many callers sharing one gate: admission, batching, hot swap, drift. Nothing here knows HTTP."""

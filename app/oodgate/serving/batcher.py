@@ -1,12 +1,14 @@
 """Gathers images from concurrent requests into batches, for one thread that runs the models."""
 
 import asyncio
+import time
 from collections import OrderedDict, deque
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oodgate.arrays import Floats
 from oodgate.gate import Gate
+from oodgate.serving.metrics import Metrics
 from oodgate.zoo.models import Prepared
 
 
@@ -15,6 +17,7 @@ class _Job:
     gate: Gate
     image: Prepared
     result: asyncio.Future[Floats]
+    since: float = field(default_factory=time.perf_counter)
 
 
 class Batcher:
@@ -23,14 +26,18 @@ class Batcher:
     Requests take turns to add an image, so a large one cannot keep a small one waiting.
     """
 
-    def __init__(self, max_batch: int) -> None:
-        self._max_batch = max_batch
+    def __init__(self, max_batch: int, metrics: Metrics) -> None:
+        self._max_batch, self._metrics = max_batch, metrics
         self._waiting: OrderedDict[object, deque[_Job]] = OrderedDict()
         self._thread = ThreadPoolExecutor(1, "oodgate-models")
         self._worker: asyncio.Task[None] | None = None
 
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
     async def score(self, gate: Gate, image: Prepared, request: object) -> Floats:
-        """One image's scores, (detectors,). Cancel the call, and the image is skipped."""
+        """One image's row of scores. Cancel the call, and the image is skipped."""
         job = _Job(gate, image, asyncio.get_running_loop().create_future())
         self._waiting.setdefault(request, deque()).append(job)
         if self._worker is None or self._worker.done():
@@ -39,7 +46,11 @@ class Batcher:
 
     async def _work(self) -> None:
         while batch := self._gather():
-            await self._run(batch)
+            self._metrics.batch_size.observe(len(batch))
+            for job in batch:
+                self._metrics.stages.labels("queue").observe(time.perf_counter() - job.since)
+            with self._metrics.stages.labels("models").time():
+                await self._run(batch)
 
     def _gather(self) -> list[_Job]:
         batch: list[_Job] = []

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from oodgate.arrays import Floats
+from oodgate.arrays import Floats, Ints
 from oodgate.stats.budget import order_quantile
 
 
@@ -31,6 +31,12 @@ def roc_curve(normal: Floats, outliers: Floats) -> tuple[Floats, Floats]:
         1 - np.sort(scores).searchsorted(thresholds) / len(scores) for scores in (normal, outliers)
     )
     return false_alarms, caught
+
+
+def histogram_bins(p: Floats, bins: int) -> Ints:
+    """Each p-value's bin, from 0. Bins are closed on the right, as the verdict is at alpha."""
+    numbers: Ints = np.ceil(np.round(p * bins, 9)).astype(int).clip(1) - 1
+    return numbers
 
 
 def rate_interval(hits: int, n: int, confidence: float = 0.95) -> tuple[float, float]:

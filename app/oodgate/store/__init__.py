@@ -11,8 +11,12 @@ __all__ = ["Calibration", "Manifest", "Store", "open_store"]
 
 
 def open_store(location: str | Path) -> Store:
-    """The store in a folder, which need not exist yet."""
+    """The store at a `redis://` or `rediss://` URL, or in a folder, which need not exist yet."""
     scheme, is_url, _ = str(location).partition("://")
-    if is_url:
-        raise UsageError(f"a store is a folder, not a {scheme}:// URL")
-    return FolderStore(Path(location).expanduser())
+    if not is_url:
+        return FolderStore(Path(location).expanduser())
+    if scheme not in ("redis", "rediss"):
+        raise UsageError(f"a store is a folder or a redis:// URL, not a {scheme}:// URL")
+    from oodgate.store.redis import RedisStore
+
+    return RedisStore(str(location))

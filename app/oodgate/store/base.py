@@ -2,10 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import ClassVar
 
-from oodgate.errors import CalibrationError, NoCalibrationError
-from oodgate.store.format import Calibration, id_of
+from oodgate.errors import CalibrationError, ConflictError, NoCalibrationError
+from oodgate.store.format import Calibration, Manifest, id_of, read_manifest
 
 ID = re.compile("[0-9a-f]{12}")
 
@@ -13,33 +15,64 @@ ID = re.compile("[0-9a-f]{12}")
 class Store(ABC):
     """`str(store)` says where it is, and holds no secret."""
 
+    remote: ClassVar[bool] = False
+    """Whether the store can be out of reach while the server is well."""
+
     def save(self, calibration: Calibration, *, activate: bool = True) -> None:
         """A reader finds the whole version or none of it, whenever the writer dies."""
         self._write(calibration.id, calibration.to_bytes())
         if activate:
             self.activate(calibration.id)
 
+    def add(self, data: bytes) -> Calibration:
+        """Store a calibration's file as it is, whichever release wrote it."""
+        calibration = Calibration.from_bytes(data)
+        self._write(calibration.id, data)
+        return calibration
+
     def load(self, version: str | None = None) -> Calibration:
         """A version by its id, or the active one."""
+        return Calibration.from_bytes(self.read(version))
+
+    def read(self, version: str | None = None) -> bytes:
+        """A version's file, checked against its id."""
+        version = self.resolve(version)
+        data = self._read(version)
+        if id_of(data) != version:
+            raise CalibrationError(
+                f"calibration {version} in {self} is damaged: its content no longer has that hash"
+            )
+        return data
+
+    def manifest(self, version: str) -> Manifest:
+        """What a version says of itself, without reading all of it."""
+        return read_manifest(self._read_header(self.resolve(version)))
+
+    def resolve(self, version: str | None) -> str:
         version = version or self.active()
         if version is None:
             raise NoCalibrationError(
                 f"{self} has no active calibration. Build one with `oodgate calibrate DIR`"
             )
-        data = self._read(self._known(version))
-        if id_of(data) != version:
-            raise CalibrationError(
-                f"calibration {version} in {self} is damaged: its content no longer has that hash"
-            )
-        return Calibration.from_bytes(data)
-
-    def activate(self, version: str) -> None:
-        self._point_to(self._known(version))
-
-    def _known(self, version: str) -> str:
         if version not in self.versions():
             raise NoCalibrationError(f"{self} has no calibration {version!r}")
         return version
+
+    def activate(self, version: str) -> None:
+        if not self._point_to(self.resolve(version)):
+            raise NoCalibrationError(f"calibration {version} has just been deleted")
+
+    def delete(self, version: str) -> None:
+        if not self._remove(self.resolve(version)):
+            raise ConflictError(f"calibration {version} is active: activate another one first")
+
+    def pool(self, topic: str, records: Sequence[bytes], keep: int) -> list[bytes] | None:
+        """Add to a list that all replicas share, and get its end. None if there is no such list."""
+        return None
+
+    @abstractmethod
+    def check_writable(self) -> None:
+        """Fail now, rather than after a long calibration."""
 
     @abstractmethod
     def versions(self) -> dict[str, float]:
@@ -59,4 +92,13 @@ class Store(ABC):
     def _read(self, version: str) -> bytes: ...
 
     @abstractmethod
-    def _point_to(self, version: str) -> None: ...
+    def _read_header(self, version: str) -> bytes:
+        """The file's first `HEADER_BYTES` or more."""
+
+    @abstractmethod
+    def _point_to(self, version: str) -> bool:
+        """In one step: if the version exists, make it the active one."""
+
+    @abstractmethod
+    def _remove(self, version: str) -> bool:
+        """In one step: unless the version is the active one, delete it."""

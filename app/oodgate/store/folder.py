@@ -3,6 +3,8 @@
 import contextlib
 import os
 import secrets
+import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,8 +12,10 @@ from filelock import FileLock
 
 from oodgate.errors import StoreError
 from oodgate.store.base import ID, Store
+from oodgate.store.format import HEADER_BYTES
 
 _SUFFIX = ".safetensors"
+_ABANDONED_SECONDS = 3600
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -34,6 +38,11 @@ class FolderStore(Store):
 
     def __str__(self) -> str:
         return f"the store {self._folder}"
+
+    def check_writable(self) -> None:
+        with self._errors():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder).close()
 
     def versions(self) -> dict[str, float]:
         with self._errors():
@@ -58,15 +67,34 @@ class FolderStore(Store):
 
     def _write(self, version: str, data: bytes) -> None:
         with self._errors():
-            write_atomically(self._folder / f"{version}{_SUFFIX}", data)
+            write_atomically(self._file(version), data)
+            for draft in self._folder.glob(".*.tmp"):  # from writers that were killed
+                with contextlib.suppress(FileNotFoundError):
+                    if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                        draft.unlink()
 
     def _read(self, version: str) -> bytes:
         with self._errors():
-            return (self._folder / f"{version}{_SUFFIX}").read_bytes()
+            return self._file(version).read_bytes()
 
-    def _point_to(self, version: str) -> None:
-        with self._errors():
-            write_atomically(self._folder / "active", f"{version}\n".encode())
+    def _read_header(self, version: str) -> bytes:
+        with self._errors(), self._file(version).open("rb") as file:
+            return file.read(HEADER_BYTES)
+
+    def _point_to(self, version: str) -> bool:
+        with self._errors(), FileLock(self._folder / ".active.lock"):
+            if exists := self._file(version).exists():
+                write_atomically(self._folder / "active", f"{version}\n".encode())
+            return exists
+
+    def _remove(self, version: str) -> bool:
+        with self._errors(), FileLock(self._folder / ".active.lock"):
+            if unused := self.active() != version:
+                self._file(version).unlink(missing_ok=True)
+            return unused
+
+    def _file(self, version: str) -> Path:
+        return self._folder / f"{version}{_SUFFIX}"
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:

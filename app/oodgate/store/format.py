@@ -24,6 +24,7 @@ from oodgate.zoo.models import Fingerprint, Outputs
 from oodgate.zoo.spec import Zoo
 
 FORMAT = 1
+HEADER_BYTES = 8 * 2**20  # holds the manifest, even with 100,000 class names
 
 
 class Manifest(Record):
@@ -39,6 +40,13 @@ class Manifest(Record):
     """What the calibration images are worth, given the near-duplicates among them."""
     classes: tuple[str, ...] = ()
     seed: int
+    parent: str | None = None
+    """The calibration that this one was recalibrated from."""
+
+    @property
+    def backbones(self) -> object:
+        """Equal for two calibrations that can share their loaded models."""
+        return self.models, [(x.needed, x.outputs) for x in self.zoo.models.values()]
 
     def false_alarm_range(self, alpha: float) -> tuple[float, float]:
         return false_alarm_range(alpha, self.calibration_images, self.independent_images)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from oodgate import defaults
 from oodgate.arrays import Ints
 from oodgate.errors import ImageError
 from oodgate.folders import read_file
@@ -71,6 +72,7 @@ def extract(
     task: str = "Images",
     progress: Progress = silent,
     read: Callable[[Path], bytes] = read_file,
+    max_pixels: int = defaults.MAX_PIXELS,
 ) -> tuple[Extracted, list[Skipped]]:
     """Run the zoo on each file that `read` gives an image for. Only outputs stay in memory."""
     kept: list[Path] = []
@@ -83,7 +85,7 @@ def extract(
         for start in range(0, len(paths), BATCH):
             progress(task, start, len(paths))
             files = [_File(path) for path in paths[start : start + BATCH]]
-            _fill_in(files, models, cache, pool, read)
+            _fill_in(files, models, cache, pool, read, max_pixels)
             for file in files:
                 if file.error:
                     skipped.append(Skipped(file.path, file.error))
@@ -104,6 +106,7 @@ def _fill_in(
     cache: FeatureCache,
     pool: Executor,
     read: Callable[[Path], bytes],
+    max_pixels: int,
 ) -> None:
     """Give each file all of its outputs, or an error. A model runs only on what it has not seen."""
 
@@ -120,7 +123,7 @@ def _fill_in(
         file.hash = _hash(data)
         file.known = cache.get(file.hash)
         if any(lacks(file, model) for model in models.zoo.models):
-            decoding.append((file, pool.submit(models.prepare, data)))
+            decoding.append((file, pool.submit(models.prepare, data, max_pixels)))
 
     decoded: list[tuple[_File, Prepared]] = []
     for file, future in decoding:

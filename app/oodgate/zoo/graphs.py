@@ -1,9 +1,11 @@
 """The cache of ONNX graphs. With its graphs here, a zoo needs neither torch nor a network."""
 
+import contextlib
 import hashlib
 import logging
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from oodgate.zoo.taps import Tap
 log = logging.getLogger(__name__)
 
 GRAPH_FILE = "model.onnx"
+CARD_FILE = "card.json"
 _EXPORT_VERSION = 1  # raise it when the same spec would export to a different graph
 
 
@@ -39,6 +42,18 @@ class Card(Record):
 class Graph:
     path: Path
     card: Card
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A model to be loaded."""
+
+    name: str
+    spec: ModelSpec
+    origin: str
+    """Its `definition`."""
+    bundled: Graph | None = None
+    """A graph that was imported with a calibration, and stands in for the model's source."""
 
 
 def file_hash(path: Path) -> str:
@@ -64,10 +79,12 @@ def definition(spec: ModelSpec) -> str:
         raise ZooError(f"cannot read {error.filename}: {error.strerror}") from error
 
 
-def cached_graph(name: str, spec: ModelSpec, origin: str, cache: Path) -> Graph:
-    """The model's graph, exported on first use. `origin` is the model's `definition`."""
-    network = None
-    key = [_EXPORT_VERSION, origin, spec.preprocessing, spec.outputs, spec.needed]
+def cached_graph(plan: Plan, cache: Path) -> Graph:
+    """The model's graph, exported on first use."""
+    if plan.bundled:
+        return plan.bundled
+    spec, network = plan.spec, None
+    key = [_EXPORT_VERSION, plan.origin, spec.preprocessing, spec.outputs, spec.needed]
     if spec.factory:  # code can take its weights from anywhere, so only running it tells
         from oodgate.zoo.sources import build_network
 
@@ -77,40 +94,43 @@ def cached_graph(name: str, spec: ModelSpec, origin: str, cache: Path) -> Graph:
     if graph := read_graph(folder):
         return graph
 
-    log.info("Preparing %s from %s '%s'. This happens once.", name, spec.source, spec.location)
+    log.info("Preparing %s from %s '%s'. This happens once.", plan.name, spec.source, spec.location)
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            FileLock(folder.with_suffix(".lock")),
-            tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
-        ):
+        with FileLock(folder.with_suffix(".lock")):
             if graph := read_graph(folder):  # another process was quicker
                 return graph
-            draft = Path(scratch) / "graph"
-            draft.mkdir()
-            if spec.onnx:
-                from oodgate.zoo.onnx_file import adopt
+            with replacing(folder) as draft:
+                if spec.onnx:
+                    from oodgate.zoo.onnx_file import adopt
 
-                card = adopt(spec, origin, draft / GRAPH_FILE)
-            else:
-                from oodgate.zoo.export import export
+                    card = adopt(spec, plan.origin, draft / GRAPH_FILE)
+                else:
+                    from oodgate.zoo.export import export
 
-                card = export(spec, draft / GRAPH_FILE, network)
-            card = card.model_copy(
-                update={"files": {x.name: file_hash(x) for x in draft.iterdir()}}
-            )
-            (draft / "card.json").write_text(card.model_dump_json(indent=2))
-            shutil.rmtree(folder, ignore_errors=True)
-            draft.rename(folder)
+                    card = export(spec, draft / GRAPH_FILE, network)
+                files = {file.name: file_hash(file) for file in draft.iterdir()}
+                card = card.model_copy(update={"files": files})
+                (draft / CARD_FILE).write_text(card.model_dump_json(indent=2))
     except OSError as error:
         raise StoreError(f"cannot write to the cache {cache}: {error}") from error
     return Graph(folder / GRAPH_FILE, card)
 
 
+@contextlib.contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """An empty folder, which takes the place of `folder` once it has been filled."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        (draft := Path(scratch) / "graph").mkdir()
+        yield draft
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+
+
 def read_graph(folder: Path) -> Graph | None:
     """None if the graph is missing or damaged."""
     try:
-        card = Card.model_validate_json((folder / "card.json").read_bytes())
+        card = Card.model_validate_json((folder / CARD_FILE).read_bytes())
         intact = all(file_hash(folder / name) == sha for name, sha in card.files.items())
     except (OSError, ValidationError):
         return None

@@ -3,6 +3,7 @@
 import dataclasses
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -10,9 +11,9 @@ from PIL import Image
 from oodgate import defaults, images
 from oodgate.arrays import Floats, Pixels
 from oodgate.errors import EngineError, OodgateError, UsageError, ZooError
-from oodgate.schema import Record
+from oodgate.schema import Record, digest
 from oodgate.zoo.engines import DEFAULT_ENGINE, Engine, engine_class
-from oodgate.zoo.graphs import definition
+from oodgate.zoo.graphs import Plan, definition, read_graph
 from oodgate.zoo.preprocessing import Preprocessing
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import ModelSpec, Zoo
@@ -34,10 +35,19 @@ class Fingerprint(Record):
     precision: str
 
 
+def bundled_folder(spec: ModelSpec, made: Fingerprint, cache: Path) -> Path:
+    """Where an imported graph of exactly this model is kept."""
+    key = digest(made.origin, made.weights, made.preprocessing, spec.outputs, spec.needed)
+    return cache / "imported" / key[:24]
+
+
 class Models:
     """Safe to share between threads: they prepare images together, and run the models in turn."""
 
-    def __init__(self, zoo: Zoo, runtime: Runtime) -> None:
+    def __init__(
+        self, zoo: Zoo, runtime: Runtime, expected: Mapping[str, Fingerprint] | None = None
+    ) -> None:
+        """`expected` is a calibration's record, by which imported graphs are found."""
         self.zoo = zoo
         self.engine = runtime.engine or DEFAULT_ENGINE
         self._kind = engine_class(self.engine)
@@ -51,11 +61,12 @@ class Models:
         self.device = self._kind.device
         self.runtime = dataclasses.replace(runtime, engine=self.engine, precision=self.precision)
         self.fingerprints: dict[str, Fingerprint] = {}
+        self.plans: dict[str, Plan] = {}
         self._engines: dict[str, Engine] = {}
         self._turn = threading.Lock()
         for name, spec in zoo.models.items():
             try:
-                self._load(name, spec)
+                self._load(name, spec, (expected or {}).get(name))
             except ZooError as error:
                 raise ZooError(f"model '{name}': {error}") from error
             except OodgateError:
@@ -63,11 +74,15 @@ class Models:
             except Exception as error:
                 raise EngineError(f"{self.engine} cannot load '{name}': {error}") from error
 
-    def _load(self, name: str, spec: ModelSpec) -> None:
-        origin = definition(spec)
-        engine = self._engines[name] = self._kind(name, spec, origin, self.runtime)
+    def _load(self, name: str, spec: ModelSpec, expected: Fingerprint | None) -> None:
+        if expected and (graph := read_graph(bundled_folder(spec, expected, self.runtime.cache))):
+            plan = Plan(name, spec, expected.origin, graph)
+        else:
+            plan = Plan(name, spec, definition(spec))
+        self.plans[name] = plan
+        engine = self._engines[name] = self._kind(plan, self.runtime)
         self.fingerprints[name] = Fingerprint(
-            origin=origin,
+            origin=plan.origin,
             weights=engine.weights,
             preprocessing=engine.preprocessing,
             engine=self.engine,

@@ -6,10 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from oodgate.arrays import Floats, Pixels
-from oodgate.zoo.graphs import Graph, cached_graph
+from oodgate.zoo.graphs import Graph, Plan, cached_graph
 from oodgate.zoo.preprocessing import Preprocessing
 from oodgate.zoo.runtime import Runtime
-from oodgate.zoo.spec import ModelSpec
 
 
 class Engine(ABC):
@@ -21,7 +20,7 @@ class Engine(ABC):
     preprocessing: Preprocessing
 
     @abstractmethod
-    def __init__(self, name: str, spec: ModelSpec, origin: str, runtime: Runtime) -> None: ...
+    def __init__(self, plan: Plan, runtime: Runtime) -> None: ...
 
     @staticmethod
     def precisions() -> list[str]:
@@ -36,8 +35,8 @@ class Engine(ABC):
 class GraphEngine(Engine):
     """An engine that runs the model's ONNX graph."""
 
-    def __init__(self, name: str, spec: ModelSpec, origin: str, runtime: Runtime) -> None:
-        graph = cached_graph(name, spec, origin, runtime.cache)
+    def __init__(self, plan: Plan, runtime: Runtime) -> None:
+        graph = cached_graph(plan, runtime.cache)
         self._card = graph.card
         self.weights, self.preprocessing = graph.card.weights, graph.card.preprocessing
         self._compile(graph, runtime)

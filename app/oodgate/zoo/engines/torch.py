@@ -5,14 +5,14 @@ import torch
 from oodgate.arrays import Floats, Pixels
 from oodgate.errors import ZooError
 from oodgate.zoo.engines.base import Engine
+from oodgate.zoo.graphs import Plan
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.sources import build_network
-from oodgate.zoo.spec import ModelSpec
 
 
 class TorchEngine(Engine):
-    def __init__(self, name: str, spec: ModelSpec, origin: str, runtime: Runtime) -> None:
-        if spec.onnx:
+    def __init__(self, plan: Plan, runtime: Runtime) -> None:
+        if (spec := plan.spec).onnx:
             raise ZooError("torch cannot run an ONNX file; use --engine openvino or onnxruntime")
         torch.set_num_threads(runtime.threads)
         self._network, self._names = build_network(spec), spec.needed

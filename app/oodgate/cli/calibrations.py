@@ -1,0 +1,125 @@
+"""`oodgate calibrations`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from oodgate import defaults
+from oodgate.cli import options
+from oodgate.cli.summary import describe
+from oodgate.cli.terminal import say, table
+from oodgate.errors import UsageError
+from oodgate.zoo.runtime import default_cache
+
+calibrations = typer.Typer(no_args_is_help=True)
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@calibrations.callback()
+def manage() -> None:
+    """List, show, activate, delete, export and import versions.
+
+    \b
+    Examples:
+      oodgate calibrations list
+      oodgate calibrations activate 3f9c1a7be204
+      oodgate calibrations export gate.zip --with-models
+    """
+
+
+@calibrations.command("list")
+def list_(as_json: options.Json = False, store: options.Store = defaults.STORE) -> None:
+    """List the versions, the oldest first. A star marks the active one."""
+    from oodgate.listing import list_versions
+    from oodgate.store import open_store
+
+    versions = list_versions(source := open_store(store))
+    if as_json:
+        print(f"[{', '.join(x.model_dump_json() for x in versions)}]")
+        return
+    rows = [["", "id", "stored (UTC)", "zoo", "from", "reference", "calibration"]]
+    for x in versions:
+        counts = [str(n or "") for n in (x.reference_images, x.calibration_images)]
+        about = [f"{x.stored:%Y-%m-%d %H:%M:%S}", x.zoo or "(unreadable)", x.parent or ""]
+        rows.append(["*" * x.active, x.id, *about, *counts])
+    say(*table(rows, left=5) if versions else [f"There are no calibrations in {source}."])
+
+
+@calibrations.command()
+def show(
+    version: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    as_json: options.Json = False,
+    store: options.Store = defaults.STORE,
+) -> None:
+    """Check and describe a version, by default the active one."""
+    from oodgate.store import open_store
+
+    calibration = open_store(store).load(version)
+    if as_json:
+        print(calibration.manifest.model_dump_json(indent=2))
+    else:
+        say(f"Calibration {calibration.id}", *describe(calibration.manifest))
+
+
+@calibrations.command()
+def activate(version: Id, store: options.Store = defaults.STORE) -> None:
+    """Make a version the active one. Running servers swap to it."""
+    from oodgate.store import open_store
+
+    source = open_store(store)
+    source.activate(source.load(version).id)  # loading it refuses a damaged one
+    say(f"Calibration {version} is active.")
+
+
+@calibrations.command()
+def delete(version: Id, store: options.Store = defaults.STORE) -> None:
+    """Delete a version other than the active one."""
+    from oodgate.store import open_store
+
+    open_store(store).delete(version)
+    say(f"Deleted calibration {version}.")
+
+
+@calibrations.command()
+def export(
+    arguments: Annotated[list[str], typer.Argument(metavar="[ID] FILE")],
+    with_models: Annotated[
+        bool, typer.Option("--with-models", help="Include the models, for a site with no network.")
+    ] = False,
+    store: options.Store = defaults.STORE,
+    cache: options.Cache = None,
+) -> None:
+    """Write a version, by default the active one, to a zip file."""
+    from oodgate.bundle import export_bundle
+    from oodgate.store import open_store
+    from oodgate.store.base import ID
+
+    *version, file = arguments
+    if len(version) > 1 or ID.fullmatch(file) or not Path(file).name:
+        raise UsageError("expected a file to write, after an optional id")
+    models = (cache or default_cache()) if with_models else None
+    exported = export_bundle(open_store(store), next(iter(version), None), Path(file), models)
+    say(f"Wrote calibration {exported} to {file}.")
+
+
+@calibrations.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    no_activate: options.NoActivate = False,
+    store: options.Store = defaults.STORE,
+    cache: options.Cache = None,
+) -> None:
+    """Store and activate an exported version, and put any models in it into the cache."""
+    from oodgate.bundle import import_bundle
+    from oodgate.store import open_store
+
+    destination = open_store(store)
+    calibration, models = import_bundle(destination, file, cache or default_cache())
+    if not no_activate:
+        destination.activate(calibration.id)
+    state = "not activated" if no_activate else "active"
+    say(f"Calibration {calibration.id} is in {destination}, and {state}.")
+    if models:
+        say(f"Its models are in the cache: {', '.join(models)}.")

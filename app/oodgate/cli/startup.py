@@ -1,0 +1,91 @@
+"""`oodgate serve`: from the store, or from a first calibration, to a server that listens."""
+
+import functools
+import logging
+import socket
+import sys
+from pathlib import Path
+
+from oodgate.cli.summary import describe_outcome
+from oodgate.cli.terminal import progress_bars, say
+from oodgate.errors import StoreError
+from oodgate.gate import Gate
+from oodgate.server.logs import log_as_json
+from oodgate.server.run import listen
+from oodgate.server.sidecar.settings import SidecarSettings
+from oodgate.serving.versions import Versions
+from oodgate.store import Store
+from oodgate.text import printable
+from oodgate.zoo.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_DEMO_FOLDER = Path("demo")
+
+
+def load(
+    store: Store,
+    runtime: Runtime,
+    reference: Path | None,
+    demo: bool,
+    zoo: str,
+    alpha: float,
+    rule: str,
+    max_pixels: int,
+) -> tuple[Versions, list[Path]]:
+    """The versions to serve, and the demo's sample images."""
+    if not sys.stderr.isatty():
+        log_as_json()
+    samples: list[Path] = []
+    if demo:
+        from oodgate.demo import write_demo
+
+        reference, folder = write_demo(_DEMO_FOLDER)
+        samples = sorted(folder.iterdir())
+    if reference:
+        _calibrate_if_empty(store, reference, zoo, alpha, runtime)
+    build = functools.partial(Gate, alpha=alpha, rule=rule, max_pixels=max_pixels)
+    return Versions(store, runtime, build), samples
+
+
+def announce(
+    versions: Versions,
+    api: socket.socket,
+    sidecar: tuple[socket.socket, SidecarSettings] | None,
+    samples: list[Path],
+) -> None:
+    url = listen(api)
+    if sidecar:
+        listener, settings = sidecar
+        log.info(
+            "Sidecar at %s, in %s mode, for %s", listen(listener), settings.mode, settings.upstream
+        )
+    version = versions.live.gate.calibration.id
+    log.info("Serving calibration %s at %s, with the API's docs at %s/docs", version, url, url)
+    if samples:
+        say("Try:", *(f"  curl --data-binary @{sample} {url}/detect" for sample in samples))
+    log_as_json()  # a person at a terminal has had the start in plain words
+
+
+def _calibrate_if_empty(
+    store: Store, folder: Path, zoo: str, alpha: float, runtime: Runtime
+) -> None:
+    try:
+        empty = store.active() is None
+    except StoreError:
+        return  # there may be a last good version on disk, and if not, the error comes again
+    if empty:
+        from oodgate.calibrate import calibrate
+
+        with store.exclusive():
+            if store.active() is None:  # unless another replica did it meanwhile
+                log.info("Calibrating on %s.", folder)
+                with progress_bars() as progress:
+                    outcome = calibrate(
+                        folder, zoo, alpha=alpha, runtime=runtime, progress=progress
+                    )
+                store.save(outcome.calibration)
+                for line in describe_outcome(outcome, store, active=True):
+                    log.info("%s", printable(line))
+                return
+    log.info("Not calibrating on %s, since %s has an active calibration.", folder, store)

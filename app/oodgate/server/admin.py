@@ -1,0 +1,72 @@
+"""The routes that change anything. They exist only when an admin key is set."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from oodgate.calibrate.refresh import recalibrate_from
+from oodgate.errors import ConflictError
+from oodgate.server.detection import read_uploads, request_body
+from oodgate.server.problems import documented
+from oodgate.serving.service import Service
+from oodgate.text import printable
+from oodgate.verdict import Reply
+
+
+class Activated(Reply):
+    calibration: str
+    active: bool
+
+
+class Recalibrated(Activated):
+    calibration_images: int
+    false_alarm_range: tuple[float, float]
+    skipped: dict[int, str]
+    """Why images were left out, by their places in the request, from 0."""
+    notes: list[str]
+
+
+def admin_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["admin"], responses=documented(400, 401, 409, 500, 503))
+    versions, busy = service.versions, asyncio.Lock()
+
+    @router.post(
+        "/recalibrate", openapi_extra=request_body(many=True), responses=documented(408, 413, 429)
+    )
+    async def recalibrate(
+        request: Request,
+        activate: Annotated[bool, Query(description="Whether replicas swap to it.")] = True,
+    ) -> Recalibrated:
+        """Build a version from fresh normal images. Never send only what the gate accepted."""
+        if busy.locked():
+            raise ConflictError("another recalibration is in progress")
+        async with busy:
+            with service.place():
+                gate, uploads = versions.live.gate, await read_uploads(request, service)
+                outcome = await asyncio.to_thread(recalibrate_from, gate, uploads)
+            new = outcome.calibration
+            await asyncio.to_thread(versions.store.save, new, activate=False)
+            if activate:
+                await asyncio.to_thread(versions.activate, new.id)
+        return Recalibrated(
+            calibration=new.id,
+            active=activate,
+            calibration_images=new.manifest.calibration_images,
+            false_alarm_range=new.manifest.false_alarm_range(gate.alpha),
+            skipped={int(x.path.name): printable(x.reason) for x in outcome.skipped},
+            notes=outcome.notes,
+        )
+
+    @router.post("/calibrations/{version}/activate", responses=documented(404))
+    def activate(version: str) -> Activated:
+        """Swap every replica to a stored version, or back to one. It must first load here."""
+        versions.activate(version)
+        return Activated(calibration=version, active=True)
+
+    @router.delete("/calibrations/{version}", status_code=204, responses=documented(404))
+    def delete(version: str) -> None:
+        """Delete a version other than the active one."""
+        versions.store.delete(version)
+
+    return router

@@ -1,0 +1,78 @@
+"""JSON logs, and the middleware that gives each request an id, a log line and a count.
+
+A line holds no body, header or query string, as those are where images and secrets are.
+"""
+
+import json
+import logging
+import re
+import secrets
+import time
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from email.utils import formatdate
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from oodgate.serving.metrics import Metrics
+
+log = logging.getLogger("oodgate.requests")
+
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+_PLAIN_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
+_ROUTINE = {"/healthz", "/readyz", "/metrics"}  # logged only when they fail
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            "request_id": request_id.get(),
+            "exception": self.formatException(record.exc_info) if record.exc_info else None,
+            **getattr(record, "fields", {}),
+        }
+        return json.dumps({key: value for key, value in line.items() if value is not None})
+
+
+def log_as_json() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
+
+
+def note(scope: Scope, **fields: object) -> None:
+    """Add fields to the request's log line."""
+    scope.setdefault("oodgate.log", {}).update(fields)
+
+
+def observed(app: ASGIApp, metrics: Metrics, listener: str) -> ASGIApp:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+        given = Headers(scope=scope).get("x-request-id", "")
+        request_id.set(identity := given if _PLAIN_ID.fullmatch(given) else secrets.token_hex(8))
+        note(scope, listener=listener, method=scope["method"], path=scope["path"][:200])
+        start, status = time.perf_counter(), 499  # nginx's status for a client that left
+
+        async def send_marked(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, headers = message["status"], MutableHeaders(scope=message)
+                headers.setdefault("x-request-id", identity)
+                headers.setdefault("date", formatdate(usegmt=True))
+            await send(message)
+
+        try:
+            await app(scope, receive, send_marked)
+        finally:
+            # A route's pattern, not its path, so that clients cannot multiply the series.
+            route = getattr(scope.get("route"), "path", "other") if listener == "api" else listener
+            metrics.requests.labels(route, status).inc()
+            if route not in _ROUTINE or status != 200:
+                note(scope, status=status, ms=round(1000 * (time.perf_counter() - start), 1))
+                log.info("request", extra={"fields": scope["oodgate.log"]})
+
+    return middleware

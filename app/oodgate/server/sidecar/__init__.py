@@ -1,0 +1,1 @@
+"""A reverse proxy that judges the images in requests on their way to one classifier."""

@@ -1,0 +1,81 @@
+"""Every image in a request that is meant for a classifier, whatever the request's form."""
+
+import gzip
+import io
+import itertools
+import zlib
+from collections.abc import Iterator
+
+from starlette.datastructures import Headers
+
+from oodgate.errors import NotAnImageError, RequestTooLargeError, UsageError
+from oodgate.limits import MIB, Limits
+from oodgate.server.sidecar.embedded import in_bytes, in_json
+from oodgate.server.sidecar.open_inference import in_open_inference, is_open_inference
+from oodgate.server.uploads import boundary_of, check_count, is_json, parse_json, parse_multipart
+from oodgate.serving.service import Picture
+from oodgate.zoo.preprocessing import Preprocessing
+
+_JSON_VALUES = 8_000_000  # about fifty 224 px images as tensors
+_BINARY_HEADER = "inference-header-content-length"
+
+
+def find_images(
+    body: bytes, headers: Headers, limits: Limits, tensors: Preprocessing | None
+) -> list[Picture]:
+    """At least one entry, or an error."""
+    for name in ("content-type", "content-encoding", _BINARY_HEADER):
+        if len(headers.getlist(name)) > 1:  # the classifier might go by another one than we do
+            raise UsageError(f"the request has more than one {name} header")
+    body = _inflate(body, headers.get("content-encoding", ""), limits.max_body_bytes)
+    images = list(itertools.islice(_in_body(body, headers, limits, tensors), limits.max_images + 1))
+    check_count(images, limits.max_images)
+    if not images:
+        raise NotAnImageError("the request holds no image that the gate can read")
+    return images
+
+
+def _in_body(
+    body: bytes, headers: Headers, limits: Limits, tensors: Preprocessing | None
+) -> Iterator[Picture]:
+    if (length := headers.get(_BINARY_HEADER, "0")) != "0":
+        if not (length.isdecimal() and len(length) < 16 and int(length) <= len(body)):
+            raise UsageError("Inference-Header-Content-Length is not a length within the body")
+        document = parse_json(body[: int(length)], _JSON_VALUES)
+        yield from in_open_inference(document, body[int(length) :], tensors)
+    elif boundary := boundary_of(body, headers.get("content-type", "")):
+        for part in parse_multipart(body, boundary, limits.max_images):
+            if is_json(part.data):
+                try:
+                    document = parse_json(part.data, _JSON_VALUES)
+                except UsageError:  # a field may begin with a bracket and still be plain text
+                    pass
+                else:
+                    yield from in_json(document)
+                    continue
+            found = list(in_bytes(part.data))
+            yield from found or ([part.data] if part.is_file and part.data else [])
+    elif not is_json(body):
+        yield from in_bytes(body)
+    elif is_open_inference(document := parse_json(body, _JSON_VALUES)):
+        yield from in_open_inference(document, b"", tensors)
+    else:
+        yield from in_json(document)
+
+
+def _inflate(body: bytes, encoding: str, limit: int) -> bytes:
+    try:
+        match encoding.strip().lower():
+            case "" | "identity":
+                return body
+            case "gzip" | "x-gzip":
+                inflated = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+            case "deflate":
+                inflated = zlib.decompressobj().decompress(body, limit + 1)
+            case _:
+                raise NotAnImageError("the gate reads no Content-Encoding but gzip and deflate")
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"the body does not decompress: {error}") from error
+    if len(inflated) > limit:
+        raise RequestTooLargeError(f"the body inflates past the limit of {limit / MIB:g} MiB")
+    return inflated

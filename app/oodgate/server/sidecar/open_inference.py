@@ -1,0 +1,112 @@
+"""Images in requests of the Open Inference protocol, v2 (Triton, KServe, MLServer).
+
+In its binary form, JSON is followed by the data of the inputs that give a `binary_data_size`.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from oodgate.arrays import Array
+from oodgate.errors import ImageError, UsageError
+from oodgate.images import format_of
+from oodgate.server.sidecar.embedded import in_bytes, in_json
+from oodgate.serving.service import Picture
+from oodgate.zoo.preprocessing import Preprocessing
+
+_TYPES = {
+    **{f"UINT{bits}": f"<u{bits // 8}" for bits in (8, 16, 32, 64)},
+    **{f"INT{bits}": f"<i{bits // 8}" for bits in (8, 16, 32, 64)},
+    **{f"FP{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
+}
+_SMALLEST_IMAGE = 64  # values; smaller tensors are thresholds, sizes and the like
+
+
+def is_open_inference(document: Any) -> bool:
+    inputs = document.get("inputs") if isinstance(document, dict) else None
+    return isinstance(inputs, list) and any(isinstance(x, dict) and "datatype" in x for x in inputs)
+
+
+def in_open_inference(
+    document: Any, binary: bytes, tensors: Preprocessing | None
+) -> Iterator[Picture]:
+    offset = 0
+    try:
+        for tensor in document["inputs"]:
+            parameters, raw = tensor.get("parameters") or {}, None
+            if (size := parameters.get("binary_data_size")) is not None:
+                if not 0 <= size <= len(binary) - offset:
+                    raise ValueError("an input's binary_data_size runs past the end of the body")
+                raw, offset = binary[offset : offset + size], offset + size
+            if "shared_memory_region" in parameters:
+                yield ImageError("an input is in shared memory, where the gate cannot see it")
+            elif tensor["datatype"] != "BYTES":
+                yield from _numeric(tensor, raw, tensors)
+            elif raw is None:
+                yield from in_json(tensor["data"])
+            else:
+                for element in _elements(raw):
+                    yield from in_bytes(element)
+        if offset != len(binary):
+            raise ValueError("there is binary data that no input accounts for")
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise UsageError(f"the Open Inference request is malformed: {error!r}") from error
+
+
+def _elements(raw: bytes) -> Iterator[bytes]:
+    """Each BYTES element stands behind its length, in four bytes, little-endian."""
+    end = 0
+    while (start := end + 4) < len(raw) + 4:
+        end = start + int.from_bytes(raw[end:start], "little")
+        if end > len(raw):
+            raise ValueError("a BYTES element runs past the end of its input")
+        yield raw[start:end]
+
+
+def _numeric(tensor: Any, raw: bytes | None, tensors: Preprocessing | None) -> Iterator[Picture]:
+    shape, kind = [int(side) for side in tensor["shape"]], tensor["datatype"]
+    if min(shape, default=0) < 0:
+        raise ValueError("a shape is negative")
+    if math.prod(shape) < _SMALLEST_IMAGE or (len(shape) < 3 and kind != "UINT8"):
+        return
+    if kind not in _TYPES:
+        yield ImageError(f"a tensor of type {kind!r} cannot be read as an image")
+        return
+    with np.errstate(over="ignore"):
+        values = (
+            np.array(tensor["data"], _TYPES[kind])
+            if raw is None
+            else np.frombuffer(raw, _TYPES[kind])
+        )
+    values = values.reshape(shape)
+    if values.ndim < 3:  # image files as rows of bytes, as Triton's DALI back end takes them
+        yield from (row.tobytes() for row in np.atleast_2d(values) if format_of(row[:32].tobytes()))
+    elif tensors is None:
+        yield ImageError("the request holds a tensor, and the gate has no --tensor-layout for it")
+    else:
+        yield from (_picture(x, tensors) for x in values.reshape(-1, *shape[-3:]))
+
+
+def _picture(values: Array, tensors: Preprocessing) -> Image.Image | ImageError:
+    """Undo the client's normalisation."""
+    shape = values.shape
+    if tensors.layout == "nchw":
+        values = values.transpose(1, 2, 0)
+    if (channels := values.shape[-1]) not in (1, 3):
+        return ImageError(f"a tensor of shape {shape} is no image in layout {tensors.layout}")
+    mean, std = (np.array(x[:channels], dtype=np.float32) for x in (tensors.mean, tensors.std))
+    with np.errstate(over="ignore", invalid="ignore"):
+        pixels = (values.astype(np.float32) * std + mean) * tensors.scale
+    # Resizing overshoots a little. More than that means that the settings are not the client's.
+    if not (pixels.min() >= -64 and pixels.max() <= 320):
+        return ImageError(
+            f"with the --tensor settings, pixels run from {pixels.min():g} to {pixels.max():g}, "
+            "not from 0 to 255"
+        )
+    levels = pixels.round().clip(0, 255).astype(np.uint8)
+    if channels == 1:
+        return Image.fromarray(levels[..., 0])
+    return Image.fromarray(levels[..., ::-1] if tensors.channels == "bgr" else levels)

@@ -1,0 +1,151 @@
+"""The sidecar's decision on each request: forward it, block it, or refuse it."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+
+import numpy as np
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope, Send
+
+from oodgate import errors
+from oodgate.server.bodies import Body, unless_abandoned
+from oodgate.server.logs import note
+from oodgate.server.problems import Problem, problem, problem_for, respond
+from oodgate.server.sidecar.finders import find_images
+from oodgate.server.sidecar.settings import SidecarSettings
+from oodgate.server.sidecar.upstream import Upstream
+from oodgate.serving.service import Service
+from oodgate.stats.bh import bh_statistic
+from oodgate.verdict import Verdict
+
+log = logging.getLogger(__name__)
+
+# Any other error is the gate's own failure.
+_CLIENT_ERRORS = (
+    errors.UsageError,
+    errors.ImageError,
+    errors.RequestTooLargeError,
+    errors.SlowClientError,
+)
+
+
+class Blocked(Problem):
+    verdict: str
+    p_value: float
+    results: list[Verdict]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the gate made of a request. A flagged image settles it, whatever else went wrong."""
+
+    verdict: str = "unchecked"
+    p_value: float = 1.0
+    verdicts: list[Verdict] = field(default_factory=list)
+    error: Exception | None = None
+
+    @property
+    def gate_failed(self) -> bool:
+        return self.error is not None and not isinstance(self.error, _CLIENT_ERRORS)
+
+    def marks(self) -> dict[str, str]:
+        if self.verdict == "unchecked":
+            reason = problem_for(self.error).kind if self.error else "no-body"
+            return {"X-OOD-Verdict": self.verdict, "X-OOD-Reason": reason}
+        models = (name for x in self.verdicts for name in x.active_models if self.verdict == "ood")
+        return {
+            "X-OOD-Verdict": self.verdict,
+            "X-OOD-P-Value": str(self.p_value),
+            "X-OOD-Models": ",".join(dict.fromkeys(models)),
+        }
+
+
+class Sidecar:
+    """An ASGI application."""
+
+    def __init__(self, service: Service, settings: SidecarSettings, upstream: Upstream) -> None:
+        self._service, self._settings, self._upstream = service, settings, upstream
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            await self._handle(request, Body(request), send)
+        except ClientDisconnect:
+            return
+
+    async def _handle(self, request: Request, body: Body, send: Send) -> None:
+        finding = await self._check(request, body)
+        refusal, marks = self._refusal(finding, request.scope["path"]), finding.marks()
+        if finding.gate_failed:
+            marks["X-OOD-Failure"] = "closed" if refusal else "open"
+        action, reason = "refused" if refusal else "forwarded", marks.get("X-OOD-Reason")
+        self._service.metrics.sidecar.labels(action, finding.verdict, reason or "").inc()
+        note(request.scope, action=action, verdict=finding.verdict, reason=reason)
+
+        if refusal is None:
+            forward = self._upstream.forward(request, body, marks, send)
+            try:
+                with self._service.metrics.stages.labels("upstream").time():
+                    await (unless_abandoned(request, forward) if body.complete else forward)
+                return
+            except errors.OodgateError as error:
+                log.error("%s", error)
+                refusal = problem_for(error)
+        await respond(refusal, marks)(request.scope, request.receive, send)
+
+    async def _check(self, request: Request, body: Body) -> Finding:
+        service, headers = self._service, request.headers
+        if "transfer-encoding" not in headers and int(headers.get("content-length", 0)) == 0:
+            await body.read(service.limits)
+            return Finding()
+        live, tensors = service.versions.live, self._settings.tensors
+        try:
+            with service.place():
+                with service.metrics.stages.labels("read").time():
+                    data = await body.read(service.limits)
+                if not data:
+                    return Finding()
+                images = await asyncio.to_thread(
+                    find_images, data, headers, service.limits, tensors
+                )
+                batch = await unless_abandoned(request, service.score(live.gate, images))
+            results = await service.judge(live, batch, live.gate.alpha, live.gate.rule)
+        except ClientDisconnect:
+            raise
+        except Exception as error:
+            if not isinstance(error, (*_CLIENT_ERRORS, errors.OverloadedError)):
+                log.error("%s", error, exc_info=not isinstance(error, errors.OodgateError))
+            return Finding(error=error)
+
+        verdicts = [x for x in results if isinstance(x, Verdict)]
+        p_value = self._combined([x.p_value for x in verdicts]) if verdicts else 1.0
+        if p_value <= live.gate.alpha:
+            return Finding("ood", p_value, verdicts)
+        if unreadable := [x for x in results if isinstance(x, errors.ImageError)]:
+            return Finding(error=unreadable[0])
+        return Finding("id", p_value, verdicts)
+
+    def _combined(self, p_values: list[float]) -> float:
+        """The smallest alpha at which the policy would block a request with these images."""
+        if self._settings.policy == "any" or len(p_values) == 1:
+            return min(p_values)
+        return float(bh_statistic(np.array(p_values), np.ones(len(p_values))))
+
+    def _refusal(self, finding: Finding, path: str) -> Problem | None:
+        settings = self._settings
+        if settings.mode == "shadow":
+            return None
+        if finding.verdict == "ood":
+            flagged = sum(x.is_ood for x in finding.verdicts)
+            detail = f"out of distribution: {flagged} of the {len(finding.verdicts)} images"
+            return Blocked(
+                **problem(422, "out-of-distribution", detail).model_dump(),
+                verdict=finding.verdict,
+                p_value=finding.p_value,
+                results=finding.verdicts,
+            )
+        if finding.error is None:
+            return None
+        excused = settings.on_failure == "open" if finding.gate_failed else settings.passes(path)
+        return None if excused else problem_for(finding.error)

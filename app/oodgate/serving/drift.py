@@ -1,0 +1,87 @@
+"""A window on the latest verdicts: this replica's, or all replicas' where the store pools them."""
+
+from collections import deque
+from typing import Literal
+
+import numpy as np
+
+from oodgate.errors import StoreError
+from oodgate.gate import Gate
+from oodgate.stats.drift import alarm_count, window_size
+from oodgate.stats.metrics import histogram_bins
+from oodgate.store import Store
+from oodgate.verdict import Reply, Verdict
+
+_BINS = 20
+
+
+class Drift(Reply):
+    alarm: bool
+    """More of the recent images are flagged than chance explains."""
+    calibration: str
+    alpha: float
+    scope: Literal["all replicas", "this replica"]
+    images: int
+    """The latest ones, up to `window`."""
+    window: int
+    flagged: int
+    flagged_rate: float | None
+    expected_rate: tuple[float, float]
+    """Where the rate lies for traffic like the calibration images."""
+    alarm_rate: float | None
+    """The rate that raises the alarm. Null until a fifth of the window has filled."""
+    histograms: dict[str, list[int]]
+    """Each detector's p-values, in 20 equal bins from 0 to 1. They are flat when traffic fits."""
+
+
+class DriftWindow:
+    """Belongs to one gate. `add` and `share` may run in different threads."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._calibration, self._alpha = gate.calibration.id, gate.alpha
+        self._topic = f"drift:{gate.calibration.id}:{gate.rule}:{gate.alpha}"
+        self._detectors = list(gate.calibration.manifest.weights)
+        self._expected = gate.calibration.manifest.false_alarm_range(gate.alpha)
+        self._size = window_size(gate.alpha)
+        self._own: deque[bytes] = deque(maxlen=self._size)
+        self._unshared: deque[bytes] = deque(maxlen=self._size)
+        self._pooled: list[bytes] | None = None
+
+    def add(self, verdict: Verdict) -> None:
+        """An image's record is a byte for its verdict, then one for each detector's bin."""
+        bins = histogram_bins(np.array([x.p_value for x in verdict.detectors]), _BINS)
+        record = bytes([verdict.is_ood, *bins.tolist()])
+        self._own.append(record)
+        self._unshared.append(record)
+
+    def share(self, store: Store) -> None:
+        """While the store is down the window is this replica's own, and that time is not pooled."""
+        records = [self._unshared.popleft() for _ in range(len(self._unshared))]
+        try:
+            self._pooled = store.pool(self._topic, records, self._size)
+        except StoreError:
+            self._pooled = None
+
+    def report(self) -> Drift:
+        pooled = self._pooled
+        records = list(self._own) if pooled is None else pooled + list(self._unshared)
+        table = np.frombuffer(b"".join(records[-self._size :]), np.uint8)
+        flags, *bins = table.reshape(-1, 1 + len(self._detectors)).T
+        images, flagged = len(flags), int(flags.sum())
+        limit = alarm_count(images, self._expected[1]) if images >= self._size / 5 else None
+        return Drift(
+            alarm=limit is not None and flagged >= limit,
+            calibration=self._calibration,
+            alpha=self._alpha,
+            scope="this replica" if pooled is None else "all replicas",
+            images=images,
+            window=self._size,
+            flagged=flagged,
+            flagged_rate=flagged / images if images else None,
+            expected_rate=self._expected,
+            alarm_rate=limit and limit / images,
+            histograms={
+                name: np.bincount(column, minlength=_BINS).tolist()
+                for name, column in zip(self._detectors, bins, strict=True)
+            },
+        )

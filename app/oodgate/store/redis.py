@@ -1,0 +1,163 @@
+"""Calibrations in Redis, for replicas to share.
+
+<prefix>:active         the active id
+<prefix>:versions       a hash from id to the time it was stored
+<prefix>:file:<id>      a hash from 0, 1, … to the file's chunks, as a value is at most 512 MiB
+<prefix>:upload:<x>     a file being written; it expires if its writer dies
+<prefix>:pool:<topic>   a list that the replicas add to
+<prefix>:lock
+"""
+
+import contextlib
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from oodgate.errors import StoreError, UsageError
+from oodgate.store.base import Store
+from oodgate.store.format import HEADER_BYTES
+
+log = logging.getLogger(__name__)
+
+_CHUNK = HEADER_BYTES
+_UPLOAD_SECONDS = 600
+_LOCK_SECONDS = 30
+_POOL_SECONDS = 7 * 24 * 3600
+
+_COMMIT = """
+if redis.call('hlen', KEYS[1]) ~= tonumber(ARGV[1]) then return 0 end
+redis.call('rename', KEYS[1], KEYS[2])
+redis.call('persist', KEYS[2])
+redis.call('hsetnx', KEYS[3], ARGV[2], ARGV[3])
+return 1
+"""
+_POINT_TO = """
+if redis.call('hexists', KEYS[2], ARGV[1]) == 0 then return 0 end
+redis.call('set', KEYS[1], ARGV[1])
+return 1
+"""
+_REMOVE = """
+if redis.call('get', KEYS[1]) == ARGV[1] then return 0 end
+redis.call('hdel', KEYS[2], ARGV[1])
+redis.call('unlink', KEYS[3])
+return 1
+"""
+
+
+class RedisStore(Store):
+    remote: ClassVar[bool] = True
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            options = dict(parse_qsl(parts.query))
+            self._prefix = options.pop("prefix", "oodgate")
+            self._redis: Any = redis.from_url(
+                parts._replace(query=urlencode(options)).geturl(),
+                socket_connect_timeout=2,
+                socket_timeout=10,
+                retry=Retry(NoBackoff(), 1),  # for a pooled connection that a restart has closed
+            )
+            self._redis.connection_pool.make_connection()  # checks the options, offline
+        except (ValueError, TypeError) as error:
+            # The error's own words may quote a piece of the password.
+            raise UsageError(
+                "expected redis://[:password@]host[:port][/db][?prefix=name], "
+                "with special characters percent-encoded"
+            ) from error
+        self._address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    def __str__(self) -> str:
+        return f"the store {self._address}?prefix={self._prefix}"
+
+    def check_writable(self) -> None:
+        with self._errors():
+            self._redis.set(self._key("upload", "check"), b"", ex=1)
+
+    def versions(self) -> dict[str, float]:
+        with self._errors():
+            stored = self._redis.hgetall(self._key("versions"))
+        return dict(sorted(((k.decode(), float(x)) for k, x in stored.items()), key=lambda x: x[1]))
+
+    def active(self) -> str | None:
+        with self._errors():
+            version: bytes | None = self._redis.get(self._key("active"))
+        return version.decode(errors="replace") if version else None
+
+    def pool(self, topic: str, records: Sequence[bytes], keep: int) -> list[bytes]:
+        key = self._key("pool", topic)
+        with self._errors(), self._redis.pipeline() as steps:
+            if records:
+                steps.rpush(key, *records).ltrim(key, -keep, -1).expire(key, _POOL_SECONDS)
+            return list(steps.lrange(key, 0, -1).execute()[-1])
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        lock = self._redis.lock(self._key("lock"), _LOCK_SECONDS, sleep=0.5, thread_local=False)
+        done = threading.Event()
+
+        def keep_alive() -> None:
+            while not done.wait(_LOCK_SECONDS / 6):
+                with contextlib.suppress(redis.RedisError):  # at worst, the work is done twice
+                    lock.reacquire()
+
+        with self._errors():
+            lock.acquire()
+        threading.Thread(target=keep_alive, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            with contextlib.suppress(redis.RedisError):
+                lock.release()
+
+    def _write(self, version: str, data: bytes) -> None:
+        upload, starts = self._key("upload", secrets.token_hex(8)), range(0, len(data), _CHUNK)
+        with self._errors():
+            for number, start in enumerate(starts):
+                with self._redis.pipeline() as steps:
+                    steps.hset(upload, number, data[start : start + _CHUNK])
+                    steps.expire(upload, _UPLOAD_SECONDS).execute()
+            keys = upload, self._key("file", version), self._key("versions")
+            if not self._redis.eval(_COMMIT, 3, *keys, len(starts), version, time.time()):
+                raise StoreError(f"{self} lost part of the calibration as it was being written")
+        with contextlib.suppress(redis.RedisError):  # hosted services may not allow INFO
+            if not self._redis.info("persistence")["aof_enabled"]:
+                log.warning("Redis runs without appendonly, so a crash can lose this calibration.")
+
+    def _read(self, version: str) -> bytes:
+        key = self._key("file", version)
+        with self._errors():
+            return b"".join(self._redis.hget(key, i) or b"" for i in range(self._redis.hlen(key)))
+
+    def _read_header(self, version: str) -> bytes:
+        with self._errors():
+            return self._redis.hget(self._key("file", version), 0) or b""
+
+    def _point_to(self, version: str) -> bool:
+        keys = self._key("active"), self._key("versions")
+        with self._errors():
+            return bool(self._redis.eval(_POINT_TO, 2, *keys, version))
+
+    def _remove(self, version: str) -> bool:
+        keys = self._key("active"), self._key("versions"), self._key("file", version)
+        with self._errors():
+            return bool(self._redis.eval(_REMOVE, 3, *keys, version))
+
+    def _key(self, *parts: str) -> str:
+        return ":".join([self._prefix, *parts])
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except redis.RedisError as error:
+            raise StoreError(f"cannot use {self}: {error}") from error

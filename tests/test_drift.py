@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from oodgate.stats.budget import false_alarm_range
+from oodgate.stats.drift import alarm_count, window_size
+
+WINDOW = window_size(0.05)
+CEILING = false_alarm_range(0.05, 400, 400)[1]
+
+
+def alarms(flags):
+    """After each image, whether the alarm is on."""
+    sizes = np.arange(WINDOW + 1)
+    limits = np.where(sizes >= WINDOW / 5, stats.binom.isf(1e-5, sizes, CEILING) + 1, np.inf)
+    totals = np.concatenate([np.zeros(WINDOW, int), np.cumsum(flags)])
+    seen = np.arange(1, len(flags) + 1).clip(max=WINDOW)
+    return totals[WINDOW:] - totals[:-WINDOW] >= limits[seen]
+
+
+def true_rate(random):
+    """A gate with 400 calibration scores flags what lies above the 20th highest."""
+    return 1 - np.sort(random.random(400))[-20]
+
+
+@pytest.mark.parametrize("images", [100, 101, 250, 499, 500])
+def test_the_alarm_is_a_binomial_test(images):
+    """So the simulations below, which use SciPy's counts, describe ours."""
+    assert alarm_count(images, CEILING) == stats.binom.isf(1e-5, images, CEILING) + 1
+
+
+def test_long_normal_streams_rarely_alarm():
+    random = np.random.default_rng(0)
+    ever = [alarms(random.random(100_000) < true_rate(random)).any() for _ in range(500)]
+    assert np.mean(ever) <= 0.05
+
+
+def test_a_jump_to_20_percent_alarms_within_500_images():
+    random, delays = np.random.default_rng(0), []
+    for _ in range(200):
+        rates = np.repeat([true_rate(random), 0.2], 2000)
+        delays.append(np.flatnonzero(alarms(random.random(4000) < rates)[2000:])[0])
+    assert np.quantile(delays, 0.95) < 500
