@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from pytorch_ood.detector import KNN
 
-from oodgate import Gate
+from oodgate import Gate, Runtime
 from oodgate.calibrate import calibrate
 from oodgate.corruptions import corrupt
 from oodgate.evaluation import evaluate
@@ -27,6 +27,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--zoo", default="default")
+    parser.add_argument("--precision")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--no-labels", action="store_true")
     parser.add_argument(
@@ -104,6 +105,7 @@ def main():
                 calibration_images=held_out,
                 seed=seed,
                 labels=not options.no_labels,
+                runtime=Runtime(precision=options.precision),
             )
             gate = Gate(built.calibration)
             summary = evaluate(gate, test, outliers).summary

@@ -1,4 +1,4 @@
-"""Milliseconds an image for a stored calibration, and the time that silhouette selection takes."""
+"""Milliseconds an image for stored calibrations, and the time that silhouette selection takes."""
 
 import argparse
 import statistics
@@ -24,17 +24,23 @@ def median_ms(work, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path, help="a folder of eight images or more")
-    parser.add_argument("--store", default="calibration_store")
+    parser.add_argument("stores", nargs="+", help="they take turns, so their times compare")
     options = parser.parse_args()
 
-    gate = Gate.load(options.store)
+    gates = [Gate.load(store) for store in options.stores]
     images = [path.read_bytes() for path in find_files(options.images)[:8]]
-    models = gate.models
-    print(
-        f"{models.zoo.name} on {models.engine} {models.precision}, {models.runtime.threads} threads"
-    )
-    print(f"one image: {median_ms(lambda: gate.detect(images[0]), 21):.0f} ms")
-    print(f"in a batch of 8: {median_ms(lambda: gate.detect_many(images), 3) / 8:.0f} ms an image")
+
+    def measure(gate):
+        alone = median_ms(lambda: gate.detect(images[0]), 5)
+        return alone, median_ms(lambda: gate.detect_many(images), 1) / len(images)
+
+    rounds = np.median([[measure(gate) for gate in gates] for _ in range(9)], axis=0)
+    for gate, (alone, batched) in zip(gates, rounds, strict=True):
+        models = gate.models
+        print(
+            f"{models.zoo.name} on {models.engine} {models.precision}: "
+            f"{alone:.0f} ms alone, {batched:.0f} ms an image in a batch of 8"
+        )
 
     scores = np.random.default_rng(0).normal(size=(6, 100_000))
     spent = median_ms(lambda: max(map(silhouette, scores)), 5)

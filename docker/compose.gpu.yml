@@ -5,6 +5,7 @@
 services:
   gate:
     build: { context: ., target: gpu }
+    environment: { OODGATE_DEVICE: cuda }
     deploy:
       resources:
         reservations:

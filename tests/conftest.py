@@ -10,6 +10,7 @@ from oodgate.calibrate import calibrate
 from support import Redis, Server, digit, encode, photo, write_digits
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.register_profile("long", max_examples=2000, deadline=None, database=None)
 settings.load_profile("seeded")
 
 

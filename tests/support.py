@@ -94,6 +94,21 @@ def tool(name):
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}; see .ci/run")
 
 
+def assert_problem(reply, status, words):
+    assert (reply.status_code, reply.json()["status"]) == (status, status)
+    assert reply.headers["content-type"] == "application/problem+json"
+    assert words in reply.json()["detail"]
+
+
+def begin_request(server, length):
+    """Send the headers of a POST, and none of its body."""
+    connection = socket.create_connection(("127.0.0.1", server.port))
+    connection.sendall(
+        f"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n\r\n".encode()
+    )
+    return connection
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

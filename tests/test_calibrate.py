@@ -1,20 +1,25 @@
+import dataclasses
 import os
+import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from oodgate import Gate, Runtime
+from oodgate import Gate, Runtime, open_store
 from oodgate.calibrate import calibrate
 from oodgate.calibrate.duplicates import independent_images
 from oodgate.calibrate.split import calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.folders import find_files
+from oodgate.store.gallery import Gallery
 from oodgate.zoo.extraction import extract
 from oodgate.zoo.models import Models
-from oodgate.zoo.spec import load_zoo
-from support import digit, encode, photo, write_digits, write_zoo
+from oodgate.zoo.spec import load_zoo, presets
+from support import digit, encode, oodgate, photo, write_digits, write_zoo
 
 
 @pytest.fixture
@@ -28,6 +33,10 @@ def model_runs(monkeypatch):
 
     monkeypatch.setattr(Models, "run_one", counting)
     return sizes
+
+
+def but_for_names(calibration):
+    return dataclasses.replace(calibration, gallery=Gallery({})).id
 
 
 def reasons(outcome):
@@ -71,7 +80,7 @@ def test_a_messy_folder_gives_the_same_calibration(digits, calibration, tmp_path
     os.mkfifo(folder / "pipe")
 
     outcome = calibrate(folder, "tiny")
-    assert outcome.calibration.id == calibration.id
+    assert but_for_names(outcome.calibration) == but_for_names(calibration)
     assert {name: reason[:23] for name, reason in reasons(outcome).items()} == {
         "notes.txt": "not an image: expected ",
         "broken.jpg": "the JPEG image is trunc",
@@ -84,7 +93,7 @@ def test_a_messy_folder_gives_the_same_calibration(digits, calibration, tmp_path
 def test_without_labels(digits, tmp_path):
     flat = calibrate(write_digits(tmp_path, range(300), flat=True), "tiny").calibration
     assert flat.manifest.classes == ()
-    assert flat.id == calibrate(digits, "tiny", labels=False).calibration.id
+    assert but_for_names(flat) == but_for_names(calibrate(digits, "tiny", labels=False).calibration)
 
 
 def test_calibration_images_that_are_reference_images_are_left_out(digits, tmp_path):
@@ -199,3 +208,47 @@ def test_groups_of_equal_scores_count_once():
     scores, groups = np.random.default_rng(0).random((200, 1)), np.arange(1000) // 5
     assert independent_images(scores, np.arange(200)) == 200
     assert independent_images(scores[groups], groups) == 200
+
+
+AWKWARD = {
+    "one class": lambda n: "only",
+    "a class with one image": lambda n: "rare" if n == 0 else f"common {n % 2}",
+    "a class for each image": str,
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_classes_with_fewer_images_than_dimensions(tmp_path, outlier, name):
+    for number in range(60):
+        (folder := tmp_path / "images" / AWKWARD[name](number)).mkdir(parents=True, exist_ok=True)
+        digit(number).save(folder / f"{number}.png")
+    text = (
+        presets()["tiny"]
+        .read_text()
+        .replace(
+            "25 },",
+            '25 }, { score = "mahalanobis", relative = true }, { score = "msp", output = "head" },',
+        )
+    )
+    gate = Gate(calibrate(tmp_path / "images", write_zoo(tmp_path, text), alpha=0.2).calibration)
+    assert gate.detect(outlier, alpha=0.2).is_ood
+    assert ("resnet18/msp" in gate.calibration.manifest.weights) == (name != "one class")
+
+
+def test_a_failed_calibration_leaves_the_active_one(digits, calibration, tmp_path):
+    (store := open_store(tmp_path / "store")).save(calibration)
+    command = ["calibrate", digits, "--store", tmp_path / "store", "--seed", 1, "--zoo"]
+    text = presets()["tiny"].read_text().replace("weight = 75", "k = 500")
+    assert "k = 500 needs at least 500" in oodgate(*command, write_zoo(tmp_path, text)).stderr
+
+    # With a limit on file sizes, a write fails part-way, as it does on a full disk.
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({2**18},) * 2)"
+    program = f"{limit}; from oodgate.cli import main; main()"
+    arguments = [sys.executable, "-c", program, *map(str, command), "tiny"]
+    result = subprocess.run(arguments, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert re.fullmatch(
+        r"Error: cannot use the .*: (File too large|disk I/O error)\n", result.stderr
+    )
+    assert (list(store.versions()), store.load().id) == ([calibration.id], calibration.id)
+    assert not list(tmp_path.glob("store/*.tmp"))

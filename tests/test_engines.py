@@ -1,6 +1,7 @@
 """Every engine gives what the model's own library gives, with that library's preprocessing."""
 
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
@@ -61,7 +62,7 @@ def expected():
 
 @pytest.fixture(scope="module", params=ENGINES)
 def models(request, zoo):
-    return Models(zoo, Runtime(request.param, "fp32"))
+    return Models(zoo, Runtime(request.param, "fp32", device="cpu"))
 
 
 def test_outputs_match_the_models_own_library(models, expected):
@@ -71,8 +72,13 @@ def test_outputs_match_the_models_own_library(models, expected):
         assert distance(found[name], expected[name]) < 0.02, name
 
 
-def test_engines_agree(models, zoo):
-    found, reference = run(models), run(Models(zoo, Runtime("onnxruntime")))
+@pytest.fixture(scope="module")
+def reference(zoo):
+    return run(Models(zoo, Runtime("torch", "fp32", device="cpu")))
+
+
+def test_engines_agree(models, reference):
+    found = run(models)
     assert max(distance(found[name], reference[name]) for name in reference) < 1e-4
 
 
@@ -81,9 +87,40 @@ def test_an_image_gives_the_same_outputs_in_any_batch(models):
     assert max(distance(together[name][1:2], alone[name]) for name in alone) < 1e-4
 
 
-def test_the_default_precision_is_close_to_fp32(zoo):
-    fastest, exact = run(Models(zoo, Runtime())), run(Models(zoo, Runtime(precision="fp32")))
-    assert max(distance(fastest[name], exact[name]) for name in exact) < 0.1
+@pytest.mark.parametrize("runtime", [Runtime(), Runtime("torch", "bf16")])
+def test_lower_precisions_are_close_to_fp32(zoo, reference, runtime):
+    found = run(Models(zoo, runtime))
+    assert max(distance(found[name], reference[name]) for name in reference) < 0.1
+
+
+TRANSFORMER = """
+import timm
+
+def build():
+    return timm.models.VisionTransformer(32, 8, num_classes=3, embed_dim=16, depth=2, num_heads=2)
+"""
+
+
+@pytest.mark.parametrize(("tap", "cut"), [("norm", True), ("blocks.1.mlp", False)])
+def test_tokens_are_cut_from_a_graph_only_where_nothing_reads_them(tmp_path, tap, cut):
+    (tmp_path / "vit.py").write_text(TRANSFORMER)
+    text = f"""
+        [models.vit]
+        factory = "vit.py:build"
+        preprocessing = {{ size = 32 }}
+        outputs = {{ tap = {{ layer = "{tap}", pool = "{"first" if cut else "mean"}" }} }}
+        detectors = [{{ score = "knn", output = "tap" }}, {{ score = "energy" }}]
+    """
+    zoo = load_zoo(write_zoo(tmp_path, text))
+    exact = run(Models(zoo, Runtime("torch", "fp32")))
+    found = run(Models(zoo, Runtime("openvino", "fp32", cache=tmp_path)))
+    assert max(distance(found[name], exact[name]) for name in exact) < 1e-4
+
+    [path] = tmp_path.glob("graphs/*/model.onnx")
+    steps = [node.op_type for node in onnx.load(path).graph.node]
+    last_attention = len(steps) - steps[::-1].index("Softmax")
+    assert ("Gather" in steps[last_attention : steps.index("Gelu", last_attention)]) == cut
+    assert "IsNaN" not in steps
 
 
 def test_a_damaged_graph_is_exported_again(tmp_path):

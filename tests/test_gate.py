@@ -80,7 +80,7 @@ def test_changed_preprocessing_is_refused(gate):
 
 def test_a_change_that_no_fingerprint_shows_fails_the_probes(gate, monkeypatch):
     monkeypatch.setattr(
-        "oodgate.images._flatten", lambda image, _: image.convert("L").convert("RGB")
+        "oodgate.images.flatten", lambda image, _: image.convert("L").convert("RGB")
     )
     with pytest.raises(CalibrationError, match="on the probe images, 'resnet18/features' is"):
         Gate(gate.calibration, gate.models)
@@ -88,7 +88,7 @@ def test_a_change_that_no_fingerprint_shows_fails_the_probes(gate, monkeypatch):
 
 def test_a_model_that_returns_nan_gives_no_verdict(gate, normal, monkeypatch):
     infer = OpenVinoEngine._infer
-    monkeypatch.setattr(OpenVinoEngine, "_infer", lambda *x: [y * np.nan for y in infer(*x)])
+    monkeypatch.setattr(OpenVinoEngine, "_infer", lambda *x: [[y * np.nan for y in infer(*x)[0]]])
     with pytest.raises(EngineError, match="not finite"):
         gate.detect(normal)
 

@@ -9,7 +9,8 @@ from sklearn.preprocessing import normalize
 
 from oodgate.errors import CalibrationError
 from oodgate.scores import SCORES
-from oodgate.scores.index import FaissIndex, MatrixIndex
+from oodgate.scores.index import ON_CPU, MatrixIndex
+from oodgate.scores.index.torch import TorchIndexes
 from oodgate.scores.knn import Knn, suitable_k
 from oodgate.scores.mahalanobis import Mahalanobis
 
@@ -41,7 +42,7 @@ class TestEveryScore:
         assert np.isfinite(score(np.vstack([NORMAL, np.zeros((1, 12), "f4")]))).all()
 
 
-@pytest.mark.parametrize("index", [MatrixIndex, FaissIndex])
+@pytest.mark.parametrize("index", [MatrixIndex, ON_CPU.exact, TorchIndexes("cpu").exact])
 def test_indexes_agree_with_scikit_learn(index):
     distances, rows = NearestNeighbors(n_neighbors=7).fit(REFERENCE).kneighbors(NORMAL)
     found = index(REFERENCE).search(NORMAL, 7)
@@ -50,7 +51,7 @@ def test_indexes_agree_with_scikit_learn(index):
 
 
 def test_faiss_does_not_hide_a_query_that_is_not_a_number():
-    assert np.isnan(FaissIndex(REFERENCE).search(np.full((1, 12), np.nan, "f4"), 3)[0]).all()
+    assert np.isnan(ON_CPU.exact(REFERENCE).search(np.full((1, 12), np.nan, "f4"), 3)[0]).all()
 
 
 def test_knn_is_the_distance_to_the_kth_unit_vector():
@@ -116,3 +117,10 @@ def test_feature_scores_agree_with_pytorch_ood(ours, theirs, factor):
 def test_probabilities_are_not_taken_for_logits():
     with pytest.raises(CalibrationError, match="probabilities, not logits"):
         SCORES["energy"]().fit(normalize(REFERENCE, "l1"), None)
+
+
+def test_mahalanobis_is_the_same_over_many_chunks():
+    reference = np.random.default_rng(1).gamma(1, np.arange(1, 13), (5000, 12)).astype("f4")
+    expected = LedoitWolf().fit(reference.astype(float)).mahalanobis(NORMAL)
+    score = scorer(Mahalanobis(normalize=False), reference, None)
+    assert score(NORMAL) == pytest.approx(expected, rel=1e-6)

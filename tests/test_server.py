@@ -3,35 +3,28 @@
 import base64
 import json
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import jsonschema
 import pytest
 
-from support import Server, digit, encode, oodgate, scores_of, wait_for
+from support import (
+    Server,
+    assert_problem,
+    begin_request,
+    digit,
+    encode,
+    oodgate,
+    scores_of,
+    wait_for,
+)
 
 MULTIPART = {"Content-Type": "multipart/form-data; boundary=x"}
 
 
 def b64(data):
     return base64.b64encode(data).decode()
-
-
-def assert_problem(reply, status, words):
-    assert (reply.status_code, reply.json()["status"]) == (status, status)
-    assert reply.headers["content-type"] == "application/problem+json"
-    assert words in reply.json()["detail"]
-
-
-def begin_request(server, length):
-    """Send the headers of a POST, and none of its body."""
-    connection = socket.create_connection(("127.0.0.1", server.port))
-    connection.sendall(
-        f"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n\r\n".encode()
-    )
-    return connection
 
 
 @pytest.fixture(scope="module")

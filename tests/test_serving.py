@@ -19,8 +19,8 @@ class Watch:
 
     def __init__(self, gate, monkeypatch):
         self.batches, self.go, self.poison = [], threading.Event(), None
-        self._score = gate.score
-        monkeypatch.setattr(gate, "score", self.score)
+        self._score = gate.examine
+        monkeypatch.setattr(gate, "examine", self.score)
 
     def score(self, batch):
         self.batches.append([image["resnet18"].tobytes() for image in batch])
@@ -42,7 +42,7 @@ def serving(gate, limits):
 
 
 def pixels(gate, image):
-    return gate.prepare(image)["resnet18"].tobytes()
+    return gate.models.prepare(image)["resnet18"].tobytes()
 
 
 async def queued(service, watch, count):
@@ -53,7 +53,7 @@ async def queued(service, watch, count):
 
 
 def start(service, images):
-    return asyncio.create_task(service.score(service.versions.live.gate, images))
+    return asyncio.create_task(service.examine(service.versions.live.gate, images))
 
 
 def test_requests_that_wait_share_a_batch(gate, watch):
@@ -116,7 +116,7 @@ def test_an_abandoned_request_is_not_run(gate, watch):
 
 def test_a_model_that_hangs_meets_the_deadline(gate, watch):
     with pytest.raises(DeadlineError, match=r"within 0\.2 seconds"):
-        asyncio.run(serving(gate, Limits(timeout=0.2)).score(gate, IMAGES[:1]))
+        asyncio.run(serving(gate, Limits(timeout=0.2)).examine(gate, IMAGES[:1]))
 
 
 def test_batches_cannot_fill_the_queue_against_single_images(gate, watch):

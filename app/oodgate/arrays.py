@@ -1,5 +1,6 @@
 """Names for the array types in signatures. Docstrings state the shapes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,5 +15,10 @@ Pixels = NDArray[np.uint8]
 
 def unit_length(vectors: Floats) -> Floats:
     """Scale each row to length 1. A row of zeros stays as it is."""
-    lengths: Floats = np.linalg.norm(vectors, axis=1, keepdims=True)
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
     return vectors / np.maximum(lengths, 1e-12)
+
+
+def in_chunks(count: int, size: int = 2048) -> Iterator[slice]:
+    """Rows a few at a time, so that work on a large array needs no copy of it."""
+    return (slice(start, start + size) for start in range(0, count, size))

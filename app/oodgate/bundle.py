@@ -8,12 +8,12 @@ import zipfile
 from pathlib import Path
 
 from oodgate.errors import CalibrationError, StoreError, UsageError
-from oodgate.probes import verify
+from oodgate.probes import load_models, verify
 from oodgate.store import Calibration, Store
 from oodgate.store.format import id_of
 from oodgate.zoo.engines import DEFAULT_ENGINE
 from oodgate.zoo.graphs import CARD_FILE, cached_graph, read_graph, replacing
-from oodgate.zoo.models import Models, bundled_folder
+from oodgate.zoo.models import bundled_folder
 from oodgate.zoo.runtime import Runtime
 
 
@@ -37,8 +37,7 @@ def export_bundle(store: Store, version: str | None, path: Path, cache: Path | N
 
 
 def _graph_files(calibration: Calibration, cache: Path) -> dict[str, Path]:
-    manifest = calibration.manifest
-    models = Models(manifest.zoo, Runtime(DEFAULT_ENGINE, cache=cache), manifest.models)
+    models = load_models(calibration, Runtime(DEFAULT_ENGINE, cache=cache, device="cpu"))
     verify(calibration, models)  # what is carried away must be known to work
     files = {}
     for name, plan in models.plans.items():

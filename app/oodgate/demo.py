@@ -13,8 +13,8 @@ _IMAGES = 450  # under a minute on two cores
 _SIDE = 64
 
 
-def write_demo(folder: Path) -> tuple[Path, Path]:
-    """Write the normal images and some unseen samples. Returns their two folders."""
+def write_demo(folder: Path) -> tuple[Path, list[Path]]:
+    """Write a folder of normal images, and some samples that are not among them."""
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.images))
     normal, samples = folder / "digits", folder / "samples"
@@ -31,11 +31,12 @@ def write_demo(folder: Path) -> tuple[Path, Path]:
     try:
         for row in order[:_IMAGES]:
             save(digit(row), normal / str(digits.target[row]) / f"{row}.png")
-        for number, row in enumerate(order[_IMAGES : _IMAGES + 3], start=1):
-            last = save(digit(row), samples / f"normal-{number}.png")
-        (samples / "outlier-noisy.png").write_bytes(corrupt(last.read_bytes(), "noise"))
+        unseen = enumerate(order[_IMAGES : _IMAGES + 3], start=1)
+        files = [save(digit(row), samples / f"normal-{number}.png") for number, row in unseen]
+        files.append(samples / "outlier-noisy.png")
+        files[-1].write_bytes(corrupt(files[-2].read_bytes(), "noise"))
         for name, photo in zip(("temple", "flower"), load_sample_images().images, strict=True):
-            save(Image.fromarray(photo), samples / f"outlier-{name}.jpg")
+            files.append(save(Image.fromarray(photo), samples / f"outlier-{name}.jpg"))
     except OSError as error:
         raise StoreError(f"cannot write the demo's images to {folder}: {error.strerror}") from error
-    return normal, samples
+    return normal, files

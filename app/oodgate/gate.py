@@ -8,16 +8,15 @@ from pathlib import Path
 from PIL import Image
 
 from oodgate import defaults
-from oodgate.arrays import Floats
-from oodgate.errors import ImageError, UsageError
+from oodgate.errors import CalibrationError, ImageError, UsageError
+from oodgate.explaining import explained
 from oodgate.folders import read_file
 from oodgate.judge import Judge
 from oodgate.probes import load_models, verify
-from oodgate.scoring import Scoring
+from oodgate.scoring import Examined, Scoring
 from oodgate.selection import Selector
 from oodgate.store import Calibration, open_store
 from oodgate.verdict import Selection, Verdict
-from oodgate.zoo.extraction import BATCH
 from oodgate.zoo.models import Models, Prepared
 from oodgate.zoo.runtime import Runtime
 
@@ -52,7 +51,14 @@ class Gate:
         else:
             self.models = load_models(calibration, runtime or Runtime())
         verify(calibration, self.models)
-        self.scoring = Scoring(calibration.manifest.zoo, calibration.states)
+        zoo, states = calibration.manifest.zoo, calibration.states
+        try:
+            self.scoring = Scoring(zoo, states, self.models.indexes)
+            self.scoring(calibration.probe_outputs)  # so that no request is the first to try
+        except (AssertionError, LookupError, TypeError, ValueError) as error:
+            raise CalibrationError(
+                f"calibration {calibration.id} is damaged: its arrays do not fit its zoo: {error!r}"
+            ) from error
 
     @classmethod
     def load(
@@ -70,32 +76,53 @@ class Gate:
         return cls(loaded, runtime, alpha=alpha, rule=rule, max_pixels=max_pixels)
 
     def detect(
-        self, image: ImageSource, *, alpha: float | None = None, rule: str | None = None
+        self,
+        image: ImageSource,
+        *,
+        alpha: float | None = None,
+        rule: str | None = None,
+        explain: bool = False,
     ) -> Verdict:
         """The verdict on one image. Raises `ImageError` if it cannot be read."""
-        [result] = self.detect_many([image], alpha=alpha, rule=rule)
+        [result] = self.detect_each([image], alpha=alpha, rule=rule, explain=explain)
         if isinstance(result, ImageError):
             raise result
         return result
 
     def detect_many(
-        self, images: Iterable[ImageSource], *, alpha: float | None = None, rule: str | None = None
+        self,
+        images: Iterable[ImageSource],
+        *,
+        alpha: float | None = None,
+        rule: str | None = None,
+        explain: bool = False,
     ) -> list[Verdict | ImageError]:
         """Verdicts in order. An image that cannot be read has its error in its place."""
-        return list(self.detect_each(images, alpha=alpha, rule=rule))
+        return list(self.detect_each(images, alpha=alpha, rule=rule, explain=explain))
 
     def detect_each(
-        self, images: Iterable[ImageSource], *, alpha: float | None = None, rule: str | None = None
+        self,
+        images: Iterable[ImageSource],
+        *,
+        alpha: float | None = None,
+        rule: str | None = None,
+        explain: bool = False,
     ) -> Iterator[Verdict | ImageError]:
         """Like `detect_many`, but lazy, for more images than fit in memory."""
-        return self.judge.decide_each(self.score_many(images), *self.settings(alpha, rule))
+        settings = self.settings(alpha, rule)
+        return (
+            image if isinstance(image, ImageError) else self.decide(image, *settings, explain)
+            for image in self._examine_each(images)
+        )
 
     def select(
         self, images: Iterable[ImageSource], *, alpha: float | None = None, score: str = "energy"
     ) -> tuple[list[Verdict | ImageError], Selection]:
         """Judge a batch by the nested dimension that best splits it. This has no guarantee."""
         alpha, _ = self.settings(alpha, None)
-        return Selector(self.calibration, score).select(list(self.score_many(images)), alpha)
+        selector = Selector(self.calibration, score)
+        batch = [x if isinstance(x, ImageError) else x.scores for x in self._examine_each(images)]
+        return selector.select(batch, alpha)
 
     def settings(self, alpha: float | None, rule: str | None) -> tuple[float, str]:
         """One call's alpha and rule, checked, with the gate's own for those left out."""
@@ -103,29 +130,37 @@ class Gate:
         self.judge.check(*settings)
         return settings
 
-    def score_many(self, images: Iterable[ImageSource]) -> Iterator[Floats | ImageError]:
-        """Each image's row of scores, computed a batch at a time."""
+    def examine(self, batch: Sequence[Prepared]) -> list[Examined]:
+        """Run each model once, and score its outputs."""
+        outputs = self.models.run(batch)
+        return [
+            Examined(scores, {name: values[row : row + 1] for name, values in outputs.items()})
+            for row, scores in enumerate(self.scoring(outputs))
+        ]
+
+    def decide(self, image: Examined, alpha: float, rule: str, explain: bool = False) -> Verdict:
+        verdict = self.judge.decide(image.scores, alpha, rule)
+        if not explain:
+            return verdict
+        return explained(verdict, image, self.judge.rules[rule], self.scoring, self.calibration)
+
+    def _examine_each(self, images: Iterable[ImageSource]) -> Iterator[Examined | ImageError]:
         if isinstance(images, str | bytes):
             raise UsageError("expected several images; for one, use detect()")
-        remaining = iter(images)
-        while batch := [self.prepare(image) for image in itertools.islice(remaining, BATCH)]:
+        sources, models = map(_content, images), self.models
+        while sample := list(itertools.islice(sources, models.batch_size)):
+            batch = models.prepare_all(sample, self.max_pixels)
             readable = [image for image in batch if not isinstance(image, ImageError)]
-            rows = iter(self.score(readable) if readable else ())
+            rows = iter(self.examine(readable) if readable else ())
             yield from (image if isinstance(image, ImageError) else next(rows) for image in batch)
 
-    def prepare(self, image: ImageSource) -> Prepared | ImageError:
-        try:
-            if isinstance(image, str | os.PathLike):
-                image = read_file(Path(image))
-            elif not isinstance(image, bytes | Image.Image):
-                raise UsageError(
-                    f"expected bytes, a path or a PIL image, not {type(image).__name__}"
-                )
-            return self.models.prepare(image, self.max_pixels)
-        except ImageError as error:
-            # Its traceback would keep the half-decoded picture alive.
-            return type(error)(*error.args)
 
-    def score(self, batch: Sequence[Prepared]) -> Floats:
-        """Run each model once. Returns a row of scores an image, as `Scoring` does."""
-        return self.scoring(self.models.run(batch))
+def _content(image: ImageSource) -> bytes | Image.Image | ImageError:
+    if isinstance(image, bytes | Image.Image):
+        return image
+    if not isinstance(image, str | os.PathLike):
+        raise UsageError(f"expected bytes, a path or a PIL image, not {type(image).__name__}")
+    try:
+        return read_file(Path(image))
+    except ImageError as error:
+        return error

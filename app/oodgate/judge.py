@@ -1,11 +1,9 @@
 """From scores to verdicts, under one calibration. It needs no models."""
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 
 from oodgate.arrays import Floats
-from oodgate.errors import ImageError, UsageError
+from oodgate.errors import UsageError
 from oodgate.stats.budget import images_needed
 from oodgate.stats.pvalues import ScoreTable
 from oodgate.stats.rules import RULES
@@ -52,11 +50,6 @@ class Judge:
                     f"{needed:,} calibration images, and there are {self.table.n:,}."
                 )
         return found
-
-    def decide_each(
-        self, batch: Iterable[Floats | ImageError], alpha: float, rule: str
-    ) -> Iterator[Verdict | ImageError]:
-        return (x if isinstance(x, ImageError) else self.decide(x, alpha, rule) for x in batch)
 
     def decide(self, scores: Floats, alpha: float, rule: str) -> Verdict:
         """The verdict on one image's row of scores."""

@@ -15,7 +15,11 @@ class Limits:
     """In one request."""
     max_requests: int = 64
     """Being read, waiting or running."""
-    max_batch: int = 8
-    """Images in one run of the models. A newcomer waits for the run in progress."""
+    max_held_bytes: int = 256 * MIB
+    """Of all requests' bodies, and the images taken out of them."""
+    max_decode_bytes: int = 1280 * MIB
+    """Of memory for the large images and bodies that are being decoded."""
+    max_batch: int | None = None
+    """Images in one run of the models, by default as suits the device. A newcomer waits for it."""
     timeout: float = 60.0
     """Seconds for a request's body to arrive, and then for each of its images."""

@@ -1,6 +1,5 @@
 """The check that the models at hand are the ones that a calibration was made with."""
 
-import dataclasses
 import io
 
 import numpy as np
@@ -8,7 +7,6 @@ from PIL import Image
 
 from oodgate.errors import CalibrationError
 from oodgate.store import Calibration
-from oodgate.zoo.engines import engine_class
 from oodgate.zoo.models import Models, Outputs
 from oodgate.zoo.runtime import Runtime
 
@@ -36,15 +34,16 @@ def run_probes(models: Models, probes: tuple[bytes, ...]) -> Outputs:
     return models.run([models.prepare(probe) for probe in probes])
 
 
+def quantised_key(model: str) -> str:
+    """The name of a model's int8 graph among a calibration's states."""
+    return f"{model}#int8"
+
+
 def load_models(calibration: Calibration, runtime: Runtime) -> Models:
     """Load the calibration's zoo as it was run then, as far as `runtime` and the machine allow."""
-    made = next(iter(calibration.manifest.models.values()))
-    engine = runtime.engine or made.engine
-    precision = runtime.precision
-    if precision is None and made.precision in engine_class(engine).precisions():
-        precision = made.precision
-    runtime = dataclasses.replace(runtime, engine=engine, precision=precision)
-    return Models(calibration.manifest.zoo, runtime, calibration.manifest.models)
+    manifest, states = calibration.manifest, calibration.states
+    quantised = {x: states[quantised_key(x)] for x in manifest.models if quantised_key(x) in states}
+    return Models(manifest.zoo, runtime, manifest.models, quantised)
 
 
 def verify(calibration: Calibration, models: Models) -> None:

@@ -1,13 +1,16 @@
 """All of a zoo's detectors at once: from model outputs to a row of scores an image."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from oodgate.arrays import Floats
+from oodgate.arrays import Floats, in_chunks
 from oodgate.errors import EngineError
 from oodgate.scores import State
 from oodgate.scores.head import nested_logits
+from oodgate.scores.index import ON_CPU, Indexes
+from oodgate.scores.knn import Neighbours
 from oodgate.zoo.models import Outputs
 from oodgate.zoo.spec import HEAD, Zoo
 
@@ -28,20 +31,43 @@ def with_heads(zoo: Zoo, states: Mapping[str, State], outputs: Outputs) -> Outpu
     return outputs
 
 
+@dataclass(frozen=True)
+class Examined:
+    """One image's row of scores, and the outputs that they came from."""
+
+    scores: Floats
+    outputs: Outputs
+
+
 class Scoring:
-    def __init__(self, zoo: Zoo, states: Mapping[str, State]) -> None:
+    def __init__(self, zoo: Zoo, states: Mapping[str, State], indexes: Indexes = ON_CPU) -> None:
         self._zoo, self._states = zoo, states
         self._scorers = [
-            (name, f"{model}/{detector.output}", detector.method.load(states.get(name, {})))
-            for name, model, detector in zoo.columns
+            (name, f"{model}/{x.output}", x.method.load(states.get(name, {}), indexes))
+            for name, model, x in zoo.columns
         ]
 
     def __call__(self, outputs: Outputs) -> Floats:
         """(images, columns), in float64. The zoo's `columns` begin with its detectors."""
-        outputs = with_heads(self._zoo, self._states, outputs)
-        columns = []
+        chunks = in_chunks(len(next(iter(outputs.values()))))
+        return np.concatenate(
+            [self._rows({name: x[rows] for name, x in outputs.items()}) for rows in chunks]
+        )
+
+    def nearest(self, image: Examined, count: int) -> Iterator[tuple[str, float, int]]:
+        """For each KNN detector: its name, and a reference image's distance and row."""
+        outputs = with_heads(self._zoo, self._states, image.outputs)
         for name, output, scorer in self._scorers:
-            columns.append(scorer(outputs[output]))
-            if not np.isfinite(columns[-1]).all():
-                raise EngineError(f"the detector '{name}' gave a score that is not finite")
-        return np.stack(columns, axis=1, dtype=np.float64)
+            if isinstance(scorer, Neighbours):
+                [distances], [rows] = scorer.nearest(outputs[output], count)
+                pairs = zip(distances.tolist(), rows.tolist(), strict=True)
+                yield from ((name, distance, row) for distance, row in pairs if row >= 0)
+
+    def _rows(self, outputs: Outputs) -> Floats:
+        outputs = with_heads(self._zoo, self._states, outputs)
+        columns = [scorer(outputs[output]) for _, output, scorer in self._scorers]
+        scores = np.stack(columns, axis=1, dtype=np.float64)
+        if not (finite := np.isfinite(scores).all(axis=0)).all():
+            name, *_ = self._scorers[finite.argmin()]
+            raise EngineError(f"the detector '{name}' gave a score that is not finite")
+        return scores

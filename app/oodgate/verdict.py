@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Reply(BaseModel):
@@ -22,6 +22,35 @@ class DetectorResult(Reply):
     """Whether this detector is among those that flagged the image."""
 
 
+class Threshold(Reply):
+    name: str
+    threshold: float
+    """What the detector's p-value is compared with. Under BH: level · weight · rank / detectors."""
+    active_from: float
+    """The smallest alpha at which the detector is active."""
+
+
+class Neighbour(Reply):
+    detector: str
+    """The KNN detector by whose features it is near."""
+    distance: float
+    file: str | None
+    """Its path within the folder of reference images."""
+    label: str | None
+    thumbnail: str | None
+    """A data URL, if the calibration was made with `--thumbnails`."""
+
+
+class Explanation(Reply):
+    level: float
+    """The level of the thresholds: alpha or, for a flagged image, `least_level` if higher."""
+    least_level: float
+    thresholds: list[Threshold]
+    """In the order of `detectors`."""
+    neighbours: list[Neighbour]
+    """For each KNN detector, the five nearest reference images, the nearest first."""
+
+
 class Verdict(Reply):
     verdict: Literal["id", "ood"]
     """`ood`, out of distribution, when `p_value` is at most `alpha`."""
@@ -34,6 +63,8 @@ class Verdict(Reply):
     detectors: list[DetectorResult]
     calibration: str
     """The id of the calibration that gave this verdict."""
+    explanation: Explanation | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Only with `explain`."""
 
     @classmethod
     def of(

@@ -9,15 +9,16 @@ from oodgate import defaults
 from oodgate.calibrate import weighting
 from oodgate.calibrate.duplicates import independent_images
 from oodgate.calibrate.fitting import fit
+from oodgate.calibrate.gallery import make_gallery
+from oodgate.calibrate.reading import read_samples
 from oodgate.calibrate.samples import Sources
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.judge import Judge, check_alpha
-from oodgate.probes import make_probes, run_probes
+from oodgate.probes import make_probes, quantised_key, run_probes
 from oodgate.scoring import Scoring
 from oodgate.stats.budget import workable_weights
 from oodgate.store import Calibration, Manifest
 from oodgate.zoo.extraction import Progress, Skipped, silent
-from oodgate.zoo.models import Models
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
 
@@ -38,10 +39,15 @@ def calibrate(
     alpha: float = defaults.ALPHA,
     seed: int = 0,
     labels: bool = True,
+    thumbnails: bool = False,
     runtime: Runtime | None = None,
+    ray: str | None = None,
     progress: Progress = silent,
 ) -> Outcome:
-    """Build a calibration, without storing it. `alpha` is the budget to plan for."""
+    """Build a calibration, without storing it. `alpha` is the budget to plan for.
+
+    `ray` is the address of a Ray cluster that is to run the models.
+    """
     check_alpha(alpha)
     spec = load_zoo(zoo)
     second = None if calibration_images is None else Path(calibration_images)
@@ -52,8 +58,7 @@ def calibrate(
                 "to it. Give --calibration-images: normal images that it has never seen"
             )
     sources = Sources(Path(folder), second, alpha)
-    models = Models(spec, runtime or Runtime())
-    samples = sources.read(models, labels, seed, progress)
+    models, samples = read_samples(sources, spec, runtime or Runtime(), labels, seed, ray, progress)
     reference, tested, notes = samples.reference.images, samples.calibration, samples.notes
 
     numbers = samples.labels.numbers if samples.labels else None
@@ -74,7 +79,8 @@ def calibrate(
         notes.append("The weights were chosen with unseen classes and corruptions as outliers.")
 
     states = fit(spec, reference.outputs, numbers, seed)
-    scores = Scoring(spec, states)(tested.images.outputs)
+    states |= {quantised_key(model): graph for model, graph in models.quantised.items()}
+    scores = Scoring(spec, states, models.indexes)(tested.images.outputs)
     weights = workable_weights(spec.weights, alpha, len(scores))
     probes = make_probes()
     manifest = Manifest(
@@ -96,6 +102,7 @@ def calibrate(
         calibration_hashes=frozenset(tested.images.hashes),
         probes=probes,
         probe_outputs=run_probes(models, probes),
+        gallery=make_gallery(Path(folder), reference.paths, numbers, thumbnails, progress),
     )
     return Outcome(calibration, samples.skipped, notes + Judge(calibration).warnings(alpha))
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from oodgate.arrays import Floats, Ints, unit_length
-from oodgate.scores.index import build_index
+from oodgate.arrays import Floats, Ints, in_chunks, unit_length
+from oodgate.scores.index import ON_CPU, pack
 
 _NEIGHBOURS = 32
 
@@ -23,8 +23,13 @@ _SAME_FRAME_DISTANCE = 0.3
 
 def embed(outputs: Mapping[str, Floats]) -> Floats:
     """One unit vector an image, in which every output of the zoo has the same say."""
-    parts = [unit_length(values - values.mean(axis=0)) for values in outputs.values()]
-    return unit_length(np.concatenate(parts, axis=1))
+    centres = {name: values.mean(axis=0) for name, values in outputs.items()}
+    count = len(next(iter(outputs.values())))
+    vectors = np.empty((count, sum(map(len, centres.values()))), np.float32)
+    for rows in in_chunks(count):
+        parts = [unit_length(outputs[name][rows] - centre) for name, centre in centres.items()]
+        vectors[rows] = unit_length(np.concatenate(parts, axis=1))
+    return vectors
 
 
 def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: float) -> Ints:
@@ -37,7 +42,7 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
     half of the false alarms that alpha allows.
     """
     count = len(vectors)
-    distances, neighbours = build_index(vectors).search(vectors, min(_NEIGHBOURS + 1, count))
+    distances, neighbours = ON_CPU.open(pack(vectors)).search(vectors, min(_NEIGHBOURS + 1, count))
     reach = np.minimum(distances[:, -1:], distances[neighbours, -1])
     same_frame = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
     same_scene = distances < _SAME_SCENE * reach
@@ -47,7 +52,7 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
         largest_scene = np.minimum(np.bincount(labels)[labels], held_out) / 3
     allowed = np.where(same_frame, held_out, np.minimum(largest_scene, _NEIGHBOURS)[:, None])
 
-    images, ranks = np.nonzero(same_frame | same_scene)
+    images, ranks = np.nonzero((same_frame | same_scene) & (neighbours >= 0))
     links = np.column_stack([images, neighbours[images, ranks], allowed[images, ranks]]).astype(int)
     parents, sizes = list(range(count)), [1] * count
 

@@ -7,6 +7,8 @@ from oodgate.scoring import head_key, with_heads
 from oodgate.zoo.models import Outputs
 from oodgate.zoo.spec import Zoo
 
+_SAMPLE = 1000
+
 
 def fit(zoo: Zoo, reference: Outputs, labels: Ints | None, seed: int) -> dict[str, State]:
     states: dict[str, State] = {}
@@ -18,10 +20,15 @@ def fit(zoo: Zoo, reference: Outputs, labels: Ints | None, seed: int) -> dict[st
             features = reference[f"{model}/features"]
             states[head_key(model)] = train_head(features, labels, spec.dims, seed)
 
-    reference = with_heads(zoo, states, reference)
     for name, (model, detector) in zoo.detectors.items():
+        # With many images and many classes, all of a head's logits would fill the memory.
+        rows = slice(None if detector.method.learns else _SAMPLE)
+        outputs = {key: values[rows] for key, values in reference.items()}
+        outputs = with_heads(zoo, states, outputs) if detector.reads_head else outputs
         try:
-            states[name] = detector.method.fit(reference[f"{model}/{detector.output}"], labels)
+            states[name] = detector.method.fit(
+                outputs[f"{model}/{detector.output}"], None if labels is None else labels[rows]
+            )
         except CalibrationError as error:
             raise CalibrationError(f"{name}: {error}") from error
     return states

@@ -98,6 +98,10 @@ class Sources:
             )
             self._second = calibration_files(str(second), find_files(second, [folder]), alpha)
 
+    @property
+    def paths(self) -> list[Path]:
+        return self._first.paths + (self._second.paths if self._second else [])
+
     def read(self, models: Models, use_labels: bool, seed: int, progress: Progress) -> Samples:
         images, skipped = self._first.distinct(models, "Reading images", progress)
         labels = labels_of(images.paths) if use_labels else None

@@ -23,8 +23,14 @@ def calibrate(
     no_labels: Annotated[
         bool, typer.Option("--no-labels", help="Do not take sub-folders for classes.")
     ] = False,
+    thumbnails: options.Thumbnails = False,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run the models on this Ray cluster, or on `auto`."),
+    ] = None,
     no_activate: options.NoActivate = False,
     store: options.Store = defaults.STORE,
+    device: options.Device = "auto",
     engine: options.Engine = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -53,7 +59,9 @@ def calibrate(
             alpha=alpha,
             seed=seed,
             labels=not no_labels,
-            runtime=options.runtime(engine, precision, threads, cache),
+            runtime=options.runtime(device, engine, precision, threads, cache),
+            thumbnails=thumbnails,
+            ray=ray,
             progress=progress,
         )
     destination.save(outcome.calibration, activate=not no_activate)
@@ -68,6 +76,7 @@ def recalibrate(
     ] = None,
     calibration: options.Version = None,
     store: options.Store = defaults.STORE,
+    device: options.Device = "auto",
     engine: options.Engine = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -88,7 +97,7 @@ def recalibrate(
 
     destination = open_store(store)
     old = destination.load(calibration)
-    runtime = options.runtime(engine, precision, threads, cache)
+    runtime = options.runtime(device, engine, precision, threads, cache)
     gate = Gate(old, runtime, alpha=old.manifest.alpha if alpha is None else alpha)
     with progress_bars() as progress:
         outcome = recalibrate(gate, folder, progress)

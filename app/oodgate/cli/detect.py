@@ -9,6 +9,7 @@ import typer
 
 from oodgate import defaults
 from oodgate.cli import options
+from oodgate.cli.summary import describe_explanation
 from oodgate.cli.terminal import say, tell
 from oodgate.errors import ImageError, NotAnImageError, UsageError
 from oodgate.text import count
@@ -19,6 +20,9 @@ def detect(
     as_json: options.Json = False,
     alpha: options.Alpha = defaults.ALPHA,
     rule: options.Rule = defaults.RULE,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add thresholds and the nearest reference images.")
+    ] = False,
     select: Annotated[
         Literal["silhouette"] | None,
         typer.Option(help="Judge by the nested dimension that best splits these images."),
@@ -26,6 +30,7 @@ def detect(
     score: Annotated[str, typer.Option(help="For --select: energy, msp or maxlogit.")] = "energy",
     calibration: options.Version = None,
     store: options.Store = defaults.STORE,
+    device: options.Device = "auto",
     engine: options.Engine = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -45,8 +50,10 @@ def detect(
     from oodgate.gate import Gate
     from oodgate.verdict import Verdict
 
+    if select and explain:
+        raise UsageError("--select judges by one detector, so it takes no --explain")
     files, named = expand(paths), set(paths)
-    runtime = options.runtime(engine, precision, threads, cache)
+    runtime = options.runtime(device, engine, precision, threads, cache)
     gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
     results: Iterable[Verdict | ImageError]
     shared = {}
@@ -56,7 +63,7 @@ def detect(
         each = ", ".join(f"{m}: {x:.3f}" for m, x in selection.silhouettes.items())
         tell(f"Chose {selection.dimension} dimensions. Silhouettes: {each}.", *selection.warnings)
     else:
-        results = gate.detect_each(files)
+        results = gate.detect_each(files, explain=explain)
         for warning in gate.judge.warnings(alpha):
             tell(warning)
 
@@ -77,6 +84,8 @@ def detect(
             else:
                 raised = f"  ({', '.join(result.active_models)})" if result.is_ood else ""
                 say(f"{result.verdict:5}  p={result.p_value:.4f}  {path}{raised}")
+                if result.explanation:
+                    say(*describe_explanation(result.detectors, result.explanation))
     if not judged + failed:
         raise UsageError(f"there are no images in {', '.join(map(str, paths))}")
     if judged > 1:

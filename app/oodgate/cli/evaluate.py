@@ -28,6 +28,7 @@ def evaluate(
     rule: options.Rule = defaults.RULE,
     calibration: options.Version = None,
     store: options.Store = defaults.STORE,
+    device: options.Device = "auto",
     engine: options.Engine = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -50,7 +51,7 @@ def evaluate(
         raise UsageError(f"--id takes one folder. Put --ood before {more_ood[0]} if it is outliers")
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise UsageError(f"--report takes a file in a folder that exists, not {report}")
-    runtime = options.runtime(engine, precision, threads, cache)
+    runtime = options.runtime(device, engine, precision, threads, cache)
     gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
     with progress_bars() as progress:
         evaluation = evaluate(gate, normal, [*(ood or []), *(more_ood or [])], progress)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from oodgate.zoo.runtime import Runtime, available_cpus, default_cache
+from oodgate.zoo.runtime import Runtime, available_cpus, default_cache, limit_thread_pools
 
 
 def setting(name: str, help: str, **more: Any) -> Any:
@@ -22,12 +22,24 @@ Alpha = Annotated[float, setting("alpha", "The share of normal images that may b
 Rule = Annotated[
     str, setting("rule", "How detectors combine: calibrated-bh, bh, by, naive, average or voting.")
 ]
+Device = Annotated[str, setting("device", "cpu, cuda, or auto for a GPU where one works.")]
 Engine = Annotated[
     str | None,
-    setting("engine", "openvino, onnxruntime or torch. By default the calibration's, or openvino."),
+    setting(
+        "engine",
+        "openvino, onnxruntime or torch. By default the calibration's, or openvino on a CPU and "
+        "torch on a GPU.",
+    ),
 ]
 Precision = Annotated[
-    str | None, setting("precision", "bf16 or fp32. By default the calibration's, or the fastest.")
+    str | None,
+    setting(
+        "precision",
+        "fp32, bf16, fp16 or int8. By default the calibration's, or the fastest but for int8.",
+    ),
+]
+Thumbnails = Annotated[
+    bool, setting("thumbnails", "Store small copies of the reference images, for explanations.")
 ]
 Threads = Annotated[
     int | None, setting("threads", "By default, the cores that the process may use.", min=1)
@@ -46,6 +58,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def runtime(
-    engine: str | None, precision: str | None, threads: int | None, cache: Path | None
+    device: str, engine: str | None, precision: str | None, threads: int | None, cache: Path | None
 ) -> Runtime:
-    return Runtime(engine, precision, threads or available_cpus(), cache or default_cache())
+    chosen = Runtime(
+        engine, precision, threads or available_cpus(), cache or default_cache(), device
+    )
+    limit_thread_pools(chosen.threads)
+    return chosen

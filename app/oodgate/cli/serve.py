@@ -1,5 +1,6 @@
 """`oodgate serve`: its flags."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -26,6 +27,8 @@ def serve(
         typer.Option(envvar="OODGATE_DEMO", help="The same, with handwritten digits."),
     ] = False,
     zoo: options.Zoo = defaults.ZOO,
+    thumbnails: options.Thumbnails = False,
+    device: options.Device = "auto",
     engine: options.Engine = None,
     precision: options.Precision = None,
     threads: options.Threads = None,
@@ -79,9 +82,16 @@ def serve(
     max_requests: Annotated[
         int, setting("max-requests", "Places in the queue. Further requests get 429.", min=1)
     ] = Limits.max_requests,
+    max_held_mib: Annotated[
+        float, setting("max-held-mib", "All requests in memory together.", min=0.001, max=2**30)
+    ] = Limits.max_held_bytes / MIB,
+    max_decode_mib: Annotated[
+        float, setting("max-decode-mib", "Memory for decoding large images.", min=1, max=2**30)
+    ] = Limits.max_decode_bytes / MIB,
     max_batch: Annotated[
-        int, setting("max-batch", "The most images in one run of the models.", min=1)
-    ] = Limits.max_batch,
+        int | None,
+        setting("max-batch", "Images in one run. By default 8 on a CPU and 64 on a GPU.", min=1),
+    ] = None,
     timeout: Annotated[
         float, setting("timeout", "Seconds for a body to arrive, and for each verdict.", min=0.001)
     ] = Limits.timeout,
@@ -107,6 +117,9 @@ def serve(
 
     check_alpha(alpha)
     check_rule(rule)
+    numbers = timeout, upstream_timeout, max_body_mib, max_megapixels, max_held_mib, max_decode_mib
+    if not all(map(math.isfinite, numbers)):
+        raise UsageError("limits and timeouts must be finite numbers")
     if demo and reference:
         raise UsageError("give either --demo or --reference")
     if (upstream is None) != (proxy_port is None) or (port and proxy_port == port):
@@ -117,6 +130,8 @@ def serve(
         max_pixels=round(max_megapixels * 1e6),
         max_images=max_images,
         max_requests=max_requests,
+        max_held_bytes=round(max_held_mib * MIB),
+        max_decode_bytes=round(max_decode_mib * MIB),
         max_batch=max_batch,
         timeout=timeout,
     )
@@ -131,9 +146,10 @@ def serve(
         )
         sidecar = reserve(host, proxy_port), settings
 
-    runtime = options.runtime(engine, precision, threads, cache)
+    runtime = options.runtime(device, engine, precision, threads, cache)
+    first = startup.FirstCalibration(reference, demo, zoo, thumbnails)
     versions, samples = startup.load(
-        open_store(store), runtime, reference, demo, zoo, alpha, rule, limits.max_pixels
+        open_store(store), runtime, first, alpha, rule, limits.max_pixels
     )
     startup.announce(versions, api, sidecar, samples)
-    run(Service(versions, limits), keys, api, sidecar, drain_seconds)
+    run(Service(versions, limits), keys, api, sidecar, drain_seconds, samples)

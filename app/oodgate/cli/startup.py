@@ -4,6 +4,7 @@ import functools
 import logging
 import socket
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from oodgate.cli.summary import describe_outcome
@@ -23,12 +24,20 @@ log = logging.getLogger(__name__)
 _DEMO_FOLDER = Path("demo")
 
 
+@dataclass(frozen=True)
+class FirstCalibration:
+    """What to calibrate on if the store is empty."""
+
+    folder: Path | None
+    demo: bool
+    zoo: str
+    thumbnails: bool
+
+
 def load(
     store: Store,
     runtime: Runtime,
-    reference: Path | None,
-    demo: bool,
-    zoo: str,
+    first: FirstCalibration,
     alpha: float,
     rule: str,
     max_pixels: int,
@@ -36,14 +45,13 @@ def load(
     """The versions to serve, and the demo's sample images."""
     if not sys.stderr.isatty():
         log_as_json()
-    samples: list[Path] = []
-    if demo:
+    folder, samples = first.folder, list[Path]()
+    if first.demo:
         from oodgate.demo import write_demo
 
-        reference, folder = write_demo(_DEMO_FOLDER)
-        samples = sorted(folder.iterdir())
-    if reference:
-        _calibrate_if_empty(store, reference, zoo, alpha, runtime)
+        folder, samples = write_demo(_DEMO_FOLDER)
+    if folder:
+        _calibrate_if_empty(store, folder, first, alpha, runtime)
     build = functools.partial(Gate, alpha=alpha, rule=rule, max_pixels=max_pixels)
     return Versions(store, runtime, build), samples
 
@@ -60,15 +68,17 @@ def announce(
         log.info(
             "Sidecar at %s, in %s mode, for %s", listen(listener), settings.mode, settings.upstream
         )
-    version = versions.live.gate.calibration.id
-    log.info("Serving calibration %s at %s, with the API's docs at %s/docs", version, url, url)
+    gate = versions.live.gate
+    models = gate.models
+    log.info("The models run on %s, with %s in %s.", models.device, models.engine, models.precision)
+    log.info("Serving calibration %s at %s, which is also the console.", gate.calibration.id, url)
     if samples:
         say("Try:", *(f"  curl --data-binary @{sample} {url}/detect" for sample in samples))
     log_as_json()  # a person at a terminal has had the start in plain words
 
 
 def _calibrate_if_empty(
-    store: Store, folder: Path, zoo: str, alpha: float, runtime: Runtime
+    store: Store, folder: Path, first: FirstCalibration, alpha: float, runtime: Runtime
 ) -> None:
     try:
         empty = store.active() is None
@@ -82,7 +92,12 @@ def _calibrate_if_empty(
                 log.info("Calibrating on %s.", folder)
                 with progress_bars() as progress:
                     outcome = calibrate(
-                        folder, zoo, alpha=alpha, runtime=runtime, progress=progress
+                        folder,
+                        first.zoo,
+                        alpha=alpha,
+                        thumbnails=first.thumbnails or first.demo,
+                        runtime=runtime,
+                        progress=progress,
                     )
                 store.save(outcome.calibration)
                 for line in describe_outcome(outcome, store, active=True):

@@ -1,4 +1,4 @@
-"""A calibration, in words."""
+"""Calibrations and explanations, in words."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from oodgate.text import count
 if TYPE_CHECKING:
     from oodgate.calibrate import Outcome
     from oodgate.store import Manifest
+    from oodgate.verdict import DetectorResult, Explanation
     from oodgate.zoo.extraction import Skipped
 
 _NAMED = 10  # files named for each reason
@@ -23,7 +24,7 @@ def describe(manifest: Manifest) -> list[str]:
     low, high = manifest.false_alarm_range(manifest.alpha)
     shares = [(name, f"{x / len(manifest.weights):.0%}") for name, x in manifest.weights.items()]
     return [
-        f"  Zoo           {manifest.zoo.name}, on {made.engine} in {made.precision}",
+        f"  Zoo           {manifest.zoo.name}: {made.engine} {made.precision} on {made.device}",
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
         f"  Calibration   {count(manifest.calibration_images, 'image')}{twins}",
         *(f"  {'' if i else 'Weights':14}{line}" for i, line in enumerate(table(shares))),
@@ -51,3 +52,12 @@ def describe_outcome(outcome: Outcome, store: object, active: bool) -> list[str]
         *describe(outcome.calibration.manifest),
         *outcome.notes,
     ]
+
+
+def describe_explanation(detectors: list[DetectorResult], explanation: Explanation) -> list[str]:
+    rows = [
+        [x.name, f"p={x.p_value:.4f}", f"threshold={y.threshold:.4f}", "active" * x.active]
+        for x, y in zip(detectors, explanation.thresholds, strict=True)
+    ]
+    near = [f"near {x.file}, at {x.distance:.3f} by {x.detector}" for x in explanation.neighbours]
+    return [f"       {line}" for line in table(rows) + near]

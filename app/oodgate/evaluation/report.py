@@ -1,7 +1,5 @@
 """An evaluation as one HTML file, which loads nothing and runs no script."""
 
-import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +10,9 @@ from oodgate.arrays import Floats
 from oodgate.errors import ImageError
 from oodgate.evaluation import tables
 from oodgate.evaluation.results import Evaluation, Scored
-from oodgate.images import decode
 from oodgate.stats.metrics import histogram_bins, roc_curve
 from oodgate.text import printable
+from oodgate.thumbnails import data_url, thumbnail
 
 _THUMBNAILS = 12
 _BINS = 20
@@ -81,11 +79,7 @@ def _histogram(p: Floats) -> list[float]:
 
 def _thumbnail(images: Scored, path: Path, p_value: float) -> _Thumbnail:
     try:
-        picture = decode(images.read(path))
+        source = data_url(thumbnail(images.read(path), side=160))
     except ImageError:  # the file has changed since it was scored
         source = ""
-    else:
-        picture.thumbnail((160, 160))
-        picture.save(file := io.BytesIO(), "JPEG", quality=85)
-        source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
     return _Thumbnail(source, printable(path), printable(Path(*path.parts[-2:])), p_value)

@@ -20,18 +20,18 @@ def train_head(features: Floats, labels: Ints, dims: tuple[int, ...], seed: int)
     """From features, (images, dimensions), and class numbers. The same seed gives the same head."""
     classes, members = np.unique(labels, return_inverse=True)
     centre = features.mean(axis=0)
-    inputs, targets = torch.from_numpy(head_input(features, centre)), torch.from_numpy(members)
+    targets = torch.from_numpy(members)
     steps = max(_STEPS, _STEPS_A_CLASS * len(classes))
 
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
-        layer = nn.Linear(inputs.shape[1], max(dims))
+        layer = nn.Linear(features.shape[1], max(dims))
         classifiers = nested_classifiers(dims, len(classes))
         head = nn.ModuleDict({"layer": layer, "classifiers": classifiers})
         optimizer = torch.optim.AdamW(head.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        for rows in torch.randint(len(inputs), (steps, _BATCH)):
-            z = layer(inputs[rows]).relu()
+        for rows in torch.randint(len(features), (steps, _BATCH)):
+            z = layer(torch.from_numpy(head_input(features[rows.numpy()], centre))).relu()
             optimizer.zero_grad()
             nested_loss(classify(classifiers, z), targets[rows]).backward()
             optimizer.step()

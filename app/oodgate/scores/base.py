@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from oodgate.arrays import Array, Floats, Ints
 from oodgate.schema import Record
+from oodgate.scores.index import ON_CPU, Indexes
 
 State = Mapping[str, Array]
 """What a score learnt from the reference images. Plain arrays, so that it can be stored."""
@@ -22,10 +23,13 @@ class Score(Record):
 
     reads: ClassVar[str] = "features"
     """The output that the score reads unless the zoo names another."""
+    learns: ClassVar[bool] = True
+    """If not, `fit` only checks the output, and a sample of the reference images will do."""
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         """Learn from the reference images' outputs, (images, dimensions), and class numbers."""
         return {}
 
     @abstractmethod
-    def load(self, state: State) -> Scorer: ...
+    def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
+        """`indexes` says on which device to search for neighbours, if the score does."""

@@ -14,6 +14,7 @@ from pydantic import PositiveFloat
 from oodgate.arrays import Floats, Ints
 from oodgate.errors import CalibrationError
 from oodgate.scores.base import Score, Scorer, State
+from oodgate.scores.index import ON_CPU, Indexes
 
 
 def _log_sum_exp(logits: Floats) -> Floats:
@@ -24,6 +25,7 @@ def _log_sum_exp(logits: Floats) -> Floats:
 
 class LogitScore(Score):
     reads: ClassVar[str] = "logits"
+    learns: ClassVar[bool] = False
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         if reference.shape[1] < 2:
@@ -35,7 +37,7 @@ class LogitScore(Score):
             )
         return {}
 
-    def load(self, state: State) -> Scorer:
+    def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
         # In float32 a confident softmax rounds to 1, and most images would tie.
         return lambda logits: self._score(logits.astype(np.float64))
 

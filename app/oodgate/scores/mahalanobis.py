@@ -9,8 +9,9 @@ subtracts the distance to all classes taken as one, which leaves what tells the 
 import numpy as np
 from pydantic import Field
 
-from oodgate.arrays import Floats, Ints, unit_length
+from oodgate.arrays import Floats, Ints, in_chunks, unit_length
 from oodgate.scores.base import Score, Scorer, State
+from oodgate.scores.index import ON_CPU, Indexes
 
 
 class Mahalanobis(Score):
@@ -22,16 +23,16 @@ class Mahalanobis(Score):
     """The share of Σ that is replaced by its mean variance. Ledoit and Wolf's by default."""
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
-        vectors, one_class = self._vectors(reference), np.zeros(len(reference), dtype=int)
+        one_class = np.zeros(len(reference), dtype=int)
         # With one image in every class, there is no spread within a class to estimate.
         if labels is None or not self.per_class or len(np.unique(labels)) in (1, len(labels)):
-            return self._gaussians(vectors, one_class)
-        state = self._gaussians(vectors, labels)
+            return self._gaussians(reference, one_class)
+        state = self._gaussians(reference, labels)
         if self.relative:
-            state |= {f"all.{key}": x for key, x in self._gaussians(vectors, one_class).items()}
+            state |= {f"all.{key}": x for key, x in self._gaussians(reference, one_class).items()}
         return state
 
-    def load(self, state: State) -> Scorer:
+    def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
         def score(outputs: Floats) -> Floats:
             vectors = self._vectors(outputs)
             distances = _nearest(vectors, state["whitening"], state["means"])
@@ -45,20 +46,35 @@ class Mahalanobis(Score):
         vectors = outputs.astype(np.float64)  # in float32, Σ can lose its positive definiteness
         return unit_length(vectors) if self.normalize else vectors
 
-    def _gaussians(self, vectors: Floats, labels: Ints) -> dict[str, Floats]:
+    def _gaussians(self, reference: Floats, labels: Ints) -> dict[str, Floats]:
         """A matrix W with W Wᵀ = Σ⁻¹, and each class's mean multiplied by it."""
-        from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
+        count, width = reference.shape
+        _, members, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        means = np.zeros((len(sizes), width))
+        for rows in in_chunks(count):
+            own = members[rows]
+            np.add.at(means, own, self._vectors(reference[rows]) / sizes[own, None])
 
-        classes, members = np.unique(labels, return_inverse=True)
-        means = np.stack([vectors[labels == label].mean(axis=0) for label in classes])
-        residuals = vectors - means[members]
+        covariance, fourth_moment = np.zeros((width, width)), 0.0
+        for rows in in_chunks(count):
+            residuals = self._vectors(reference[rows]) - means[members[rows]]
+            covariance += residuals.T @ residuals / count
+            fourth_moment += ((residuals**2).sum(axis=1) ** 2).sum() / count
+
+        variances, axes = np.linalg.eigh(covariance)
         shrinkage = self.shrinkage
         if shrinkage is None:
-            shrinkage = ledoit_wolf_shrinkage(residuals, assume_centered=True)
-        covariance = shrunk_covariance(residuals.T @ residuals / len(vectors), shrinkage)
-        variances, axes = np.linalg.eigh(covariance)
+            shrinkage = _ledoit_wolf(variances, fourth_moment, count)
+        variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
         whitening = axes / np.sqrt(variances.clip(max(variances[-1] * 1e-9, 1e-12)))
         return {"whitening": whitening, "means": means @ whitening}
+
+
+def _ledoit_wolf(variances: Floats, fourth_moment: float, count: int) -> float:
+    """Σ's sampling error as a share of its distance from a sphere, from its eigenvalues."""
+    error = (fourth_moment - (variances**2).sum()) / count
+    distance = ((variances - variances.mean()) ** 2).sum()
+    return float(np.clip(error / distance, 0, 1)) if distance else 0.0
 
 
 def _nearest(vectors: Floats, whitening: Floats, means: Floats) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from oodgate.arrays import Floats, Ints
 from oodgate.scores.base import Score, Scorer, State
+from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.scores.mahalanobis import Mahalanobis
 
 _DISTANCE = Mahalanobis(normalize=False)
@@ -27,6 +28,6 @@ class Texture(Score):
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         return _DISTANCE.fit(_log(reference), None)
 
-    def load(self, state: State) -> Scorer:
+    def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
         distance = _DISTANCE.load(state)
         return lambda outputs: distance(_log(outputs))

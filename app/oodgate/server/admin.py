@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request
 
 from oodgate.calibrate.refresh import recalibrate_from
 from oodgate.errors import ConflictError
-from oodgate.server.detection import read_uploads, request_body
+from oodgate.server.detection import admitted, request_body
 from oodgate.server.problems import documented
 from oodgate.serving.service import Service
 from oodgate.text import printable
@@ -42,8 +42,8 @@ def admin_routes(service: Service) -> APIRouter:
         if busy.locked():
             raise ConflictError("another recalibration is in progress")
         async with busy:
-            with service.place():
-                gate, uploads = versions.live.gate, await read_uploads(request, service)
+            async with admitted(request, service) as uploads:
+                gate = versions.live.gate
                 outcome = await asyncio.to_thread(recalibrate_from, gate, uploads)
             new = outcome.calibration
             await asyncio.to_thread(versions.store.save, new, activate=False)

@@ -1,11 +1,13 @@
 """The gate's own API, as a FastAPI application."""
 
 from importlib.metadata import version
+from pathlib import Path
 
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
 from oodgate.server.admin import admin_routes
+from oodgate.server.console import console_routes
 from oodgate.server.detection import detection_routes
 from oodgate.server.keys import Keys, requiring
 from oodgate.server.problems import documented, handle_errors
@@ -15,7 +17,7 @@ from oodgate.serving.service import Service
 _NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 
 
-def create_app(service: Service, keys: Keys) -> FastAPI:
+def create_app(service: Service, keys: Keys, samples: list[Path]) -> FastAPI:
     app = FastAPI(
         title="oodgate",
         summary="Says whether an image is out of distribution, within a false-alarm budget.",
@@ -31,6 +33,7 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
         responses=documented(401) if keys.api else {},
     )
     app.include_router(status_routes(service))
+    app.include_router(console_routes(samples))
     if keys.admin:
         app.include_router(admin_routes(service), dependencies=[requiring(keys.admin)])
     _drop_default_errors(app)

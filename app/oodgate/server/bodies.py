@@ -1,51 +1,76 @@
 """Reading a request within limits, and noticing when its client has gone."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+import io
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
+from PIL import Image
 from starlette.requests import ClientDisconnect, Request
 
 from oodgate.errors import RequestTooLargeError, SlowClientError
+from oodgate.images import format_of
 from oodgate.limits import MIB, Limits
+from oodgate.serving.admission import Hold
+from oodgate.serving.service import Service
 
 T = TypeVar("T")
+
+_GRACE_SECONDS = 5
+_SLOWEST = 32 * 1024  # bytes a second, on average after the grace
+_PARSED = 12  # bytes of memory for a byte of JSON, if it is all numbers
 
 
 class Body:
     """A request's body. What has been read of it is kept, so it can still be passed on whole."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._chunks: list[bytes] = []
+    def __init__(self, request: Request, hold: Hold) -> None:
+        self._request, self._hold = request, hold
+        self._read = io.BytesIO()  # which, unlike a list of chunks, gives its bytes without a copy
         self.complete = False
 
     async def read(self, limits: Limits) -> bytes:
-        size = 0
         declared = int(self._request.headers.get("content-length", 0))
+        _check_size(declared, limits)
+        if declared:
+            self._hold.check(declared)
+        start = asyncio.get_running_loop().time()
         try:
-            async with asyncio.timeout(limits.timeout):
-                while not self.complete and max(size, declared) <= limits.max_body_bytes:
-                    self._chunks.append(await self._next())
-                    size += len(self._chunks[-1])
+            async with asyncio.timeout(None) as deadline:
+                while not self.complete:
+                    allowed = min(limits.timeout, _GRACE_SECONDS + self._read.tell() / _SLOWEST)
+                    deadline.reschedule(start + allowed)
+                    if size := self._read.write(await self._next()):
+                        _check_size(self._read.tell(), limits)
+                        self._hold.add(size)
         except TimeoutError:
             raise SlowClientError(
-                f"the body did not arrive in {limits.timeout:g} seconds"
+                f"the body is too slow: {self._read.tell():,} bytes came in {allowed:.3g} seconds"
             ) from None
-        if max(size, declared) > limits.max_body_bytes:
-            raise RequestTooLargeError(
-                f"the request is over the limit of {limits.max_body_bytes / MIB:g} MiB"
-            )
         return self.so_far()
 
+    async def unpack(self, service: Service, find: Callable[[bytes], list[T]]) -> list[T]:
+        """Take the images out of the body, once there is memory to parse it and to keep them."""
+        data, compressed = self.so_far(), "content-encoding" in self._request.headers
+        if format_of(data) and not compressed:
+            return find(data)  # the body is the image: nothing is worth a thread
+        size = min(1000 * len(data), service.limits.max_body_bytes) if compressed else len(data)
+
+        def size_of(image: object) -> int:
+            if isinstance(image, Image.Image):
+                return 4 * image.width * image.height
+            return len(image) if isinstance(image, bytes) and image is not data else 0
+
+        images = await service.decoders.run(lambda: find(data), _PARSED * size)
+        self._hold.add(sum(map(size_of, images)))
+        return images
+
     def so_far(self) -> bytes:
-        self._chunks = [b"".join(self._chunks)]
-        return self._chunks[0]
+        return self._read.getvalue()
 
     async def stream(self) -> AsyncIterator[bytes]:
         """What has been read, and then the rest as it arrives."""
-        while self._chunks:
-            yield self._chunks.pop(0)
+        yield self.so_far()
         while not self.complete:
             yield await self._next()
 
@@ -55,6 +80,13 @@ class Body:
             raise ClientDisconnect
         self.complete = not message.get("more_body")
         return bytes(message.get("body", b""))
+
+
+def _check_size(size: int, limits: Limits) -> None:
+    if size > limits.max_body_bytes:
+        raise RequestTooLargeError(
+            f"the request is over the limit of {limits.max_body_bytes / MIB:g} MiB"
+        )
 
 
 async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
@@ -69,3 +101,5 @@ async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
     finally:
         task.cancel()
         departure.cancel()
+        # A failed task and the traceback that leads here would hold each other, and the body.
+        del task, work

@@ -1,6 +1,8 @@
 """The routes that give verdicts."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
@@ -30,6 +32,9 @@ RuleName = Annotated[
         description="How the detectors' p-values combine. By default the server's.",
         json_schema_extra={"enum": list(RULES)},
     ),
+]
+Explain = Annotated[
+    bool, Query(description="Add each detector's threshold, and the nearest reference images.")
 ]
 Select = Annotated[
     Literal["silhouette"] | None,
@@ -70,27 +75,31 @@ def request_body(many: bool) -> dict[str, Any]:
     return {"requestBody": {"required": True, "description": description, "content": content}}
 
 
-async def read_uploads(request: Request, service: Service) -> list[Upload]:
-    with service.metrics.stages.labels("read").time():
-        body = await Body(request).read(service.limits)
-    content_type = request.headers.get("content-type", "")
-    return await asyncio.to_thread(find_uploads, body, content_type, service.limits.max_images)
+@contextlib.asynccontextmanager
+async def admitted(request: Request, service: Service) -> AsyncIterator[list[Upload]]:
+    """The request's images. For as long as they are in use, they count against the limits."""
+    limits, content_type = service.limits, request.headers.get("content-type", "")
+    with service.admission.place(), service.admission.memory() as hold:
+        with service.metrics.stages.labels("read").time():
+            await (body := Body(request, hold)).read(limits)
+        yield await body.unpack(service, lambda x: find_uploads(x, content_type, limits.max_images))
 
 
 def detection_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["detection"], responses=documented(400, 408, 413, 429, 500, 503))
 
     @router.post("/detect", openapi_extra=request_body(many=False), responses=documented(415))
-    async def detect(request: Request, alpha: Alpha = None, rule: RuleName = None) -> Verdict:
+    async def detect(
+        request: Request, alpha: Alpha = None, rule: RuleName = None, explain: Explain = False
+    ) -> Verdict:
         """Say whether one image is out of distribution. Both verdicts have status 200."""
         live = service.versions.live
         alpha, rule = live.gate.settings(alpha, rule)
-        with service.place():
-            images = await read_uploads(request, service)
+        async with admitted(request, service) as images:
             if len(images) != 1:
                 raise UsageError(f"expected one image, not {len(images)}: use /detect/batch")
-            batch = await unless_abandoned(request, service.score(live.gate, images))
-        [result] = await service.judge(live, batch, alpha, rule)
+            batch = await unless_abandoned(request, service.examine(live.gate, images))
+        [result] = await service.judge(live, batch, alpha, rule, explain)
         if isinstance(result, ImageError):
             raise result
         note(request.scope, **result.model_dump(include={"verdict", "p_value", "calibration"}))
@@ -101,22 +110,23 @@ def detection_routes(service: Service) -> APIRouter:
         request: Request,
         alpha: Alpha = None,
         rule: RuleName = None,
+        explain: Explain = False,
         select: Select = None,
         score: NestedScore = "energy",
     ) -> BatchReply:
         """Judge each image on its own. One that cannot be read gets an error in its place."""
-        if select and rule:
-            raise UsageError("select judges by one detector, so it takes no rule")
+        if select and (rule or explain):
+            raise UsageError("select judges by one detector, so it takes no rule and no explain")
         live = service.versions.live
         alpha, rule = live.gate.settings(alpha, rule)
         selector = Selector(live.gate.calibration, score) if select else None
-        with service.place():
-            images = await read_uploads(request, service)
-            batch = await unless_abandoned(request, service.score(live.gate, images))
+        async with admitted(request, service) as images:
+            batch = await unless_abandoned(request, service.examine(live.gate, images))
         # With `select` too, the metrics and the drift window get the gate's own verdicts.
-        results, selection = await service.judge(live, batch, alpha, rule), None
+        results, selection = await service.judge(live, batch, alpha, rule, explain), None
         if selector:
-            results, selection = await asyncio.to_thread(selector.select, batch, alpha)
+            rows = [x if isinstance(x, ImageError) else x.scores for x in batch]
+            results, selection = await asyncio.to_thread(selector.select, rows, alpha)
         flagged = sum(isinstance(x, Verdict) and x.is_ood for x in results)
         note(
             request.scope,

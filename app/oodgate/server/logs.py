@@ -22,7 +22,8 @@ log = logging.getLogger("oodgate.requests")
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 _PLAIN_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
-_ROUTINE = {"/healthz", "/readyz", "/metrics"}  # logged only when they fail
+# What probes, scrapers and the console poll. These are logged only when they fail.
+_ROUTINE = {"/healthz", "/readyz", "/metrics", "/info", "/drift", "/calibrations"}
 
 
 class JsonFormatter(logging.Formatter):

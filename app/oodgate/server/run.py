@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import socket
+from pathlib import Path
 from types import FrameType
 
 import uvicorn
@@ -46,9 +47,11 @@ def run(
     api: socket.socket,
     sidecar: tuple[socket.socket, SidecarSettings] | None,
     drain_seconds: int,
+    samples: list[Path],
 ) -> None:
     """Serve until SIGINT or SIGTERM. Then go on, unready, for `drain_seconds`, and finish up."""
-    apps = {api.getsockname()[1]: observed(create_app(service, keys), service.metrics, "api")}
+    app = create_app(service, keys, samples)
+    apps = {api.getsockname()[1]: observed(app, service.metrics, "api")}
 
     async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
         await apps[scope["server"][1]](scope, receive, send)
@@ -85,6 +88,7 @@ def run(
                 )
                 apps[sidecar[0].getsockname()[1]] = observed(proxy, service.metrics, "sidecar")
             stack.callback(asyncio.create_task(service.versions.follow()).cancel)
+            stack.callback(asyncio.create_task(service.watch()).cancel)
             await Server(config).serve([api, sidecar[0]] if sidecar else [api])
 
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:

@@ -46,6 +46,8 @@ class CalibrationInfo(Reply):
     classes: list[str]
     false_alarm_range: tuple[float, float]
     """Where the true rate lies at the server's alpha, for 95 in 100 calibration sets."""
+    thumbnails: bool
+    """Whether explanations show the reference images."""
     warnings: list[str]
 
 
@@ -99,6 +101,7 @@ def _calibration(gate: Gate) -> CalibrationInfo:
         calibration_images=manifest.calibration_images,
         classes=list(manifest.classes),
         false_alarm_range=manifest.false_alarm_range(gate.alpha),
+        thumbnails=gate.calibration.gallery.has_thumbnails,
         warnings=gate.judge.warnings(gate.alpha),
     )
 
@@ -128,9 +131,11 @@ def status_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["status"])
     release, versions = version("oodgate"), service.versions
 
-    @router.get("/healthz")
+    @router.get("/healthz", responses=documented(503))
     async def healthz() -> Status:
-        """The process is alive."""
+        """The process is alive, and needs no restart."""
+        if service.stuck:
+            raise HTTPException(503, service.stuck)
         return Status(status="alive")
 
     @router.get("/readyz", responses=documented(503))
@@ -138,6 +143,8 @@ def status_routes(service: Service) -> APIRouter:
         """The server takes requests. It listens only once its models are loaded and warm."""
         if service.draining:
             raise HTTPException(503, "the server is shutting down")
+        if trouble := service.stuck or service.failure:
+            raise HTTPException(503, trouble)
         return Status(status="ready")
 
     @router.get("/info")
@@ -154,7 +161,7 @@ def status_routes(service: Service) -> APIRouter:
             store=_store(versions),
             alpha=gate.alpha,
             rule=gate.rule,
-            limits=asdict(service.limits),
+            limits=asdict(service.limits) | {"max_batch": service.max_batch},
         )
 
     @router.get("/drift")

@@ -6,8 +6,8 @@ from collections import OrderedDict, deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from oodgate.arrays import Floats
 from oodgate.gate import Gate
+from oodgate.scoring import Examined
 from oodgate.serving.metrics import Metrics
 from oodgate.zoo.models import Prepared
 
@@ -16,7 +16,7 @@ from oodgate.zoo.models import Prepared
 class _Job:
     gate: Gate
     image: Prepared
-    result: asyncio.Future[Floats]
+    result: asyncio.Future[Examined]
     since: float = field(default_factory=time.perf_counter)
 
 
@@ -31,13 +31,21 @@ class Batcher:
         self._waiting: OrderedDict[object, deque[_Job]] = OrderedDict()
         self._thread = ThreadPoolExecutor(1, "oodgate-models")
         self._worker: asyncio.Task[None] | None = None
+        self._started: float | None = None
+        self.suspect = False
+        """Set when an image fails by itself."""
+
+    @property
+    def running_for(self) -> float:
+        """Seconds since the run in progress began."""
+        return 0 if self._started is None else time.perf_counter() - self._started
 
     @property
     def waiting(self) -> int:
         return sum(map(len, self._waiting.values()))
 
-    async def score(self, gate: Gate, image: Prepared, request: object) -> Floats:
-        """One image's row of scores. Cancel the call, and the image is skipped."""
+    async def examine(self, gate: Gate, image: Prepared, request: object) -> Examined:
+        """One image's scores. Cancel the call, and the image is skipped."""
         job = _Job(gate, image, asyncio.get_running_loop().create_future())
         self._waiting.setdefault(request, deque()).append(job)
         if self._worker is None or self._worker.done():
@@ -67,16 +75,24 @@ class Batcher:
         return batch
 
     async def _run(self, batch: list[_Job]) -> None:
-        loop, images = asyncio.get_running_loop(), [job.image for job in batch]
         try:
-            rows = await loop.run_in_executor(self._thread, batch[0].gate.score, images)
+            results = await self._in_thread(batch[0].gate, [job.image for job in batch])
         except Exception as error:
             if len(batch) > 1:  # one image may be the cause, and must not fail the others
                 for job in batch:
                     await self._run([job])
-            elif not batch[0].result.done():
+                return
+            self.suspect = True
+            if not batch[0].result.done():
                 batch[0].result.set_exception(error)
         else:
-            for job, scores in zip(batch, rows, strict=True):
+            for job, result in zip(batch, results, strict=True):
                 if not job.result.done():
-                    job.result.set_result(scores)
+                    job.result.set_result(result)
+
+    async def _in_thread(self, gate: Gate, images: list[Prepared]) -> list[Examined]:
+        self._started = time.perf_counter()
+        try:
+            return await asyncio.wrap_future(self._thread.submit(gate.examine, images))
+        finally:
+            self._started = None

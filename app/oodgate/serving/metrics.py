@@ -30,6 +30,8 @@ class Metrics:
         self.stages = histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
         self.batch_size = histogram("batch_size", "Images in a run.", (1, 2, 4, 8, 16, 32, 64))
         self.queue_requests = gauge("queue_requests", "Requests that hold a place.")
+        self.queue_bytes = gauge("queue_bytes", "Bytes of requests in memory.")
+        self.models_up = gauge("models_up", "1 unless the models fail or hang.")
         self.queue_images = gauge("queue_images", "Decoded images waiting for the models.")
         self.calibration = gauge("calibration_info", "The calibration in use.", "id", "zoo")
         self.load_failed = gauge("calibration_load_failed", "1 if the active one cannot be loaded.")

@@ -1,115 +1,149 @@
-"""One request's way through the gate: a place in the queue, decoding, a batch, scores."""
+"""One request's way through the gate: decoding, a batch, scores, verdicts."""
 
 import asyncio
-import contextlib
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import functools
+import logging
+from collections.abc import Sequence
 
-from PIL import Image
-
-from oodgate.arrays import Floats
-from oodgate.errors import DeadlineError, ImageError, OverloadedError
+from oodgate import images
+from oodgate.errors import DeadlineError, EngineError, ImageError, ImageTooLargeError
 from oodgate.gate import Gate
-from oodgate.limits import Limits
+from oodgate.limits import MIB, Limits
+from oodgate.scoring import Examined
+from oodgate.serving.admission import LIGHT, Admission, Decoders
 from oodgate.serving.batcher import Batcher
 from oodgate.serving.metrics import Metrics
 from oodgate.serving.versions import Live, Versions
 from oodgate.verdict import Verdict
+from oodgate.zoo.models import Picture, Prepared
+
+log = logging.getLogger(__name__)
 
 Upload = bytes | ImageError
 """An image file from a request, or why it could not be taken out of the request."""
 
-Picture = Upload | Image.Image
-"""The same, or a tensor turned back into an image."""
+_WATCH_SECONDS = 0.5
 
 
 class Service:
     """Use it from one event loop."""
 
     def __init__(self, versions: Versions, limits: Limits) -> None:
+        models = versions.live.gate.models
         self.versions, self.limits, self.metrics = versions, limits, Metrics()
+        self.admission = Admission(limits)
+        self.decoders = Decoders(models.runtime.threads, limits.max_decode_bytes)
         self.draining = False
-        self.requests = 0
-        """How many hold a place."""
-        self._backlog = 0
-        self._batcher = Batcher(limits.max_batch, self.metrics)
-        threads = versions.live.gate.models.runtime.threads
-        self._decoders = ThreadPoolExecutor(threads, "oodgate-decode")
-        self.metrics.queue_requests.set_function(lambda: self.requests)
+        self.failure: str | None = None
+        """Why the models cannot judge a probe image."""
+        self.max_batch = limits.max_batch or models.batch_size
+        self._batcher = Batcher(self.max_batch, self.metrics)
+        self.metrics.queue_requests.set_function(lambda: self.admission.requests)
+        self.metrics.queue_bytes.set_function(lambda: self.admission.held)
         self.metrics.queue_images.set_function(lambda: self._batcher.waiting)
+        self.metrics.models_up.set_function(lambda: not (self.failure or self.stuck))
 
-    @contextlib.contextmanager
-    def place(self) -> Iterator[None]:
-        """Hold a place in the queue. Take it before any work, reading the body included."""
-        if self.requests >= self.limits.max_requests:
-            raise OverloadedError(f"all {self.requests} places in the queue are taken")
-        self.requests += 1
-        try:
-            yield
-        finally:
-            self.requests -= 1
+    @property
+    def stuck(self) -> str | None:
+        """A run cannot be stopped from outside. If it never ends, only a restart helps."""
+        if (seconds := self._batcher.running_for) > self.limits.timeout:
+            return f"a run of the models has not ended after {seconds:.0f} seconds"
+        return None
 
-    async def score(self, gate: Gate, images: Sequence[Picture]) -> list[Floats | ImageError]:
+    async def watch(self) -> None:
+        """After a run has failed, try a probe image: was it that image, or is it the models?"""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if self._batcher.suspect:
+                self._batcher.suspect, gate = False, self.versions.live.gate
+                try:
+                    probe = gate.models.prepare(gate.calibration.probes[0])
+                    await self._batcher.examine(gate, probe, request=self)
+                except Exception as error:
+                    if self.failure is None:
+                        log.error("Not ready, since the models fail: %s", error)
+                    self.failure = str(error)
+                else:
+                    self.failure = None
+
+    async def examine(self, gate: Gate, pictures: Sequence[Picture]) -> list[Examined | ImageError]:
         """Each image's scores, in order."""
-        results: dict[int, Floats | ImageError] = {}
-        todo = enumerate(images)
+        if self.stuck:
+            raise EngineError(self.stuck)
+        results: dict[int, Examined | ImageError] = {}
+        todo = enumerate(pictures)
 
         async def lane() -> None:
-            for i, image in todo:
-                results[i] = await self._score_one(gate, image, request=todo)
+            for i, picture in todo:
+                results[i] = await self._examine_one(gate, picture, request=todo)
 
         # Two batches' worth in flight keeps the models busy, and bounds what is held decoded.
-        with self._room_for(len(images)):
-            count = min(len(images), 2 * self.limits.max_batch)
+        with self.admission.room_for(len(pictures)):
+            count = min(len(pictures), 2 * self.max_batch)
             lanes = [asyncio.create_task(lane()) for _ in range(count)]
             try:
                 await asyncio.gather(*lanes)
             finally:
                 for task in lanes:
                     task.cancel()
-        return [results[i] for i in range(len(images))]
+        return [results[i] for i in range(len(pictures))]
 
     async def judge(
-        self, live: Live, batch: Sequence[Floats | ImageError], alpha: float, rule: str
+        self,
+        live: Live,
+        batch: Sequence[Examined | ImageError],
+        alpha: float,
+        rule: str,
+        explain: bool = False,
     ) -> list[Verdict | ImageError]:
-        """Decide on each row of scores, and count the verdicts."""
+        """Decide on each image, and count the verdicts."""
         gate, results = live.gate, list[Verdict | ImageError]()
-        for scores in batch:
-            if isinstance(scores, ImageError):
-                results.append(scores)
+        for image in batch:
+            if isinstance(image, ImageError):
+                results.append(image)
                 continue
             with self.metrics.stages.labels("decide").time():
-                results.append(verdict := gate.judge.decide(scores, alpha, rule))
+                if explain:  # which searches the index again
+                    verdict = await asyncio.to_thread(gate.decide, image, alpha, rule, explain)
+                else:
+                    verdict = gate.decide(image, alpha, rule)
+            results.append(verdict)
             self.metrics.count(verdict)
             # Drift is watched under the server's own settings, whatever this request asked for.
             if (alpha, rule) != (gate.alpha, gate.rule):
-                verdict = gate.judge.decide(scores, gate.alpha, gate.rule)
+                verdict = gate.decide(image, gate.alpha, gate.rule)
             live.drift.add(verdict)
             await asyncio.sleep(0)  # a large batch must not hold the loop
         return results
 
-    async def _score_one(self, gate: Gate, upload: Picture, request: object) -> Floats | ImageError:
-        if isinstance(upload, ImageError):
-            return upload
-        loop = asyncio.get_running_loop()
+    async def _examine_one(
+        self, gate: Gate, picture: Picture, request: object
+    ) -> Examined | ImageError:
         try:
             async with asyncio.timeout(self.limits.timeout):
                 with self.metrics.stages.labels("decode").time():
-                    image = await loop.run_in_executor(self._decoders, gate.prepare, upload)
+                    image = await self._decode(gate, picture)
                 if isinstance(image, ImageError):
                     return image
-                return await self._batcher.score(gate, image, request)
+                return await self._batcher.examine(gate, image, request)
         except TimeoutError:
             raise DeadlineError(f"no verdict within {self.limits.timeout:g} seconds") from None
 
-    @contextlib.contextmanager
-    def _room_for(self, images: int) -> Iterator[None]:
-        """Bound the backlog of batch requests, so that they leave places for single images."""
-        extra = max(images - 1, 0)
-        if self._backlog + extra > 2 * self.limits.max_images:
-            raise OverloadedError(f"{self._backlog:,} images of other batches are waiting")
-        self._backlog += extra
-        try:
-            yield
-        finally:
-            self._backlog -= extra
+    async def _decode(self, gate: Gate, picture: Picture) -> Prepared | ImageError:
+        prepare = functools.partial(gate.models.try_to_prepare, picture, gate.max_pixels)
+
+        def prepare_if_light() -> Prepared | ImageError | int:
+            if not isinstance(picture, bytes):
+                return prepare()
+            memory = images.memory_needed(picture, gate.max_pixels, max(gate.models.working_sides))
+            return prepare() if memory <= LIGHT else memory
+
+        result = await self.decoders.run(prepare_if_light)
+        if not isinstance(result, int):
+            return result
+        if result > self.limits.max_decode_bytes:
+            return ImageTooLargeError(
+                f"in its format, the image takes about {result // MIB:,} MiB to decode, "
+                f"over the limit of {self.limits.max_decode_bytes / MIB:g} MiB"
+            )
+        return await self.decoders.run(prepare, result)

@@ -28,3 +28,20 @@ def bh_selection(p: Floats, weights: Floats, level: float) -> Bools:
     last = np.where(_levels(ordered) <= level, ordered, -np.inf).max(axis=-1, keepdims=True)
     selected: Bools = weighted <= last
     return selected
+
+
+def bh_thresholds(p: Floats, weights: Floats, level: float) -> Floats:
+    """For p-values (m,), what each is compared with: level · weight · rank / m."""
+    weighted = p / weights
+    ranks = np.sort(weighted).searchsorted(weighted, side="right")
+    thresholds: Floats = level * weights * ranks / len(p)
+    return thresholds
+
+
+def bh_adjusted(p: Floats, weights: Floats) -> Floats:
+    """For p-values (m,), the smallest level at which each is selected."""
+    weighted = p / weights
+    ordered = np.sort(weighted)
+    levels = np.minimum.accumulate(_levels(ordered)[::-1])[::-1]
+    adjusted: Floats = levels[ordered.searchsorted(weighted)]
+    return adjusted

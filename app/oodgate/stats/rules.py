@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from oodgate.arrays import Bools, Floats
-from oodgate.stats.bh import DIGITS, bh_selection, bh_statistic
+from oodgate.stats.bh import DIGITS, bh_adjusted, bh_selection, bh_statistic, bh_thresholds
 from oodgate.stats.pvalues import ScoreTable
 
 
@@ -21,9 +21,25 @@ class Rule(ABC):
     def p_value(self, scores: Floats) -> float:
         """The smallest alpha at which an image with these scores, (m,), is flagged."""
 
-    @abstractmethod
     def active(self, p: Floats, alpha: float) -> Bools:
         """For a flagged image's p-values, (m,), the detectors that raised it. Never none."""
+        return bh_selection(p, self.weights, max(alpha, self.least_level(p)))
+
+    def least_level(self, p: Floats) -> float:
+        """A flagged image's detectors are selected at this level, if alpha is lower."""
+        return 0.0
+
+    def thresholds(self, p: Floats, level: float) -> Floats:
+        """What each p-value is compared with. They are proportional to the level."""
+        return bh_thresholds(p, self.weights, level)
+
+    def active_from(self, p: Floats, p_value: float) -> Floats:
+        """For each detector, the smallest alpha at which it is active."""
+        levels = self._selected_from(p)
+        return np.where(levels <= self.least_level(p), p_value, levels.clip(p_value, 1))
+
+    def _selected_from(self, p: Floats) -> Floats:
+        return bh_adjusted(p, self.weights)
 
 
 class Bh(Rule):
@@ -31,9 +47,6 @@ class Bh(Rule):
 
     def p_value(self, scores: Floats) -> float:
         return float(bh_statistic(self.table.p_values(scores), self.weights))
-
-    def active(self, p: Floats, alpha: float) -> Bools:
-        return bh_selection(p, self.weights, alpha)
 
 
 class CalibratedBh(Rule):
@@ -66,8 +79,8 @@ class CalibratedBh(Rule):
         close = np.count_nonzero(bh_statistic(ranks / pool, self.weights) <= statistic)
         return float((1 + sure + close) / pool)
 
-    def active(self, p: Floats, alpha: float) -> Bools:
-        return bh_selection(p, self.weights, max(alpha, float(bh_statistic(p, self.weights))))
+    def least_level(self, p: Floats) -> float:
+        return float(bh_statistic(p, self.weights))
 
 
 class By(Rule):
@@ -81,7 +94,13 @@ class By(Rule):
         return float(bh_statistic(self.table.p_values(scores) * self._penalty, self.weights))
 
     def active(self, p: Floats, alpha: float) -> Bools:
-        return bh_selection(p * self._penalty, self.weights, alpha)
+        return super().active(p * self._penalty, alpha)
+
+    def thresholds(self, p: Floats, level: float) -> Floats:
+        return super().thresholds(p, level / self._penalty)
+
+    def _selected_from(self, p: Floats) -> Floats:
+        return super()._selected_from(p * self._penalty)
 
 
 class _Unweighted(Rule):
@@ -92,6 +111,12 @@ class _Unweighted(Rule):
 
     def active(self, p: Floats, alpha: float) -> Bools:
         return p <= alpha
+
+    def thresholds(self, p: Floats, level: float) -> Floats:
+        return np.full(len(p), level)
+
+    def _selected_from(self, p: Floats) -> Floats:
+        return p
 
     @abstractmethod
     def _combine(self, ordered: Floats) -> float: ...

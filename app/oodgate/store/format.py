@@ -6,7 +6,7 @@ calibration_store/README.md describes the format. A file's id is the start of it
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated
 
@@ -19,6 +19,7 @@ from oodgate.errors import CalibrationError
 from oodgate.schema import Record, explain
 from oodgate.scores import State
 from oodgate.stats.budget import false_alarm_range
+from oodgate.store.gallery import Gallery
 from oodgate.zoo.extraction import HASH_BYTES
 from oodgate.zoo.models import Fingerprint, Outputs
 from oodgate.zoo.spec import Zoo
@@ -65,6 +66,7 @@ class Calibration:
     """A few generated image files."""
     probe_outputs: Outputs
     """What the models made of the probes."""
+    gallery: Gallery = field(default_factory=lambda: Gallery({}))
 
     @cached_property
     def id(self) -> str:
@@ -78,6 +80,7 @@ class Calibration:
         }
         arrays |= {f"probe:{i}": np.frombuffer(x, np.uint8) for i, x in enumerate(self.probes)}
         arrays |= {f"output:{name}": x for name, x in self.probe_outputs.items()}
+        arrays |= {f"gallery:{name}": x for name, x in self.gallery.arrays.items()}
         for owner, state in self.states.items():
             arrays |= {f"state:{owner}:{name}": x for name, x in state.items()}
         header = json.dumps({"format": FORMAT} | self.manifest.model_dump(mode="json"))
@@ -101,8 +104,9 @@ class Calibration:
                 calibration_hashes=_unpack(arrays["hashes:calibration"]),
                 probes=tuple(x.tobytes() for x in _section(arrays, "probe").values()),
                 probe_outputs=_section(arrays, "output"),
+                gallery=Gallery(_section(arrays, "gallery")),
             )
-        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise CalibrationError(f"the calibration's arrays are damaged: {error}") from error
         expected = (manifest.calibration_images, len(manifest.zoo.columns))
         if (
@@ -111,11 +115,11 @@ class Calibration:
             or list(manifest.weights) != list(manifest.zoo.detectors)
             or manifest.models.keys() != manifest.zoo.models.keys()
             or not calibration.probes
+            or not calibration.gallery.fits(manifest.reference_images, len(manifest.classes))
         ):
             raise CalibrationError("the calibration's arrays do not match its manifest")
-        vars(calibration)["id"] = id_of(
-            data
-        )  # of the bytes as stored, whichever release wrote them
+        # The id is of the bytes as stored, whichever release wrote them.
+        vars(calibration)["id"] = id_of(data)
         return calibration
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,8 +14,8 @@ from oodgate.errors import ImageError
 from oodgate.folders import read_file
 from oodgate.zoo.feature_cache import FeatureCache, Known
 from oodgate.zoo.models import Models, Outputs, Prepared
+from oodgate.zoo.spec import Zoo
 
-BATCH = 8
 HASH_BYTES = 16
 
 Progress = Callable[[str, int, int], None]
@@ -59,11 +58,17 @@ class Extracted:
 
 
 @dataclass
-class _File:
-    path: Path
+class File:
+    """An image file, on its way to having all of its outputs, or an error."""
+
     hash: bytes = b""
     known: Known = field(default_factory=dict)
+    data: bytes | None = None
+    """Its content, for as long as a model has yet to see it."""
     error: str | None = None
+
+    def lacks(self, zoo: Zoo, model: str) -> bool:
+        return any(f"{model}/{x}" not in self.known for x in zoo.models[model].needed)
 
 
 def extract(
@@ -78,67 +83,59 @@ def extract(
     kept: list[Path] = []
     hashes, skipped = [], []
     outputs: Outputs = {}
-    with (
-        contextlib.closing(FeatureCache(models)) as cache,
-        ThreadPoolExecutor(models.runtime.threads) as pool,
-    ):
-        for start in range(0, len(paths), BATCH):
+    with contextlib.closing(FeatureCache(models)) as cache:
+        for start in range(0, len(paths), models.batch_size):
             progress(task, start, len(paths))
-            files = [_File(path) for path in paths[start : start + BATCH]]
-            _fill_in(files, models, cache, pool, read, max_pixels)
-            for file in files:
+            batch = paths[start : start + models.batch_size]
+            files = [look_up(path, models.zoo, cache, read) for path in batch]
+            cache.put(complete(files, models, max_pixels))
+            for path, file in zip(batch, files, strict=True):
                 if file.error:
-                    skipped.append(Skipped(file.path, file.error))
+                    skipped.append(Skipped(path, file.error))
                     continue
                 for name, (_, vector) in sorted(file.known.items()):
                     if name not in outputs:
                         outputs[name] = np.empty((len(paths), len(vector)), dtype=np.float32)
                     outputs[name][len(kept)] = vector
-                kept.append(file.path)
+                kept.append(path)
                 hashes.append(_hash(b"".join(sorted({x for x, _ in file.known.values()}))))
     progress(task, len(paths), len(paths))
     return Extracted(kept, hashes, {name: x[: len(kept)] for name, x in outputs.items()}), skipped
 
 
-def _fill_in(
-    files: list[_File],
-    models: Models,
-    cache: FeatureCache,
-    pool: Executor,
-    read: Callable[[Path], bytes],
-    max_pixels: int,
-) -> None:
-    """Give each file all of its outputs, or an error. A model runs only on what it has not seen."""
+def look_up(
+    path: Path, zoo: Zoo, cache: FeatureCache, read: Callable[[Path], bytes] = read_file
+) -> File:
+    try:
+        data = read(path)
+    except ImageError as error:
+        return File(error=str(error))
+    file = File(key := _hash(data), cache.get(key))
+    if any(file.lacks(zoo, model) for model in zoo.models):
+        file.data = data
+    return file
 
-    def lacks(file: _File, model: str) -> bool:
-        return any(f"{model}/{x}" not in file.known for x in models.zoo.models[model].needed)
 
-    decoding = []
-    for file in files:
-        try:
-            data = read(file.path)
-        except ImageError as error:
-            file.error = str(error)
-            continue
-        file.hash = _hash(data)
-        file.known = cache.get(file.hash)
-        if any(lacks(file, model) for model in models.zoo.models):
-            decoding.append((file, pool.submit(models.prepare, data, max_pixels)))
-
-    decoded: list[tuple[_File, Prepared]] = []
-    for file, future in decoding:
-        try:
-            decoded.append((file, future.result()))
-        except ImageError as error:
-            file.error = str(error)
+def complete(
+    files: list[File], models: Models, max_pixels: int = defaults.MAX_PIXELS
+) -> dict[bytes, Known]:
+    """Run each model on the files that it has not seen. Returns what there is to cache."""
+    waiting = {i: file.data for i, file in enumerate(files) if file.data is not None}
+    decoded: list[tuple[File, Prepared]] = []
+    for i, image in zip(waiting, models.prepare_all(waiting.values(), max_pixels), strict=True):
+        files[i].data = None
+        if isinstance(image, ImageError):
+            files[i].error = str(image)
+        else:
+            decoded.append((files[i], image))
 
     for model in models.zoo.models:
-        if todo := [(file, image) for file, image in decoded if lacks(file, model)]:
+        if todo := [(file, image) for file, image in decoded if file.lacks(models.zoo, model)]:
             outputs = models.run_one(model, [image for _, image in todo])
             for row, (file, image) in enumerate(todo):
                 pixels = _hash(image[model].tobytes())
                 file.known |= {name: (pixels, values[row]) for name, values in outputs.items()}
-    cache.put({file.hash: file.known for file, _ in decoded})
+    return {file.hash: file.known for file, _ in decoded}
 
 
 def _hash(data: bytes) -> bytes:

@@ -14,6 +14,7 @@ from pydantic import Field, ValidationError
 
 from oodgate.errors import StoreError, ZooError
 from oodgate.schema import Record, digest
+from oodgate.scores import State
 from oodgate.zoo.preprocessing import Preprocessing
 from oodgate.zoo.spec import ModelSpec
 from oodgate.zoo.taps import Tap
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 GRAPH_FILE = "model.onnx"
 CARD_FILE = "card.json"
-_EXPORT_VERSION = 1  # raise it when the same spec would export to a different graph
+_EXPORT_VERSION = 2  # raise it when the same spec would export to a different graph
 
 
 class Card(Record):
@@ -54,6 +55,8 @@ class Plan:
     """Its `definition`."""
     bundled: Graph | None = None
     """A graph that was imported with a calibration, and stands in for the model's source."""
+    quantised: State | None = None
+    """The int8 form of the graph that a calibration holds."""
 
 
 def file_hash(path: Path) -> str:

@@ -1,8 +1,9 @@
 """A zoo's models, loaded: the one path from an image's bytes to model outputs."""
 
-import dataclasses
+import hashlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,18 @@ from PIL import Image
 
 from oodgate import defaults, images
 from oodgate.arrays import Floats, Pixels
-from oodgate.errors import EngineError, OodgateError, UsageError, ZooError
+from oodgate.errors import EngineError, ImageError, OodgateError, UsageError, ZooError
 from oodgate.schema import Record, digest
-from oodgate.zoo.engines import DEFAULT_ENGINE, Engine, engine_class
+from oodgate.scores import State
+from oodgate.zoo.devices import settle
+from oodgate.zoo.engines import Engine, engine_class
 from oodgate.zoo.graphs import Plan, definition, read_graph
 from oodgate.zoo.preprocessing import Preprocessing
-from oodgate.zoo.runtime import Runtime
+from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import ModelSpec, Zoo
+
+Picture = bytes | Image.Image | ImageError
+"""An image file, a decoded image, or why there is neither."""
 
 Prepared = Mapping[str, Pixels]
 """One image, resized for each model."""
@@ -33,6 +39,9 @@ class Fingerprint(Record):
     preprocessing: Preprocessing
     engine: str
     precision: str
+    device: str = "cpu"
+    quantised: str | None = None
+    """A hash of the int8 graph."""
 
 
 def bundled_folder(spec: ModelSpec, made: Fingerprint, cache: Path) -> Path:
@@ -45,25 +54,30 @@ class Models:
     """Safe to share between threads: they prepare images together, and run the models in turn."""
 
     def __init__(
-        self, zoo: Zoo, runtime: Runtime, expected: Mapping[str, Fingerprint] | None = None
+        self,
+        zoo: Zoo,
+        runtime: Runtime,
+        expected: Mapping[str, Fingerprint] | None = None,
+        quantised: Mapping[str, State] | None = None,
     ) -> None:
-        """`expected` is a calibration's record, by which imported graphs are found."""
-        self.zoo = zoo
-        self.engine = runtime.engine or DEFAULT_ENGINE
+        """`expected` is a calibration's record. Models run as they did then, where they can."""
+        made = next(iter((expected or {}).values()), None)
+        earlier = Runtime(made.engine, made.precision, 1, device=made.device) if made else None
+        self.zoo, self.runtime = zoo, settle(runtime, zoo, earlier)
+        self.engine, self.precision = str(self.runtime.engine), str(self.runtime.precision)
+        self.device = self.runtime.device
+        self.batch_size = 64 if self.device == "cuda" else 8
+        """Enough images to keep the device busy."""
+        self.quantised = quantised or {}
+        if self.precision == INT8 and self.quantised.keys() != zoo.models.keys():
+            raise UsageError("int8 needs the graphs that `calibrate --precision int8` makes")
         self._kind = engine_class(self.engine)
-        supported = self._kind.precisions()
-        self.precision = runtime.precision or supported[0]
-        if self.precision not in supported:
-            raise UsageError(
-                f"on this machine {self.engine} runs in {' or '.join(supported)}, "
-                f"not in {self.precision}"
-            )
-        self.device = self._kind.device
-        self.runtime = dataclasses.replace(runtime, engine=self.engine, precision=self.precision)
+        self.indexes = self._kind.indexes(self.device)
         self.fingerprints: dict[str, Fingerprint] = {}
         self.plans: dict[str, Plan] = {}
         self._engines: dict[str, Engine] = {}
         self._turn = threading.Lock()
+        self._decoders = ThreadPoolExecutor(runtime.threads, "oodgate-decode")
         for name, spec in zoo.models.items():
             try:
                 self._load(name, spec, (expected or {}).get(name))
@@ -75,11 +89,10 @@ class Models:
                 raise EngineError(f"{self.engine} cannot load '{name}': {error}") from error
 
     def _load(self, name: str, spec: ModelSpec, expected: Fingerprint | None) -> None:
-        if expected and (graph := read_graph(bundled_folder(spec, expected, self.runtime.cache))):
-            plan = Plan(name, spec, expected.origin, graph)
-        else:
-            plan = Plan(name, spec, definition(spec))
-        self.plans[name] = plan
+        graph = read_graph(bundled_folder(spec, expected, self.runtime.cache)) if expected else None
+        origin = expected.origin if expected and graph else definition(spec)
+        quantised = self.quantised.get(name)
+        plan = self.plans[name] = Plan(name, spec, origin, graph, quantised)
         engine = self._engines[name] = self._kind(plan, self.runtime)
         self.fingerprints[name] = Fingerprint(
             origin=plan.origin,
@@ -87,17 +100,36 @@ class Models:
             preprocessing=engine.preprocessing,
             engine=self.engine,
             precision=self.precision,
+            device=self.device,
+            quantised=hashlib.sha256(quantised["bin"].data).hexdigest() if quantised else None,
         )
+
+    @property
+    def working_sides(self) -> set[int]:
+        return {engine.preprocessing.working_side for engine in self._engines.values()}
 
     def prepare(
         self, source: bytes | Image.Image, max_pixels: int = defaults.MAX_PIXELS
     ) -> Prepared:
         """Decode an image file, and resize it for every model."""
         steps = {name: engine.preprocessing for name, engine in self._engines.items()}
-        sides = {step.working_side for step in steps.values()}
-        pictures = {side: images.decode(source, max_pixels, side) for side in sides}
+        pictures = {side: images.decode(source, max_pixels, side) for side in self.working_sides}
         resized = {step: step.pixels(pictures[step.working_side]) for step in set(steps.values())}
         return {name: resized[step] for name, step in steps.items()}
+
+    def try_to_prepare(self, source: Picture, max_pixels: int) -> Prepared | ImageError:
+        try:
+            return source if isinstance(source, ImageError) else self.prepare(source, max_pixels)
+        except ImageError as error:
+            # Its traceback would keep the half-decoded picture alive.
+            return type(error)(*error.args)
+
+    def prepare_all(
+        self, sources: Collection[Picture], max_pixels: int
+    ) -> list[Prepared | ImageError]:
+        """In order, with the work spread over the cores."""
+        spread = self._decoders.map if len(sources) > 1 else map
+        return list(spread(self.try_to_prepare, sources, [max_pixels] * len(sources)))
 
     def run(self, batch: Sequence[Prepared]) -> Outputs:
         """Run every model once."""

@@ -80,10 +80,15 @@ class Preprocessing(Record):
             return np.asarray(image.convert("L"))[..., None]
         return np.asarray(image)[..., :: -1 if self.channels == "bgr" else 1]
 
+    @property
+    def gain_and_offset(self) -> tuple[Floats, Floats]:
+        """For each channel, so that the model's input is pixel · gain + offset."""
+        mean, std = (np.array(x[: self.shape[-1]]) for x in (self.mean, self.std))
+        return (1 / (self.scale * std)).astype("f4"), (-mean / std).astype("f4")
+
     def normalize(self, batch: Pixels) -> Floats:
         """From (images, height, width, channels) to float32 in the model's layout."""
-        mean, std = (np.array(x[: batch.shape[-1]]) for x in (self.mean, self.std))
-        gain, offset = (1 / (self.scale * std)).astype("f4"), (-mean / std).astype("f4")
+        gain, offset = self.gain_and_offset
         if self.layout == "nchw":
             batch = batch.transpose(0, 3, 1, 2)
             gain, offset = gain[:, None, None], offset[:, None, None]

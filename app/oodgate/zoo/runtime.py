@@ -6,6 +6,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+INT8 = "int8"  # the one precision that needs the reference images, and is stored with them
+
 
 def default_cache() -> Path:
     return Path(os.environ.get("OODGATE_CACHE") or user_cache_path("oodgate"))
@@ -18,12 +20,22 @@ def available_cpus() -> int:
     return int(cpu_count())
 
 
+def limit_thread_pools(threads: int) -> None:
+    """Size the numeric libraries' pools, loaded or not. This is for a program that owns them."""
+    from threadpoolctl import threadpool_limits
+
+    os.environ.update(OMP_NUM_THREADS=str(threads), OPENBLAS_NUM_THREADS=str(threads))
+    threadpool_limits(threads)
+
+
 @dataclass(frozen=True)
 class Runtime:
     engine: str | None = None
-    """By default OpenVINO, or the engine that a loaded calibration was made with."""
+    """By default that of a loaded calibration, or OpenVINO on a CPU and torch on a GPU."""
     precision: str | None = None
     """By default the engine's fastest, or that of a loaded calibration."""
     threads: int = field(default_factory=available_cpus)
     cache: Path = field(default_factory=default_cache)
     """Holds exported graphs and cached features."""
+    device: str = "auto"
+    """`cpu`, `cuda`, or `auto` for a GPU where one works."""

@@ -13,7 +13,7 @@ from oodgate.limits import MIB, Limits
 from oodgate.server.sidecar.embedded import in_bytes, in_json
 from oodgate.server.sidecar.open_inference import in_open_inference, is_open_inference
 from oodgate.server.uploads import boundary_of, check_count, is_json, parse_json, parse_multipart
-from oodgate.serving.service import Picture
+from oodgate.zoo.models import Picture
 from oodgate.zoo.preprocessing import Preprocessing
 
 _JSON_VALUES = 8_000_000  # about fifty 224 px images as tensors

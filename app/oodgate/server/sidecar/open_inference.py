@@ -14,7 +14,7 @@ from oodgate.arrays import Array
 from oodgate.errors import ImageError, UsageError
 from oodgate.images import format_of
 from oodgate.server.sidecar.embedded import in_bytes, in_json
-from oodgate.serving.service import Picture
+from oodgate.zoo.models import Picture
 from oodgate.zoo.preprocessing import Preprocessing
 
 _TYPES = {

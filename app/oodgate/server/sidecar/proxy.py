@@ -1,6 +1,5 @@
 """The sidecar's decision on each request: forward it, block it, or refuse it."""
 
-import asyncio
 import logging
 from dataclasses import dataclass, field
 
@@ -70,7 +69,9 @@ class Sidecar:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         try:
-            await self._handle(request, Body(request), send)
+            # The body stays in memory until the classifier has answered.
+            with self._service.admission.memory() as hold:
+                await self._handle(request, Body(request, hold), send)
         except ClientDisconnect:
             return
 
@@ -101,22 +102,22 @@ class Sidecar:
             return Finding()
         live, tensors = service.versions.live, self._settings.tensors
         try:
-            with service.place():
+            with service.admission.place():
                 with service.metrics.stages.labels("read").time():
                     data = await body.read(service.limits)
                 if not data:
                     return Finding()
-                images = await asyncio.to_thread(
-                    find_images, data, headers, service.limits, tensors
+                images = await body.unpack(
+                    service, lambda x: find_images(x, headers, service.limits, tensors)
                 )
-                batch = await unless_abandoned(request, service.score(live.gate, images))
+                batch = await unless_abandoned(request, service.examine(live.gate, images))
             results = await service.judge(live, batch, live.gate.alpha, live.gate.rule)
         except ClientDisconnect:
             raise
         except Exception as error:
             if not isinstance(error, (*_CLIENT_ERRORS, errors.OverloadedError)):
                 log.error("%s", error, exc_info=not isinstance(error, errors.OodgateError))
-            return Finding(error=error)
+            return Finding(error=error.with_traceback(None))  # which leads to the images
 
         verdicts = [x for x in results if isinstance(x, Verdict)]
         p_value = self._combined([x.p_value for x in verdicts]) if verdicts else 1.0

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from oodgate.arrays import Floats, Pixels
+from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.zoo.graphs import Graph, Plan, cached_graph
 from oodgate.zoo.preprocessing import Preprocessing
 from oodgate.zoo.runtime import Runtime
@@ -14,7 +15,7 @@ from oodgate.zoo.runtime import Runtime
 class Engine(ABC):
     """One model, loaded. Only one thread may run it at a time."""
 
-    device: ClassVar[str] = "cpu"
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
     weights: str
     """A hash of the weights, which is the same under every engine."""
     preprocessing: Preprocessing
@@ -23,9 +24,19 @@ class Engine(ABC):
     def __init__(self, plan: Plan, runtime: Runtime) -> None: ...
 
     @staticmethod
-    def precisions() -> list[str]:
+    def precisions(device: str) -> list[str]:
         """Those that this machine supports, the default first."""
         return ["fp32"]
+
+    @staticmethod
+    def cuda_problem() -> str | None:
+        """Why the library cannot use a GPU that the driver offers."""
+        return None
+
+    @staticmethod
+    def indexes(device: str) -> Indexes:
+        """Where the nearest neighbours of this engine's outputs are searched."""
+        return ON_CPU
 
     @abstractmethod
     def run(self, pixels: Pixels) -> dict[str, Floats]:
@@ -37,26 +48,27 @@ class GraphEngine(Engine):
 
     def __init__(self, plan: Plan, runtime: Runtime) -> None:
         graph = cached_graph(plan, runtime.cache)
-        self._card = graph.card
+        self._taps = graph.card.taps
+        self._layers = [tap.layer for tap in self._taps.values()]
+        self._chunk = graph.card.batch
+        """The only batch size that the compiled graph takes, if there is just one."""
         self.weights, self.preprocessing = graph.card.weights, graph.card.preprocessing
-        self._compile(graph, runtime)
+        self._compile(graph, plan, runtime)
 
     @abstractmethod
-    def _compile(self, graph: Graph, runtime: Runtime) -> None: ...
+    def _compile(self, graph: Graph, plan: Plan, runtime: Runtime) -> None: ...
 
     @abstractmethod
-    def _infer(self, batch: Floats, tensors: list[str]) -> list[Floats]: ...
+    def _infer(self, chunks: list[Floats]) -> list[list[Floats]]:
+        """For each chunk of the batch, the tensors named in `_layers`."""
 
     def run(self, pixels: Pixels) -> dict[str, Floats]:
-        taps, batch = self._card.taps, self.preprocessing.normalize(pixels)
-        layers = [tap.layer for tap in taps.values()]
-        if (size := self._card.batch) is None:
-            tensors = self._infer(batch, layers)
-        else:  # fill the last of the fixed-size batches with repeats, and drop their results
-            chunks = [batch[i : i + size] for i in range(0, len(batch), size)]
-            results = [self._infer(np.resize(x, (size, *x.shape[1:])), layers) for x in chunks]
-            tensors = [np.concatenate(parts)[: len(batch)] for parts in zip(*results, strict=True)]
+        batch, size = self.preprocessing.normalize(pixels), self._chunk or len(pixels)
+        chunks = [batch[i : i + size] for i in range(0, len(batch), size)]
+        if len(chunks[-1]) < size:  # fill it with repeats, whose results are dropped
+            chunks[-1] = np.resize(chunks[-1], (size, *batch.shape[1:]))
+        tensors = zip(*self._infer(chunks), strict=True)
         return {
-            name: tap.pooled(tensor, np)
-            for (name, tap), tensor in zip(taps.items(), tensors, strict=True)
+            name: tap.pooled(np.concatenate(parts)[: len(batch)], np)
+            for (name, tap), parts in zip(self._taps.items(), tensors, strict=True)
         }

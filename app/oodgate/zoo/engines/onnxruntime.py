@@ -1,22 +1,67 @@
-"""ONNX Runtime."""
+"""ONNX Runtime, on the CPU or, as onnxruntime-gpu, on CUDA."""
+
+from typing import Any, ClassVar
 
 import onnxruntime
 
 from oodgate.arrays import Floats
+from oodgate.errors import UsageError
+from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.zoo.engines.base import GraphEngine
-from oodgate.zoo.graphs import Graph
+from oodgate.zoo.graphs import Graph, Plan
 from oodgate.zoo.runtime import Runtime
+
+_CUDA = "CUDAExecutionProvider"
+_PROVIDERS: dict[str, list[Any]] = {
+    "cpu": ["CPUExecutionProvider"],
+    # TF32 is not fp32, and an exhaustive search would stall the first batch of every size.
+    "cuda": [(_CUDA, {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"})],
+}
 
 
 class OnnxRuntimeEngine(GraphEngine):
-    def _compile(self, graph: Graph, runtime: Runtime) -> None:
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
+
+    @staticmethod
+    def cuda_problem() -> str | None:
+        if _CUDA not in onnxruntime.get_available_providers():
+            return "this onnxruntime is the CPU build: install oodgate with its `gpu` extra"
+        return None
+
+    @staticmethod
+    def indexes(device: str) -> Indexes:
+        if device == "cpu":
+            return ON_CPU
+        from oodgate.scores.index.faiss import FaissGpuIndexes
+
+        return FaissGpuIndexes()
+
+    def _compile(self, graph: Graph, plan: Plan, runtime: Runtime) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = runtime.threads
         options.log_severity_level = 3
         # The models run in turn, and one's idle threads would spin while the next one works.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(graph.path, options, ["CPUExecutionProvider"])
+        self._device = runtime.device
+        if self._device == "cuda":
+            onnxruntime.preload_dlls()
+        self._session = onnxruntime.InferenceSession(graph.path, options, _PROVIDERS[self._device])
+        # Left to itself, it moves to the CPU when CUDA fails, both at the start and in a run.
+        self._session.disable_fallback()
+        if self._device == "cuda" and _CUDA not in self._session.get_providers():
+            raise UsageError("onnxruntime could not start CUDA; its own message above says why")
         self._input = self._session.get_inputs()[0].name
 
-    def _infer(self, batch: Floats, tensors: list[str]) -> list[Floats]:
-        return list(self._session.run(tensors, {self._input: batch}))
+    def _infer(self, chunks: list[Floats]) -> list[list[Floats]]:
+        return [self._bound(chunk) for chunk in chunks]
+
+    def _bound(self, batch: Floats) -> list[Floats]:
+        """One copy to the device, and one back of only the tensors that are wanted."""
+        binding, layers = self._session.io_binding(), list(dict.fromkeys(self._layers))
+        pixels = onnxruntime.OrtValue.ortvalue_from_numpy(batch, self._device)
+        binding.bind_ortvalue_input(self._input, pixels)
+        for layer in layers:
+            binding.bind_output(layer, self._device)
+        self._session.run_with_iobinding(binding)
+        found = dict(zip(layers, binding.copy_outputs_to_cpu(), strict=True))
+        return [found[layer] for layer in self._layers]

@@ -1,24 +1,133 @@
-"""Eager torch: the slowest on a CPU, but it runs models that do not export."""
+"""torch: the default on a GPU. On a CPU it is the slowest, but runs models that do not export."""
 
+import logging
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
 import torch
+from torch import Tensor
 
 from oodgate.arrays import Floats, Pixels
 from oodgate.errors import ZooError
+from oodgate.scores.index import Indexes
+from oodgate.scores.index.torch import TorchIndexes
 from oodgate.zoo.engines.base import Engine
 from oodgate.zoo.graphs import Plan
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.sources import build_network
 
+log = logging.getLogger(__name__)
+
+_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": None}
+
+Forward = Callable[[Tensor], tuple[Tensor, ...]]
+"""From uint8 pixels on the device to the outputs there."""
+
 
 class TorchEngine(Engine):
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
+
+    @staticmethod
+    def precisions(device: str) -> list[str]:
+        return ["fp16", "bf16", "fp32"] if device == "cuda" else ["fp32", "bf16"]
+
+    @staticmethod
+    def cuda_problem() -> str | None:
+        if torch.version.cuda is None:
+            return f"torch {torch.__version__} was built without CUDA"
+        if not torch.cuda.is_available():
+            return f"the driver does not run torch's CUDA {torch.version.cuda}"
+        return None
+
+    @staticmethod
+    def indexes(device: str) -> Indexes:
+        return TorchIndexes(device)
+
     def __init__(self, plan: Plan, runtime: Runtime) -> None:
         if (spec := plan.spec).onnx:
             raise ZooError("torch cannot run an ONNX file; use --engine openvino or onnxruntime")
         torch.set_num_threads(runtime.threads)
         self._network, self._names = build_network(spec), spec.needed
         self.weights, self.preprocessing = self._network.weights_hash(), self._network.preprocessing
+        self._device, self._type = runtime.device, _TYPES[runtime.precision or "fp32"]
+        self._network.to(self._device)
+        self._gain, self._offset = (
+            torch.tensor(x, device=self._device) for x in self.preprocessing.gain_and_offset
+        )
+        self._graphs: FixedBatches | None = None
+        if self._device == "cuda":
+            torch.backends.cudnn.allow_tf32 = False  # fp32 must mean fp32
+            self._graphs = FixedBatches(self.forward, self.preprocessing.shape, self._device)
+            self._graphs.capture(plan.name)
+
+    @torch.inference_mode()
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """Pixels travel as bytes, a quarter of the size, and are normalised where they arrive."""
+        batch = pixels * self._gain + self._offset
+        if self.preprocessing.layout == "nchw":
+            batch = batch.permute(0, 3, 1, 2).contiguous()
+        # Autocast's cache of converted weights does not survive in a CUDA graph.
+        with torch.autocast(self._device, self._type, self._type is not None, cache_enabled=False):
+            return tuple(output.float() for output in self._network(batch))
 
     def run(self, pixels: Pixels) -> dict[str, Floats]:
-        with torch.inference_mode():
-            outputs = self._network(torch.from_numpy(self.preprocessing.normalize(pixels)))
-        return {name: output.numpy() for name, output in zip(self._names, outputs, strict=True)}
+        if self._graphs:
+            outputs = self._graphs.run(pixels)
+        else:
+            outputs = [output.numpy() for output in self.forward(torch.tensor(pixels))]
+        return dict(zip(self._names, outputs, strict=True))
+
+
+class FixedBatches:
+    """Runs every batch at one of a few sizes, from one buffer, so that CUDA can replay the runs.
+
+    A replayed graph launches a model's hundreds of kernels in one call. On a small batch, launching
+    them one by one from Python takes several times as long as they run.
+    """
+
+    SIZES = (1, 2, 4, 8, 16, 32, 64)
+
+    def __init__(self, forward: Forward, shape: tuple[int, int, int], device: str) -> None:
+        self._forward, largest = forward, (self.SIZES[-1], *shape)
+        self._staged = torch.zeros(largest, dtype=torch.uint8, pin_memory=device == "cuda")
+        self._pixels = torch.zeros(largest, dtype=torch.uint8, device=device)
+        self._recorded: dict[int, tuple[torch.cuda.CUDAGraph, tuple[Tensor, ...]]] = {}
+
+    def capture(self, name: str) -> None:
+        """The largest comes first, and the others reuse its memory: only one runs at a time."""
+        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        for size in reversed(self.SIZES):
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                for _ in range(3):  # libraries set themselves up in the first runs
+                    self._forward(self._pixels[:size])
+            stream.synchronize()
+            graph = torch.cuda.CUDAGraph()
+            try:
+                # Other threads may be serving an older calibration meanwhile.
+                with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                    self._recorded[size] = graph, self._forward(self._pixels[:size])
+            except RuntimeError as error:  # such as a model that branches on its values
+                log.warning("%s runs on the GPU without CUDA graphs: %s", name, error)
+                self._recorded.clear()
+                return
+
+    def run(self, pixels: Pixels) -> list[Floats]:
+        step = self.SIZES[-1]
+        parts = [self._run(pixels[i : i + step]) for i in range(0, len(pixels), step)]
+        return [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
+
+    @torch.inference_mode()
+    def _run(self, pixels: Pixels) -> list[Floats]:
+        count = len(pixels)
+        size = next(size for size in self.SIZES if size >= count)
+        self._staged.numpy()[:count] = pixels
+        # The rows past `count` hold earlier images. Their results are dropped.
+        self._pixels[:count].copy_(self._staged[:count], non_blocking=True)
+        if size in self._recorded:
+            graph, outputs = self._recorded[size]
+            graph.replay()
+        else:
+            outputs = self._forward(self._pixels[:size])
+        return [output[:count].cpu().numpy() for output in outputs]  # this waits for the device

@@ -26,8 +26,9 @@ def build_network(spec: ModelSpec) -> Network:
         remedy = ""
         if spec.source != "factory" and not spec.checkpoint:
             remedy = (
-                "\nCheck the name. Without a network, copy the cache folder from a machine that "
-                "has run this zoo, or name local weights in the zoo file."
+                "\nCheck the name. Without a network: name local weights in the zoo file, copy "
+                "the cache folder from a machine that has run this zoo, or import a calibration "
+                "from `oodgate calibrations export --with-models`."
             )
         raise ZooError(f"cannot load {spec.source} '{spec.location}': {error}{remedy}") from error
     return Network(backbone, spec)

@@ -93,7 +93,8 @@ class Network(nn.Module):
             found |= self._forward(batch)
         if idle := wanted - found.keys():
             raise ZooError(f"the layer '{idle.pop()}' does not run in the model's forward pass")
-        return tuple(tap.pooled(found[tap.layer], torch) for tap in self._taps)
+        # In half precision, the squares in a texture's moments could overflow.
+        return tuple(tap.pooled(found[tap.layer].float(), torch) for tap in self._taps)
 
     def _try(self, forward: Callable[[Tensor], Any]) -> Any:
         example = self.example()

@@ -1,0 +1,88 @@
+"""Nearest-neighbour search: exact, or compressed where there are very many vectors."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Protocol
+
+import numpy as np
+
+from oodgate.arrays import Array, Floats, Ints, unit_length
+from oodgate.errors import CalibrationError
+
+COMPRESS_ABOVE = 100_000  # an exact search of this many takes about as long as a small model
+
+
+class Index(Protocol):
+    def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        """The distances and row numbers, both (queries, k), of the nearest vectors in order."""
+
+
+class Indexes:
+    """Builds indexes on the CPU. An engine that runs on a GPU brings a subclass."""
+
+    def exact(self, vectors: Floats) -> Index:
+        """Over float32 vectors, (count, dimensions)."""
+        if not has_faiss():
+            return MatrixIndex(vectors)
+        from oodgate.scores.index.faiss import FaissIndex, flat
+
+        return FaissIndex(flat(vectors))
+
+    def compressed(self, packed: Mapping[str, Array]) -> Index:
+        from oodgate.scores.index.faiss import FaissIndex, unpack
+
+        return FaissIndex(unpack(packed))
+
+    def open(self, packed: Mapping[str, Array]) -> Index:
+        """The index over what `pack` returned."""
+        if "vectors" in packed:
+            return self.exact(packed["vectors"])
+        _require_faiss()
+        return self.compressed(packed)
+
+
+ON_CPU = Indexes()
+
+
+def pack(vectors: Floats, compress: bool | None = None) -> dict[str, Array]:
+    """The arrays from which to search these vectors, taken at unit length."""
+    if compress is None:
+        compress = len(vectors) > COMPRESS_ABOVE and has_faiss()
+    if not compress:
+        return {"vectors": unit_length(vectors)}
+    _require_faiss()
+    from oodgate.scores.index import faiss
+
+    return faiss.compress(vectors)
+
+
+def has_faiss() -> bool:
+    return find_spec("faiss") is not None
+
+
+def _require_faiss() -> None:
+    if not has_faiss():
+        raise CalibrationError("a compressed index needs FAISS: install oodgate's `cpu` extra")
+
+
+class MatrixIndex:
+    """Exact search by a matrix product, for an install without FAISS."""
+
+    _CELLS = 2**21  # distances held at once
+
+    def __init__(self, vectors: Floats) -> None:
+        self._vectors = vectors
+        self._squares = np.einsum("ij,ij->i", vectors, vectors)
+
+    def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        step = max(64, self._CELLS // len(self._vectors))
+        found = [self._search(queries[i : i + step], k) for i in range(0, len(queries), step)]
+        distances, rows = zip(*found, strict=True)
+        return np.concatenate(distances), np.concatenate(rows)
+
+    def _search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        squares = (queries**2).sum(axis=1, keepdims=True) - 2 * queries @ self._vectors.T
+        squares += self._squares
+        rows = np.argpartition(squares, k - 1, axis=1)[:, :k]
+        rows = np.take_along_axis(rows, np.take_along_axis(squares, rows, 1).argsort(axis=1), 1)
+        return np.sqrt(np.take_along_axis(squares, rows, 1).clip(0)), rows

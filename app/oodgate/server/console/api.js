@@ -1,0 +1,32 @@
+// Calls to the gate. Paths are relative, so the console also works under a proxy's prefix.
+
+export class Refusal extends Error {
+  constructor(words, status) {
+    super(words);
+    this.status = status;
+  }
+}
+
+// The key lasts as long as the tab.
+export const useKey = (key) => sessionStorage.setItem("oodgate-key", key);
+export const hasKey = () => sessionStorage.getItem("oodgate-key") !== null;
+
+async function call(path, options = {}) {
+  let reply;
+  try {
+    reply = await fetch(path, options);
+  } catch {
+    throw new Refusal("The gate does not answer.");
+  }
+  const document = await reply.json().catch(() => null);
+  if (reply.ok && document) return document;
+  const cause = document?.detail ?? `the reply has status ${reply.status} and is not the gate's`;
+  throw new Refusal(`${cause[0].toUpperCase()}${cause.slice(1)}.`, reply.status);
+}
+
+export const get = (path) => call(path, { signal: AbortSignal.timeout(10_000) });
+
+export function detect(file) {
+  const headers = hasKey() ? { "X-API-Key": sessionStorage.getItem("oodgate-key") } : {};
+  return call("detect?explain=true", { method: "POST", body: file, headers });
+}

@@ -1,0 +1,24 @@
+// Building the page. Strings only ever become text nodes or attribute values, never markup.
+
+export const byId = (id) => document.getElementById(id);
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat().filter((child) => child !== null && child !== false));
+  return node;
+}
+
+export const html = (tag, attributes = {}, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** Shows the words, or hides the node if there are none. Screen readers hear only changes. */
+export function say(node, words) {
+  if (node.textContent !== (words ?? "")) node.textContent = words ?? "";
+  node.hidden = !words;
+}
+
+export const short = (number) => String(Number(number.toPrecision(3)));
+export const percent = (share) => `${short(100 * share)}%`;

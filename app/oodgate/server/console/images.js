@@ -1,0 +1,139 @@
+// The view in which images are tried: taking them in, sending them, and the alpha slider.
+
+import { detect, get, hasKey, useKey } from "./api.js";
+import { Card } from "./card.js";
+import { byId, html, percent, say } from "./dom.js";
+
+const ALPHAS = [0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5];
+const AT_ONCE = 3; // a dropped folder must not fill a production queue
+
+let info;
+let stops = [];
+let cards = [];
+let waiting = [];
+let sending = 0;
+const locked = []; // refused for want of a key
+
+const chosen = () => stops[byId("alpha").value];
+
+/** Offers the server's alpha, and those others at which its calibration can flag anything. */
+export function useInfo(latest) {
+  const before = info && chosen() !== info.alpha ? chosen() : latest.alpha;
+  info = latest;
+  const usable = ALPHAS.filter((alpha) => alpha * (info.calibration.calibration_images + 1) >= 1);
+  stops = [...new Set([...usable, info.alpha])].sort((a, b) => a - b);
+  const value = stops.indexOf(stops.includes(before) ? before : info.alpha);
+  Object.assign(byId("alpha"), { min: 0, max: stops.length - 1, value, disabled: false });
+  refresh();
+}
+
+function refresh(changed = cards) {
+  if (!info) return;
+  const alpha = chosen();
+  byId("alpha-value").textContent = percent(alpha);
+  byId("alpha").setAttribute("aria-valuetext", percent(alpha));
+  say(byId("reset"), alpha === info.alpha ? null : `Back to the server's ${percent(info.alpha)}`);
+  const smallest = 1 / (info.calibration.calibration_images + 1);
+  for (const card of changed) card.flagged = card.verdict && card.show(alpha, smallest);
+  const judged = cards.filter((card) => card.verdict);
+  const flagged = judged.filter((card) => card.flagged).length;
+  byId("tally").textContent = judged.length ? `${flagged} of ${judged.length} flagged` : "";
+  byId("clear").hidden = cards.length === 0;
+}
+
+function add(files) {
+  if (files.length === 0) return;
+  location.hash = "#images";
+  const fresh = files.map((file) => new Card(file));
+  cards.push(...fresh);
+  byId("results").prepend(...fresh.map((card) => card.node));
+  enqueue(fresh);
+}
+
+function enqueue(batch) {
+  for (const card of batch) card.wait();
+  waiting.push(...batch);
+  refresh([]);
+  while (sending < AT_ONCE && waiting.length > 0) drain();
+}
+
+async function drain() {
+  sending += 1;
+  while (waiting.length > 0) await send(waiting.shift());
+  sending -= 1;
+}
+
+async function send(card) {
+  // Sent anyway, it would be cut off, and the browser would report only a broken connection.
+  const limit = info?.limits.max_body_bytes ?? Infinity;
+  if (card.file.size > limit) return card.fail(`The file is over the limit of ${limit / 2 ** 20} MiB.`);
+  try {
+    await card.file.slice(0, 1).arrayBuffer();
+  } catch {
+    return card.fail("The file cannot be read. If it is a folder, drop the images in it.");
+  }
+  try {
+    card.settle(await detect(card.file));
+    refresh([card]);
+  } catch (error) {
+    if (error.status === 401) {
+      locked.push(card);
+      card.fail(hasKey() ? "The gate refused the API key." : "The gate needs an API key.");
+      byId("key-form").hidden = false;
+      byId("key").focus();
+    } else {
+      const passing = !error.status || error.status === 429 || error.status >= 500;
+      card.fail(error.message, passing && (() => enqueue([card])));
+    }
+  }
+}
+
+export async function offerSamples() {
+  const buttons = (await get("samples")).map(({ name, image }) => {
+    const bytes = Uint8Array.from(atob(image.split(",")[1]), (x) => x.charCodeAt(0));
+    const button = html("button", { type: "button", title: name }, html("img", { src: image, alt: `Try ${name}` }));
+    button.onclick = () => add([new File([bytes], name)]);
+    return button;
+  });
+  byId("samples").replaceChildren(...buttons);
+}
+
+byId("choose").onclick = () => byId("files").click();
+byId("files").onchange = ({ target }) => {
+  add([...target.files]);
+  target.value = ""; // so that the same file can be chosen again
+};
+document.onpaste = (event) => add([...event.clipboardData.files]);
+document.ondragover = (event) => {
+  event.preventDefault();
+  byId("drop").classList.add("over");
+};
+document.ondragleave = () => byId("drop").classList.remove("over");
+document.ondrop = (event) => {
+  event.preventDefault();
+  byId("drop").classList.remove("over");
+  add([...event.dataTransfer.files]);
+};
+
+byId("alpha").oninput = () => refresh();
+byId("reset").onclick = () => {
+  byId("alpha").value = stops.indexOf(info.alpha);
+  byId("alpha").focus();
+  refresh();
+};
+byId("clear").onclick = () => {
+  [cards, waiting, locked.length] = [[], [], 0];
+  byId("results").replaceChildren();
+  byId("choose").focus();
+  refresh();
+};
+byId("key").oninput = ({ target }) =>
+  target.setCustomValidity(/^[ -~]*$/.test(target.value.trim()) ? "" : "A key holds only ASCII characters.");
+byId("key-form").onsubmit = (event) => {
+  event.preventDefault();
+  useKey(byId("key").value.trim());
+  event.target.reset();
+  event.target.hidden = true;
+  byId("choose").focus();
+  enqueue(locked.splice(0));
+};

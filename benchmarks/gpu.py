@@ -1,0 +1,113 @@
+"""The default preset on a GPU: its agreement with fp32, and its speed from pixels to scores.
+
+It needs no network, weights or web libraries: both architectures are built from their
+configurations, with random weights. From a bare checkout: PYTHONPATH=app python benchmarks/gpu.py
+With --device cpu it runs the same steps briefly, which checks the script and measures nothing.
+"""
+
+import argparse
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import transformers
+
+from oodgate.calibrate.fitting import fit
+from oodgate.errors import OodgateError
+from oodgate.scoring import Scoring
+from oodgate.zoo.models import Models
+from oodgate.zoo.runtime import Runtime
+from oodgate.zoo.spec import load_zoo
+from speed import median_ms
+
+REFERENCES = 5000
+
+
+class Dino(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        sizes = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518, "patch_size": 14}
+        self.model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes))
+
+    def forward(self, batch):
+        return {"features": self.model(batch).pooler_output}
+
+
+def resnet():
+    return timm.create_model("resnet18", zero_init_last=False)
+
+
+def random_zoo():
+    zoo = load_zoo("default")
+    models = {
+        name: spec.model_copy(
+            update={"hub": None, "timm": None, "factory": f"{Path(__file__).resolve()}:{factory}"}
+        )
+        for (name, spec), factory in zip(zoo.models.items(), ("Dino", "resnet"), strict=True)
+    }
+    return zoo.model_copy(update={"models": models})
+
+
+def images(zoo, count):
+    coarse = np.random.default_rng(0).integers(0, 256, (count, 7, 7, 3), np.uint8)
+    return [dict.fromkeys(zoo.models, x.repeat(32, 0).repeat(32, 1)) for x in coarse]
+
+
+def eager(models):
+    """The usual way: fp32, normalised on the host, and launched kernel by kernel."""
+
+    @torch.inference_mode()
+    def run(batch):
+        outputs = {}
+        for name, engine in models._engines.items():
+            pixels = engine.preprocessing.normalize(np.stack([image[name] for image in batch]))
+            tensors = engine._network(torch.from_numpy(pixels).to(models.device))
+            for output, tensor in zip(models.zoo.models[name].needed, tensors, strict=True):
+                outputs[f"{name}/{output}"] = tensor.cpu().numpy()
+        return outputs
+
+    return run
+
+
+def main(options):
+    zoo, on_gpu = random_zoo(), options.device == "cuda"
+    fast = Models(zoo, Runtime(options.engine, options.precision, device=options.device))
+    plain = eager(Models(zoo, Runtime("torch", "fp32", device=options.device)))
+    batch = images(zoo, fast.batch_size)
+    where = torch.cuda.get_device_name() if on_gpu else "the CPU"
+    print(f"{fast.engine} {fast.precision} on {where}")
+
+    exact, found, agree = plain(batch), fast.run(batch), True
+    for name, values in exact.items():
+        error = np.linalg.norm(found[name] - values, axis=1) / np.linalg.norm(values, axis=1)
+        agree &= bool(error.max() < 0.1)  # the tolerance of the probe check
+        print(f"{name}: at most {error.max():.3%} from fp32")
+
+    random = np.random.default_rng(0)
+    reference = {
+        name: (x.mean(0) + x.std(0) * random.normal(size=(REFERENCES, x.shape[1]))).astype("f4")
+        for name, x in exact.items()
+    }
+    states = fit(zoo, reference, np.arange(REFERENCES) % 10, seed=0)
+    ways = {
+        "oodgate": (fast.run, Scoring(zoo, states, fast.indexes)),
+        "eager fp32": (plain, Scoring(zoo, states)),
+    }
+    for size, (name, (run, scoring)) in itertools.product((1, len(batch)), ways.items()):
+        ms = median_ms(lambda r=run, s=scoring, n=size: s(r(batch[:n])), 101 if on_gpu else 1)
+        print(f"{name}, batch {size}: {ms:.2f} ms, {1000 * size / ms:,.0f} images a second")
+    return 0 if agree else "The outputs do not agree with fp32."
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--engine", default="torch")
+    parser.add_argument("--precision")
+    try:
+        sys.exit(main(parser.parse_args()))
+    except OodgateError as error:
+        sys.exit(str(error))

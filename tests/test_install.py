@@ -1,0 +1,49 @@
+"""The wheel, away from the checkout. Its dependencies come from the tests' own environment."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT, Server, oodgate, write_digits, write_zoo
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", folder, ROOT], check=True, capture_output=True)
+    return folder
+
+
+def test_it_runs_offline_beside_the_users_own_modules(installed, gate, normal, tmp_path):
+    for name in ("app.py", "models.py"):
+        (tmp_path / name).write_text("raise SystemExit('the gate imported a module of the user')")
+    write_digits(tmp_path / "photos", range(60))
+    there = {"cwd": tmp_path, "PYTHONPATH": str(installed), "HF_HUB_OFFLINE": "1"}
+    there["HF_HOME"] = str(tmp_path / "no weights")  # the cached graphs are enough
+
+    unknown = oodgate("calibrate", "photos", "--zoo", "huge", **there)
+    assert "(default, large, tiny)" in unknown.stderr
+    assert oodgate("calibrate", "photos", "--zoo", "tiny", **there).returncode == 0
+    (tmp_path / "digit.png").write_bytes(normal)
+    line = json.loads(oodgate("detect", "digit.png", "--json", **there).stdout)
+    with Server(**there) as server:
+        assert server.post("/detect", content=normal).json() | {"path": "digit.png"} == line
+        assert server.get("/console/main.js").status_code == 200
+
+    source = {x.relative_to(ROOT / "app") for x in ROOT.glob("app/**/*.*") if x.suffix != ".pyc"}
+    assert {path for path in source if not (installed / path).exists()} == set()
+
+
+def test_a_missing_model_is_named_with_a_remedy(digits, tmp_path):
+    text = '[models.mine]\ntimm = "resnet18.a1_in1k"\ndetectors = [{ score = "knn" }]'
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "OODGATE_CACHE": str(tmp_path)}
+    result = oodgate(
+        "calibrate", digits, "--zoo", write_zoo(tmp_path, text), cwd=tmp_path, **offline
+    )
+    assert result.returncode == 1
+    assert "Error: model 'mine': cannot load timm 'resnet18.a1_in1k'" in result.stderr
+    assert "export --with-models" in result.stderr
+    assert "Traceback" not in result.stderr
