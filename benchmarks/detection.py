@@ -18,6 +18,7 @@ from oodgate.calibrate import calibrate
 from oodgate.corruptions import corrupt
 from oodgate.evaluation import evaluate
 from oodgate.folders import find_files
+from oodgate.scores.knn import suitable_k
 from oodgate.selection import Selector
 from oodgate.stats.metrics import auroc, fpr95
 from oodgate.zoo.extraction import extract
@@ -74,12 +75,19 @@ def lay_out(options, seed, scratch):
 
 
 def peer_knn(gate, train, normal, outliers):
-    """pytorch-ood's KNN at its defaults, on the first backbone and the same reference images."""
+    """pytorch-ood's KNN at its k and at ours, on the same backbone and reference images."""
     images, _ = extract(gate.models, find_files(train))
     used = [i for i, x in enumerate(images.hashes) if x in gate.calibration.reference_hashes]
     key = f"{next(iter(gate.models.zoo.models))}/features"
-    knn = KNN(None).fit_features(torch.tensor(images.outputs[key][used]), torch.zeros(len(used)))
-    return [knn.predict_features(torch.tensor(x[key])).numpy() for x in (normal, outliers)]
+    found = {}
+    for k in (50, suitable_k(len(used))):
+        knn = KNN(None, k=k).fit_features(
+            torch.tensor(images.outputs[key][used]), torch.zeros(len(used))
+        )
+        found[f"pytorch-ood KNN, k = {k}"] = [
+            knn.predict_features(torch.tensor(x[key])).numpy() for x in (normal, outliers)
+        ]
+    return found
 
 
 def nested_scores(gate, normal, outliers):
@@ -121,7 +129,7 @@ def main():
                 for row, x in (found.rules | found.detectors).items():
                     cells[row][name].append((x.auroc, x.fpr95))
                 outside = extract(gate.models, find_files(folder))[0].outputs
-                others = {"pytorch-ood KNN": peer_knn(gate, train, normal, outside)}
+                others = peer_knn(gate, train, normal, outside)
                 if manifest.zoo.nested_model:
                     dimension, chosen, full = nested_scores(gate, normal, outside)
                     dimensions[name].append(dimension)

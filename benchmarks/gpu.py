@@ -21,7 +21,7 @@ from oodgate.scoring import Scoring
 from oodgate.zoo.models import Models
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import load_zoo
-from speed import median_ms
+from timing import median_ms
 
 REFERENCES = 5000
 
@@ -57,14 +57,13 @@ def images(zoo, count):
 
 
 def eager(models):
-    """The usual way: fp32, normalised on the host, and launched kernel by kernel."""
+    """The usual way: in fp32, with each kernel launched from Python."""
 
-    @torch.inference_mode()
     def run(batch):
         outputs = {}
         for name, engine in models._engines.items():
-            pixels = engine.preprocessing.normalize(np.stack([image[name] for image in batch]))
-            tensors = engine._network(torch.from_numpy(pixels).to(models.device))
+            pixels = torch.from_numpy(np.stack([image[name] for image in batch]))
+            tensors = engine.forward(pixels.to(models.device))
             for output, tensor in zip(models.zoo.models[name].needed, tensors, strict=True):
                 outputs[f"{name}/{output}"] = tensor.cpu().numpy()
         return outputs
@@ -75,16 +74,19 @@ def eager(models):
 def main(options):
     zoo, on_gpu = random_zoo(), options.device == "cuda"
     fast = Models(zoo, Runtime(options.engine, options.precision, device=options.device))
-    plain = eager(Models(zoo, Runtime("torch", "fp32", device=options.device)))
+    plain = eager(usual := Models(zoo, Runtime("torch", "fp32", device=options.device)))
     batch = images(zoo, fast.batch_size)
     where = torch.cuda.get_device_name() if on_gpu else "the CPU"
     print(f"{fast.engine} {fast.precision} on {where}")
 
-    exact, found, agree = plain(batch), fast.run(batch), True
-    for name, values in exact.items():
-        error = np.linalg.norm(found[name] - values, axis=1) / np.linalg.norm(values, axis=1)
-        agree &= bool(error.max() < 0.1)  # the tolerance of the probe check
-        print(f"{name}: at most {error.max():.3%} from fp32")
+    # Errors are measured against the spread between images, so a stale or swapped row shows.
+    exact, agree = plain(batch), True
+    for rows in (slice(None), slice(3, 8), slice(1, 2)):
+        for name, found in fast.run(batch[rows]).items():
+            spread = np.linalg.norm(exact[name].std(axis=0))
+            error = np.linalg.norm(found - exact[name][rows], axis=1).max() / spread
+            agree &= bool(error < 0.25)
+            print(f"{name}, batch {len(found)}: at most {error:.2%} of the spread from fp32")
 
     random = np.random.default_rng(0)
     reference = {
@@ -94,7 +96,7 @@ def main(options):
     states = fit(zoo, reference, np.arange(REFERENCES) % 10, seed=0)
     ways = {
         "oodgate": (fast.run, Scoring(zoo, states, fast.indexes)),
-        "eager fp32": (plain, Scoring(zoo, states)),
+        "eager fp32": (plain, Scoring(zoo, states, usual.indexes)),
     }
     for size, (name, (run, scoring)) in itertools.product((1, len(batch)), ways.items()):
         ms = median_ms(lambda r=run, s=scoring, n=size: s(r(batch[:n])), 101 if on_gpu else 1)

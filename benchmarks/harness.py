@@ -93,5 +93,5 @@ def per_second(url, bodies, requests):
     return requests / (times.max() - times.min())
 
 
-def median_ms(url, bodies, requests):
+def latency_ms(url, bodies, requests):
     return 1000 * float(np.median(np.diff(load(url, bodies, 1, requests))))

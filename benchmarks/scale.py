@@ -21,7 +21,7 @@ from oodgate.zoo.extraction import extract
 from oodgate.zoo.models import Models
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import load_zoo
-from speed import median_ms
+from timing import median_ms
 
 WIDTH, CLASSES, MODES = 768, 1000, 20
 

@@ -1,8 +1,6 @@
 """Milliseconds an image for stored calibrations, and the time that silhouette selection takes."""
 
 import argparse
-import statistics
-import time
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +8,7 @@ import numpy as np
 from oodgate import Gate
 from oodgate.folders import find_files
 from oodgate.stats.silhouette import silhouette
-
-
-def median_ms(work, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times)
+from timing import median_ms
 
 
 def main():

@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from harness import OODGATE, free_port, median_ms, per_second, sample, serving
+from harness import OODGATE, free_port, latency_ms, per_second, sample, serving
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate
 
@@ -97,7 +97,7 @@ def start_everything(stack, options, files, scratch):
 
     def turns(*cases):
         """Latencies that are compared closely take turns request by request."""
-        times = [[median_ms(x, [body or image], 1) for x, body in cases] for image in images[:20]]
+        times = [[latency_ms(x, [body or image], 1) for x, body in cases] for image in images[:20]]
         return np.median(times, axis=0)
 
     return {
@@ -106,9 +106,9 @@ def start_everything(stack, options, files, scratch):
         ("B a second",): lambda: [per_second(f"{b}/detect", encoded, count)],
         ("default a second",): lambda: [per_second(f"{default}/detect", images, count)],
         ("bare a second",): lambda: [bare_per_second(gates["default"], images, count)],
-        ("A ms",): lambda: [median_ms(f"{a}/detect", images, 12)],
-        ("pair ms",): lambda: [median_ms(f"{pair}/detect", images, 20)],
-        ("B ms",): lambda: [median_ms(f"{b}/detect", encoded, 12)],
+        ("A ms",): lambda: [latency_ms(f"{a}/detect", images, 12)],
+        ("pair ms",): lambda: [latency_ms(f"{pair}/detect", images, 20)],
+        ("B ms",): lambda: [latency_ms(f"{b}/detect", encoded, 12)],
         ("default ms", "sidecar ms", "upstream ms", "12 MP ms"): lambda: turns(
             (f"{default}/detect", None),
             (f"http://127.0.0.1:{proxy}/predict", None),

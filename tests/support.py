@@ -1,8 +1,10 @@
 """Images to test with, and ways to run the real command."""
 
+import contextlib
 import functools
 import io
 import os
+import random
 import re
 import shutil
 import socket
@@ -110,8 +112,11 @@ def begin_request(server, length):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the range from which the system gives ports to outgoing connections."""
+    while True:
+        address = ("127.0.0.1", random.SystemRandom().randrange(20_000, 30_000))
+        with contextlib.suppress(OSError), socket.create_server(address):
+            return address[1]
 
 
 def metric(server, sample):
@@ -124,7 +129,7 @@ class Redis:
     """A redis-server of our own, which writes to disk as the compose file's does."""
 
     def __init__(self, folder, *options):
-        self.port = free_port()
+        self.port, self._log = free_port(), Path(folder, "redis.log")
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.from_url(self.url)
         flags = f"--port {self.port} --bind 127.0.0.1 --appendonly yes --appendfsync always"
@@ -132,12 +137,14 @@ class Redis:
 
     def start(self):
         def answers():
+            assert self._process.poll() is None, self._log.read_text()
             try:
                 return self.client.ping()
             except redis.ConnectionError:
                 return False
 
-        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
         wait_for(answers)
         return self
 

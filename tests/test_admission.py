@@ -109,3 +109,14 @@ def test_a_ribbon_is_bounded_too():
     assert decode(encode(Image.new("1", (800, 60_000)))).size == (400, 30_000)
     with pytest.raises(ImageTooLargeError, match="65,535 pixels a side"):
         decode(encode(Image.new("1", (1, 70_000))))
+
+
+def test_a_tiff_counts_by_its_tiles():
+    def tiled(side):
+        # Pillow writes no tile tags, so two private ones are renumbered.
+        data = encode(Image.new("L", (16, 16)), "TIFF", tiffinfo={0xFDE8: side, 0xFDE9: side})
+        return data.replace(b"\xe8\xfd", b"\x42\x01").replace(b"\xe9\xfd", b"\x43\x01")
+
+    assert memory_needed(tiled(8192), 10**8, 448) > 8192**2
+    with pytest.raises(ImageTooLargeError, match="tiles are over"):
+        decode(tiled(32_768))

@@ -10,7 +10,6 @@ from oodgate.errors import UsageError
 from oodgate.zoo import devices
 from oodgate.zoo.engines.onnxruntime import OnnxRuntimeEngine
 from oodgate.zoo.engines.torch import FixedBatches, TorchEngine
-from oodgate.zoo.spec import load_zoo
 from support import oodgate, scores_of
 
 HAS_GPU = devices.driver_problem() is None
@@ -21,8 +20,8 @@ ON_GPU = Runtime("torch", "fp16", device="cuda")
 ON_CPU = Runtime("onnxruntime", "fp32", device="cpu")
 
 
-def settled(made=None, **asked):
-    runtime = devices.settle(Runtime(**asked), load_zoo("tiny"), made)
+def settled(made=None, graphs_only=False, **asked):
+    runtime = devices.settle(Runtime(**asked), made, graphs_only)
     return runtime.device, runtime.engine, runtime.precision
 
 
@@ -59,6 +58,8 @@ def test_onnxruntime_does_not_slip_to_the_cpu(gate):
 def test_what_is_chosen_beside_a_gpu(driver, monkeypatch):
     monkeypatch.setattr(TorchEngine, "cuda_problem", lambda: None)
     assert settled() == settled(made=ON_CPU) == ("cuda", "torch", "fp16")
+    monkeypatch.setattr(OnnxRuntimeEngine, "cuda_problem", lambda: None)
+    assert settled(made=ON_GPU, graphs_only=True) == ("cuda", "onnxruntime", "fp32")
     assert settled(made=ON_CPU, device="cpu") == ("cpu", "onnxruntime", "fp32")
     assert settled(made=Runtime("openvino", "int8", device="cpu")) == ("cpu", "openvino", "int8")
     with pytest.raises(UsageError, match="not one of auto, cpu, cuda"):

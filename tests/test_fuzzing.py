@@ -48,7 +48,7 @@ def damaged(draw, data, within=None):
     """With a few stretches overwritten, cut out or put in."""
     data = bytearray(data)
     for _ in range(draw(st.integers(1, 3))):
-        at = draw(within or st.integers(0, len(data)))
+        at = draw(st.integers(0, len(data)) if within is None else within)
         new = draw(st.binary(max_size=4) | st.sampled_from([b"\xff" * 4, b"\0" * 4]))
         data[at : at + draw(st.sampled_from([len(new), len(new), 0, 9]))] = new
     return bytes(data)
@@ -164,6 +164,7 @@ def test_the_loader_on_an_altered_manifest(parts, gate, data):
     serve(safetensors.numpy.save(arrays, {"oodgate": text}), gate.models)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @given(st.data())
 def test_the_loader_on_altered_arrays(parts, gate, data):
     arrays, manifest = dict(parts[0]), parts[1]

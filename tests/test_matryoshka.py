@@ -186,5 +186,5 @@ def test_the_baseline_from_the_command_line(digits, tmp_path):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
 def test_asking_for_cuda_without_it_fails(digits, tmp_path):
-    with pytest.raises(UsageError, match="CUDA is not available"):
+    with pytest.raises(UsageError, match="cannot run on CUDA"):
         train(digits, tmp_path, QUICK, "cuda")

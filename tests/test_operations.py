@@ -11,7 +11,8 @@ import pytest
 from oodgate import Gate, open_store
 from oodgate.bundle import export_bundle, import_bundle
 from oodgate.calibrate import recalibrate
-from oodgate.errors import CalibrationError
+from oodgate.errors import CalibrationError, UsageError
+from oodgate.server.keys import Keys
 from support import ROOT, Server, digit, encode, metric, oodgate, wait_for, write_digits
 
 API, ADMIN = {"X-API-Key": "api-secret"}, {"Authorization": "Bearer admin-secret"}
@@ -155,3 +156,9 @@ def test_a_damaged_export_changes_nothing(store, tmp_path):
             import_bundle(target, path, tmp_path / "a" / "cache")
     assert target.versions() == {}
     assert list(tmp_path.rglob("escaped")) == []
+
+
+@pytest.mark.parametrize("keys", [("same", "same\n"), (" ", None)])
+def test_keys_that_would_protect_nothing_are_refused(keys):
+    with pytest.raises(UsageError, match="key"):
+        Keys(*keys)

@@ -15,6 +15,7 @@ from support import (
     begin_request,
     digit,
     encode,
+    metric,
     oodgate,
     scores_of,
     wait_for,
@@ -61,6 +62,14 @@ FORMS = {
     },
     "labelled as JSON": lambda x: {"content": x, "headers": {"Content-Type": "application/json"}},
     "labelled as a form": lambda x: {"content": x, "headers": MULTIPART},
+    "as Java sends it": lambda x: {
+        "content": x,
+        "headers": {
+            "Connection": "Upgrade, HTTP2-Settings",
+            "Upgrade": "h2c",
+            "HTTP2-Settings": "AA",
+        },
+    },
     "chunked": lambda x: {"content": iter([x[:10], x[10:]])},
     "file": lambda x: {"files": {"anything": ("é.txt", x, "text/plain")}, "data": {"user": "7"}},
     "field without a file name": lambda x: {"files": {"image": (None, x)}},
@@ -178,7 +187,8 @@ def test_overload_gets_429_and_passes(strict, normal):
         return reply.status_code == status and reply
 
     with begin_request(strict, 10), begin_request(strict, 10):
-        refusal = wait_for(lambda: reply_with(429))
+        wait_for(lambda: metric(strict, "queue_requests") == 2)
+        refusal = strict.post("/detect", content=normal)
         assert_problem(refusal, 429, "places in the queue")
         assert refusal.headers["retry-after"] == "1"
         assert strict.get("/healthz").status_code == 200

@@ -84,6 +84,13 @@ FORMS = {
     "KServe v1": lambda x: {"json": {"inputs": [{"data": b64(x)}]}},
     "Open Inference": lambda x: {"json": open_inference(x)},
     "data URL": lambda x: {"json": {"image": f"data:image/png;base64,{b64(x)}"}},
+    "JSON in a string": lambda x: {"json": {"inputs": json.dumps({"image": b64(x)})}},
+    "JSON in a form": lambda x: {"files": {"data": ("a.json", json.dumps({"image": b64(x)}))}},
+    "beside the inputs": lambda x: {"json": open_inference(b"") | {"parameters": {"x": b64(x)}}},
+    "as Java sends it": lambda x: {
+        "content": x,
+        "headers": {"Connection": "Upgrade", "Upgrade": "h2c"},
+    },
     "MLflow": lambda x: {
         "json": {"dataframe_split": {"columns": ["i"], "data": [[base64.encodebytes(x).decode()]]}}
     },
@@ -197,6 +204,32 @@ UNREADABLE = {
     "the same in JSON": (lambda x: {"json": [b64(x), b64(PPM)]}, 415),
     "stray characters": (lambda x: {"json": [b64(x), "!" + b64(x)]}, 400),
     "a repeated key": (lambda x: {"content": f'{{"a": "{b64(PPM)}", "a": "{b64(x)}"}}'}, 400),
+    "a repeated key in a form": (
+        lambda x: {"files": {"a": x, "b": (None, f'{{"k": 1, "k": 1, "image": "{b64(x)}"}}')}},
+        400,
+    ),
+    "base64 behind a label": (lambda x: {"json": [b64(x), f"image/ppm;base64,{b64(PPM)}"]}, 400),
+    "an image before the parts": (
+        lambda x: {
+            "content": x + b"\r\n--x\r\nA: b\r\n\r\n" + PPM + b"\r\n--x--",
+            "headers": {"Content-Type": "multipart/form-data; boundary=x"},
+        },
+        400,
+    ),
+    "a header that would be dropped": (
+        lambda x: {"files": {"a": x}, "headers": {"Connection": "Content-Type"}},
+        400,
+    ),
+    "countless axes": (
+        lambda x: {"json": {"inputs": [{"datatype": "FP32", "shape": [99] * 99}]}},
+        400,
+    ),
+    "countless rows": (
+        lambda x: {
+            "json": {"inputs": [{"datatype": "UINT8", "shape": [10**5, 1], "data": [0] * 10**5}]}
+        },
+        413,
+    ),
     "truncated": (lambda x: {"content": x[:99]}, 400),
     "brotli": (lambda x: {"content": x, "headers": {"Content-Encoding": "br"}}, 415),
     "a gzip bomb": (
@@ -266,3 +299,14 @@ def test_a_dead_upstream_and_secrets_in_the_log(store, normal):
         assert (reply.status_code, reply.headers["X-OOD-Verdict"]) == (502, "id")
         wait_for(lambda: '"status": 502' in server.output)
         assert "hunter2" not in server.output + reply.text
+
+
+def test_a_stalled_upload_holds_no_memory(shadow):
+    with socket.create_connection(("127.0.0.1", shadow.proxy_port)) as stalled:
+        labels = 'action="forwarded",reason="request-too-large",verdict="unchecked"'
+        forwarded = f"sidecar_requests_total{{{labels}}}"
+        before = metric(shadow, forwarded)
+        stalled.sendall(b"POST /p HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n")
+        stalled.sendall(b"%x\r\n%s\r\n" % (len(LARGE), LARGE))
+        wait_for(lambda: metric(shadow, forwarded) > before)
+        wait_for(lambda: metric(shadow, "queue_bytes") == 0, 30)

@@ -4,7 +4,7 @@ import pytest
 from oodgate.calibrate import calibrate
 from oodgate.calibrate.weighting import Trial, _search
 from oodgate.zoo.spec import presets
-from support import write_digits, write_zoo
+from support import digit, write_digits, write_zoo
 
 ZOO = "tune_weights = true\n" + presets()["tiny"].read_text().replace("75", "25")
 LEVELS = np.array([0.02, 0.05, 0.1])
@@ -36,3 +36,18 @@ def test_with_few_images_the_weights_stay(tmp_path):
     outcome = calibrate(write_digits(tmp_path / "few", range(130)), write_zoo(tmp_path, ZOO))
     assert list(outcome.calibration.manifest.weights.values()) == [1, 1]
     assert any("weights are the zoo's own" in note for note in outcome.notes)
+
+
+def test_two_classes_are_enough(tmp_path):
+    for number in range(300):
+        (folder := tmp_path / "images" / ("even", "odd")[number % 2]).mkdir(0o777, True, True)
+        digit(number).save(folder / f"{number}.png")
+    text = ZOO.replace("25 },", '25 }, { score = "energy", output = "head" },', 1)
+    outcome = calibrate(tmp_path / "images", write_zoo(tmp_path, text))
+    assert "resnet18/energy" in outcome.calibration.manifest.weights
+    assert any("weights were chosen" in note for note in outcome.notes)
+
+
+def test_a_k_too_large_to_rehearse_still_calibrates(digits, tmp_path):
+    outcome = calibrate(digits, write_zoo(tmp_path, ZOO.replace('"knn"', '"knn", k = 150')))
+    assert any("cannot be rehearsed" in note for note in outcome.notes)

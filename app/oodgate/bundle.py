@@ -10,6 +10,7 @@ from pathlib import Path
 from oodgate.errors import CalibrationError, StoreError, UsageError
 from oodgate.probes import load_models, verify
 from oodgate.store import Calibration, Store
+from oodgate.store.folder import drafting
 from oodgate.store.format import id_of
 from oodgate.zoo.engines import DEFAULT_ENGINE
 from oodgate.zoo.graphs import CARD_FILE, cached_graph, read_graph, replacing
@@ -22,17 +23,16 @@ def export_bundle(store: Store, version: str | None, path: Path, cache: Path | N
     data = store.read(version)
     calibration = Calibration.from_bytes(data)
     files = _graph_files(calibration, cache) if cache else {}
-    draft = path.with_name(f".{path.name}.tmp")
     try:
-        with zipfile.ZipFile(draft, "w", strict_timestamps=False) as bundle:
+        with (
+            drafting(path) as draft,
+            zipfile.ZipFile(draft, "w", strict_timestamps=False) as bundle,
+        ):
             bundle.writestr(f"{calibration.id}.safetensors", data)
             for name, file in files.items():
                 bundle.write(file, name)
-        draft.replace(path)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        draft.unlink(missing_ok=True)
     return calibration.id
 
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import io
+import math
 import warnings
 
 import pi_heif
 from PIL import AvifImagePlugin, ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
@@ -65,6 +67,10 @@ def memory_needed(data: bytes, max_pixels: int, side: int) -> int:
     if isinstance(image, JpegImageFile) and _has_one_scan(image):
         image.draft(None, (side, side))  # it is then never held at full size
         pixels, cost = image.width * image.height, 4
+    elif isinstance(image, TiffImageFile):
+        bits = image.tag_v2.get(ExifTags.Base.BitsPerSample, (8,))[0]
+        stored = bits * image.tag_v2.get(ExifTags.Base.SamplesPerPixel, 1) // 8
+        pixels, cost = max(pixels, _tile_pixels(image)), max(cost, 4 + stored)
     kept = image.width * image.height // shrinking(image.size, side) ** 2
     return cost * pixels + 24 * kept + 2 * len(data)
 
@@ -72,8 +78,17 @@ def memory_needed(data: bytes, max_pixels: int, side: int) -> int:
 def _has_one_scan(image: JpegImageFile) -> bool:
     """Otherwise, as in a progressive file, every coefficient is kept until the last scan."""
     assert image.fp is not None
-    start_of_scan = image.fp.read(3)  # where opening left off: its length, and its channels
-    return not image.info.get("progressive") and start_of_scan[2:] == bytes([image.layers])
+    length = 6 + 2 * image.layers  # of a scan's header that names every channel
+    image.fp.seek(-length - 2, io.SEEK_CUR)  # opening stopped just past the first such header
+    whole = image.fp.read(5) == bytes([0xFF, 0xDA, 0, length, image.layers])
+    return whole and not image.info.get("progressive")
+
+
+def _tile_pixels(image: Image.Image) -> int:
+    """A TIFF's tile is decoded whole, even if the image is only a corner of it."""
+    tags = getattr(image, "tag_v2", {})
+    sides = [tags.get(tag, 0) for tag in (ExifTags.Base.TileWidth, ExifTags.Base.TileLength)]
+    return math.prod(side if isinstance(side, int) else 0 for side in sides)
 
 
 def _open(data: bytes, max_pixels: int) -> Image.Image:
@@ -97,6 +112,8 @@ def _check_size(image: Image.Image, max_pixels: int) -> None:
     size = f"the image is {image.width} x {image.height}"
     if image.width * image.height > max_pixels:
         raise ImageTooLargeError(f"{size}, over {_limit(max_pixels)}")
+    if _tile_pixels(image) > max_pixels:
+        raise ImageTooLargeError(f"the image's tiles are over {_limit(max_pixels)}")
     if max(image.size) > _MAX_SIDE:
         raise ImageTooLargeError(f"{size}, over the limit of {_MAX_SIDE:,} pixels a side")
     if not min(image.size):

@@ -1,8 +1,14 @@
 """What the gate says about an image. The Python API, the CLI and HTTP all answer with this."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+# As a plain array, since many OpenAPI tools cannot read a tuple's `prefixItems`.
+Range = Annotated[
+    tuple[float, float],
+    WithJsonSchema({"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}),
+]
 
 
 class Reply(BaseModel):

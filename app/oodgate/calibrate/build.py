@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from oodgate import defaults
-from oodgate.calibrate import weighting
+from oodgate.arrays import Ints
 from oodgate.calibrate.duplicates import independent_images
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.gallery import make_gallery
 from oodgate.calibrate.reading import read_samples
-from oodgate.calibrate.samples import Sources
+from oodgate.calibrate.samples import Samples, Sources
+from oodgate.calibrate.weighting import choose_weights
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.judge import Judge, check_alpha
 from oodgate.probes import make_probes, quantised_key, run_probes
@@ -19,6 +20,7 @@ from oodgate.scoring import Scoring
 from oodgate.stats.budget import workable_weights
 from oodgate.store import Calibration, Manifest
 from oodgate.zoo.extraction import Progress, Skipped, silent
+from oodgate.zoo.models import Models
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
 
@@ -64,19 +66,8 @@ def calibrate(
     numbers = samples.labels.numbers if samples.labels else None
     if numbers is None or len(np.unique(numbers)) < 2:
         numbers, spec = None, _without_heads(spec, notes)
-    if spec.tune_weights and len(reference) < weighting.MIN_REFERENCE:
-        notes.append(
-            f"The weights are the zoo's own: adapting them takes {weighting.MIN_REFERENCE} "
-            "reference images."
-        )
-    elif spec.tune_weights:
-        groups, n = samples.reference.groups, len(tested.images)
-        chosen = weighting.choose_weights(
-            spec, models, reference, numbers, groups, alpha=alpha, n=n, seed=seed, progress=progress
-        )
-        by_name = dict(zip(spec.detectors, chosen.tolist(), strict=True))
-        spec = spec.with_detectors(lambda name, x: x.model_copy(update={"weight": by_name[name]}))
-        notes.append("The weights were chosen with unseen classes and corruptions as outliers.")
+    if spec.tune_weights:
+        spec = _reweighted(spec, models, samples, numbers, alpha, seed, progress)
 
     states = fit(spec, reference.outputs, numbers, seed)
     states |= {quantised_key(model): graph for model, graph in models.quantised.items()}
@@ -105,6 +96,38 @@ def calibrate(
         gallery=make_gallery(Path(folder), reference.paths, numbers, thumbnails, progress),
     )
     return Outcome(calibration, samples.skipped, notes + Judge(calibration).warnings(alpha))
+
+
+def _reweighted(
+    zoo: Zoo,
+    models: Models,
+    samples: Samples,
+    labels: Ints | None,
+    alpha: float,
+    seed: int,
+    progress: Progress,
+) -> Zoo:
+    part, n = samples.reference, len(samples.calibration.images)
+    try:
+        chosen = choose_weights(
+            zoo,
+            models,
+            part.images,
+            labels,
+            part.groups,
+            alpha=alpha,
+            n=n,
+            seed=seed,
+            progress=progress,
+        )
+    except CalibrationError as error:
+        samples.notes.append(
+            f"The weights are the zoo's own, as they cannot be rehearsed: {error}."
+        )
+        return zoo
+    samples.notes.append("The weights were chosen with unseen classes and corruptions as outliers.")
+    by_name = dict(zip(zoo.detectors, chosen.tolist(), strict=True))
+    return zoo.with_detectors(lambda name, x: x.model_copy(update={"weight": by_name[name]}))
 
 
 def _without_heads(zoo: Zoo, notes: list[str]) -> Zoo:

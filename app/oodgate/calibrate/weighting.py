@@ -14,6 +14,7 @@ from oodgate.calibrate.duplicates import embed
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.split import hold_out
 from oodgate.corruptions import CORRUPTIONS, corrupting
+from oodgate.errors import CalibrationError
 from oodgate.scoring import Scoring
 from oodgate.stats.bh import bh_statistic
 from oodgate.stats.budget import workable_weights
@@ -22,7 +23,7 @@ from oodgate.zoo.extraction import Extracted, Progress, extract
 from oodgate.zoo.models import Models
 from oodgate.zoo.spec import Zoo
 
-MIN_REFERENCE = 150  # with fewer, the trials are too noisy to beat the zoo's own weights
+_MIN_REFERENCE = 150  # with fewer, the trials are too noisy to beat the zoo's own weights
 _MAX_REFERENCE = 6000
 _CORRUPTED = 32  # images of each kind; they are the only ones that the models have to run on
 _FOLDS = 5
@@ -60,6 +61,8 @@ def choose_weights(
     progress: Progress,
 ) -> Floats:
     """Weights for the zoo's detectors, to be used with `n` calibration images."""
+    if len(reference) < _MIN_REFERENCE:
+        raise CalibrationError(f"that takes {_MIN_REFERENCE} reference images")
     # The images are in the order of their hashes, so the first ones are a random sample.
     rows = np.arange(min(len(reference), _MAX_REFERENCE))
     reference, groups = reference.take(rows), groups[rows]
@@ -90,13 +93,18 @@ def choose_weights(
         for kind in CORRUPTIONS
     ]
     damage, content = rehearse(np.ones(len(rows), dtype=bool), corrupted), []
-    folds = _folds(labels if labels is not None else _clusters(reference, seed), seed)
+    # Of two classes, neither can be left out: the other alone is nothing to classify.
+    enough = labels is not None and len(np.unique(labels)) > 2
+    folds = _folds(labels if labels is not None and enough else _clusters(reference, seed), seed)
     for done, unseen in enumerate(folds):
         progress("Stand-in outliers: unseen classes", done, len(folds))
-        if min((fitted & ~unseen).sum(), (tested & ~unseen).sum()) >= 20:
+        classified = labels is None or len(np.unique(labels[fitted & ~unseen])) > 1
+        if classified and min((fitted & ~unseen).sum(), (tested & ~unseen).sum()) >= 20:
             content += rehearse(~unseen, [reference.take(np.flatnonzero(unseen))])
     progress("Stand-in outliers: unseen classes", len(folds), len(folds))
-    return _search(zoo.weights, content, damage, alpha, n) if content else zoo.weights
+    if not content:
+        raise CalibrationError("no class can be left out with enough images remaining")
+    return _search(zoo.weights, content, damage, alpha, n)
 
 
 def _clusters(reference: Extracted, seed: int) -> Ints:

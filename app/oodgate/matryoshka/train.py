@@ -14,6 +14,8 @@ from oodgate.matryoshka.recipe import MOMENTUM, WEIGHT_DECAY, Recipe
 from oodgate.matryoshka.wide_resnet import WideResNet
 from oodgate.schema import digest
 from oodgate.store.folder import write_atomically
+from oodgate.zoo.devices import choose_device
+from oodgate.zoo.engines.torch import TorchEngine
 from oodgate.zoo.export import write_onnx
 from oodgate.zoo.extraction import Progress, silent
 from oodgate.zoo.preprocessing import Preprocessing
@@ -39,7 +41,7 @@ def train(
 ) -> Dataset:
     """Write `model.onnx` and `zoo.toml` to `out`. Called again, it resumes after the last epoch."""
     preprocessing = Preprocessing(size=(recipe.size, recipe.size), interpolation="bicubic")
-    target = _device(device)
+    target = torch.device(choose_device(device, TorchEngine.cuda_problem))
     data = read_dataset(folder, preprocessing, progress)
     run = _Run(data, preprocessing, recipe, target)
     checkpoint = out / "checkpoint.safetensors"
@@ -66,15 +68,6 @@ def train(
     except OSError as error:
         raise StoreError(f"cannot write to {out}: {error.strerror}") from error
     return data
-
-
-def _device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise UsageError(f"the device {name!r} is not one of auto, cpu, cuda")
-    if name == "cuda" and not torch.cuda.is_available():
-        cause = "finds no GPU or driver" if torch.version.cuda else "was built without it"
-        raise UsageError(f"CUDA is not available: torch {torch.__version__} {cause}")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 class _Run:

@@ -7,11 +7,12 @@ from fastapi import APIRouter, Query, Request
 
 from oodgate.calibrate.refresh import recalibrate_from
 from oodgate.errors import ConflictError
-from oodgate.server.detection import admitted, request_body
+from oodgate.server.bodies import admitted
 from oodgate.server.problems import documented
+from oodgate.server.uploads import request_body
 from oodgate.serving.service import Service
 from oodgate.text import printable
-from oodgate.verdict import Reply
+from oodgate.verdict import Range, Reply
 
 
 class Activated(Reply):
@@ -21,7 +22,7 @@ class Activated(Reply):
 
 class Recalibrated(Activated):
     calibration_images: int
-    false_alarm_range: tuple[float, float]
+    false_alarm_range: Range
     skipped: dict[int, str]
     """Why images were left out, by their places in the request, from 0."""
     notes: list[str]

@@ -1,6 +1,7 @@
 """Reading a request within limits, and noticing when its client has gone."""
 
 import asyncio
+import contextlib
 import io
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
@@ -8,9 +9,10 @@ from typing import TypeVar
 from PIL import Image
 from starlette.requests import ClientDisconnect, Request
 
-from oodgate.errors import RequestTooLargeError, SlowClientError
+from oodgate.errors import DeadlineError, RequestTooLargeError, SlowClientError
 from oodgate.images import format_of
 from oodgate.limits import MIB, Limits
+from oodgate.server.uploads import Upload, find_uploads
 from oodgate.serving.admission import Hold
 from oodgate.serving.service import Service
 
@@ -24,12 +26,17 @@ _PARSED = 12  # bytes of memory for a byte of JSON, if it is all numbers
 class Body:
     """A request's body. What has been read of it is kept, so it can still be passed on whole."""
 
-    def __init__(self, request: Request, hold: Hold) -> None:
-        self._request, self._hold = request, hold
+    def __init__(self, request: Request, service: Service, hold: Hold) -> None:
+        self._request, self._service, self._hold = request, service, hold
         self._read = io.BytesIO()  # which, unlike a list of chunks, gives its bytes without a copy
         self.complete = False
 
-    async def read(self, limits: Limits) -> bytes:
+    async def read(self) -> bytes:
+        with self._service.metrics.stages.labels("read").time():
+            await self._read_within(self._service.limits)
+        return self.so_far()
+
+    async def _read_within(self, limits: Limits) -> None:
         declared = int(self._request.headers.get("content-length", 0))
         _check_size(declared, limits)
         if declared:
@@ -47,22 +54,21 @@ class Body:
             raise SlowClientError(
                 f"the body is too slow: {self._read.tell():,} bytes came in {allowed:.3g} seconds"
             ) from None
-        return self.so_far()
 
-    async def unpack(self, service: Service, find: Callable[[bytes], list[T]]) -> list[T]:
+    async def unpack(self, find: Callable[[bytes], list[T]]) -> list[T]:
         """Take the images out of the body, once there is memory to parse it and to keep them."""
-        data, compressed = self.so_far(), "content-encoding" in self._request.headers
-        if format_of(data) and not compressed:
+        data, headers, limits = self.so_far(), self._request.headers, self._service.limits
+        compressed = "content-encoding" in headers
+        if format_of(data) and not compressed and "inference-header-content-length" not in headers:
             return find(data)  # the body is the image: nothing is worth a thread
-        size = min(1000 * len(data), service.limits.max_body_bytes) if compressed else len(data)
-
-        def size_of(image: object) -> int:
-            if isinstance(image, Image.Image):
-                return 4 * image.width * image.height
-            return len(image) if isinstance(image, bytes) and image is not data else 0
-
-        images = await service.decoders.run(lambda: find(data), _PARSED * size)
-        self._hold.add(sum(map(size_of, images)))
+        size = min(1000 * len(data), limits.max_body_bytes) if compressed else len(data)
+        try:
+            async with asyncio.timeout(limits.timeout):
+                parsing = self._service.decoders.run(lambda: find(data), _PARSED * size)
+                images = await unless_abandoned(self._request, parsing)
+        except TimeoutError:
+            raise DeadlineError(f"the body was not parsed in {limits.timeout:g} seconds") from None
+        self._hold.add(sum(_size(image) for image in images if image is not data))
         return images
 
     def so_far(self) -> bytes:
@@ -71,8 +77,14 @@ class Body:
     async def stream(self) -> AsyncIterator[bytes]:
         """What has been read, and then the rest as it arrives."""
         yield self.so_far()
+        self.discard()
         while not self.complete:
-            yield await self._next()
+            yield await asyncio.wait_for(self._next(), self._service.limits.timeout)
+
+    def discard(self) -> None:
+        """What has been read has been passed on, and need not be held any longer."""
+        self._read = io.BytesIO()
+        self._hold.release()
 
     async def _next(self) -> bytes:
         message = await self._request.receive()
@@ -80,6 +92,21 @@ class Body:
             raise ClientDisconnect
         self.complete = not message.get("more_body")
         return bytes(message.get("body", b""))
+
+
+@contextlib.asynccontextmanager
+async def admitted(request: Request, service: Service) -> AsyncIterator[list[Upload]]:
+    """The images in a request to the API. While they are in use, they count against the limits."""
+    content_type, most = request.headers.get("content-type", ""), service.limits.max_images
+    with service.admission.place(), service.admission.memory() as hold:
+        await (body := Body(request, service, hold)).read()
+        yield await body.unpack(lambda data: find_uploads(data, content_type, most))
+
+
+def _size(image: object) -> int:
+    if isinstance(image, Image.Image):
+        return 4 * image.width * image.height
+    return len(image) if isinstance(image, bytes) else 0
 
 
 def _check_size(size: int, limits: Limits) -> None:

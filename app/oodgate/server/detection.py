@@ -1,20 +1,18 @@
 """The routes that give verdicts."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from oodgate.errors import ImageError, UsageError
 from oodgate.selection import Selector
-from oodgate.server.bodies import Body, unless_abandoned
+from oodgate.server.bodies import admitted, unless_abandoned
 from oodgate.server.logs import note
 from oodgate.server.problems import Problem, documented, problem_for
-from oodgate.server.uploads import find_uploads
-from oodgate.serving.service import Service, Upload
+from oodgate.server.uploads import request_body
+from oodgate.serving.service import Service
 from oodgate.stats.rules import RULES
 from oodgate.verdict import Reply, Selection, Verdict
 from oodgate.zoo.spec import NESTED_SCORES
@@ -59,32 +57,6 @@ class BatchReply(Reply):
     """Only with `select`."""
 
 
-def request_body(many: bool) -> dict[str, Any]:
-    """The OpenAPI description of a body that the route parses by itself."""
-    file = {"type": "string", "format": "binary"}
-    text = {"type": "string", "description": "Base64, or a data URL."}
-
-    def holding(image: dict[str, str]) -> dict[str, Any]:
-        key, value = ("images", {"type": "array", "items": image}) if many else ("image", image)
-        return {"schema": {"type": "object", "properties": {key: value}, "required": [key]}}
-
-    content = {"multipart/form-data": holding(file), "application/json": holding(text)}
-    if not many:
-        content["application/octet-stream"] = {"schema": file}
-    description = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC. A file may have any field name."
-    return {"requestBody": {"required": True, "description": description, "content": content}}
-
-
-@contextlib.asynccontextmanager
-async def admitted(request: Request, service: Service) -> AsyncIterator[list[Upload]]:
-    """The request's images. For as long as they are in use, they count against the limits."""
-    limits, content_type = service.limits, request.headers.get("content-type", "")
-    with service.admission.place(), service.admission.memory() as hold:
-        with service.metrics.stages.labels("read").time():
-            await (body := Body(request, hold)).read(limits)
-        yield await body.unpack(service, lambda x: find_uploads(x, content_type, limits.max_images))
-
-
 def detection_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["detection"], responses=documented(400, 408, 413, 429, 500, 503))
 
@@ -98,8 +70,8 @@ def detection_routes(service: Service) -> APIRouter:
         async with admitted(request, service) as images:
             if len(images) != 1:
                 raise UsageError(f"expected one image, not {len(images)}: use /detect/batch")
-            batch = await unless_abandoned(request, service.examine(live.gate, images))
-        [result] = await service.judge(live, batch, alpha, rule, explain)
+            work = service.judge(live, images, alpha, rule, explain)
+            _, [result] = await unless_abandoned(request, work)
         if isinstance(result, ImageError):
             raise result
         note(request.scope, **result.model_dump(include={"verdict", "p_value", "calibration"}))
@@ -121,9 +93,10 @@ def detection_routes(service: Service) -> APIRouter:
         alpha, rule = live.gate.settings(alpha, rule)
         selector = Selector(live.gate.calibration, score) if select else None
         async with admitted(request, service) as images:
-            batch = await unless_abandoned(request, service.examine(live.gate, images))
-        # With `select` too, the metrics and the drift window get the gate's own verdicts.
-        results, selection = await service.judge(live, batch, alpha, rule, explain), None
+            # With `select` too, the metrics and the drift window get the gate's own verdicts.
+            work = service.judge(live, images, alpha, rule, explain)
+            batch, results = await unless_abandoned(request, work)
+        selection = None
         if selector:
             rows = [x if isinstance(x, ImageError) else x.scores for x in batch]
             results, selection = await asyncio.to_thread(selector.select, rows, alpha)

@@ -19,7 +19,9 @@ class Keys:
     admin: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.admin and self.admin == self.api:
+        if any(key and not key.strip() for key in (self.api, self.admin)):
+            raise UsageError("a key must not be blank")
+        if self.admin and self.api and self.admin.strip() == self.api.strip():
             raise UsageError("the admin key must differ from the API key, which every client has")
 
 

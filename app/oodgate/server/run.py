@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -20,25 +21,29 @@ from oodgate.serving.service import Service
 
 def reserve(host: str, port: int) -> socket.socket:
     """Claim an address before the slow start, so that a taken port is reported at once."""
-    try:
+    with _errors(host, port):
         family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         # uvicorn's accepted connections inherit the protocol, and get TCP_NODELAY only with it.
         listener = socket.socket(family, kind, socket.IPPROTO_TCP)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-    except OSError as error:
-        raise UsageError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
     return listener
 
 
 def listen(listener: socket.socket) -> str:
     """Start taking connections. Returns the URL."""
     host, port = listener.getsockname()[:2]
-    try:
+    with _errors(host, port):
         listener.listen()
-    except OSError as error:
-        raise UsageError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextlib.contextmanager
+def _errors(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"cannot listen on {host}, port {port}: {error}") from error
 
 
 def run(
@@ -65,6 +70,7 @@ def run(
     config = uvicorn.Config(
         by_port,
         lifespan="off",
+        http="h11",  # httptools drops the body of a request that offers to upgrade, as Java's do
         ws="none",
         log_config=None,
         access_log=False,

@@ -16,7 +16,7 @@ from oodgate.serving.metrics import Metrics
 from oodgate.serving.service import Service
 from oodgate.serving.versions import Versions
 from oodgate.text import printable
-from oodgate.verdict import Reply
+from oodgate.verdict import Range, Reply
 from oodgate.zoo.preprocessing import Preprocessing
 
 
@@ -44,7 +44,7 @@ class CalibrationInfo(Reply):
     reference_images: int
     calibration_images: int
     classes: list[str]
-    false_alarm_range: tuple[float, float]
+    false_alarm_range: Range
     """Where the true rate lies at the server's alpha, for 95 in 100 calibration sets."""
     thumbnails: bool
     """Whether explanations show the reference images."""

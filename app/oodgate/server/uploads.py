@@ -13,7 +13,9 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from oodgate.errors import ImageError, RequestTooLargeError, UsageError
 from oodgate.images import format_of
-from oodgate.serving.service import Upload
+
+Upload = bytes | ImageError
+"""An image file from a request, or why it could not be taken out of the request."""
 
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
@@ -21,11 +23,27 @@ _JSON_VALUES = 250_000
 _SPARE_FIELDS = 100  # form fields that a request may hold beside its images
 
 
+def request_body(many: bool) -> dict[str, Any]:
+    """The OpenAPI description of a body that the route parses by itself."""
+    file = {"type": "string", "format": "binary"}
+    text = {"type": "string", "description": "Base64, or a data URL."}
+
+    def holding(image: dict[str, str]) -> dict[str, Any]:
+        key, value = ("images", {"type": "array", "items": image}) if many else ("image", image)
+        return {"schema": {"type": "object", "properties": {key: value}, "required": [key]}}
+
+    content = {"multipart/form-data": holding(file), "application/json": holding(text)}
+    if not many:
+        content["application/octet-stream"] = {"schema": file}
+    description = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC. A file may have any field name."
+    return {"requestBody": {"required": True, "description": description, "content": content}}
+
+
 def find_uploads(body: bytes, content_type: str, max_images: int) -> list[Upload]:
     """The bytes decide the form. Content-Type only supplies a multipart body's boundary."""
     if is_json(body):
         return _from_json(parse_json(body, max(_JSON_VALUES, 4 * max_images)), max_images)
-    if boundary := boundary_of(body, content_type):
+    if not format_of(body) and (boundary := boundary_of(content_type)):
         parts = parse_multipart(body, boundary, max_images)
         files: list[Upload] = [x.data for x in parts if x.is_file or format_of(x.data)]
         if not files:
@@ -101,9 +119,9 @@ class Part:
         return re.search(rb";\s*filename\*?=", self.headers, re.IGNORECASE) is not None
 
 
-def boundary_of(body: bytes, content_type: str) -> bytes | None:
-    """The boundary, if the body is multipart."""
-    if not content_type.lower().startswith("multipart/") or format_of(body):
+def boundary_of(content_type: str) -> bytes | None:
+    """The boundary, if the type is multipart."""
+    if not content_type.lower().startswith("multipart/"):
         return None
     if boundary := parse_options_header(content_type)[1].get(b"boundary"):
         return boundary

@@ -56,7 +56,7 @@ class Admission:
         try:
             yield hold
         finally:
-            self.held -= hold.size
+            hold.release()
 
 
 class Hold:
@@ -76,6 +76,10 @@ class Hold:
         self.check(more)
         self.size += more
         self._admission.held += more
+
+    def release(self) -> None:
+        self._admission.held -= self.size
+        self.size = 0
 
 
 class Decoders:

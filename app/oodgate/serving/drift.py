@@ -10,7 +10,7 @@ from oodgate.gate import Gate
 from oodgate.stats.drift import alarm_count, window_size
 from oodgate.stats.metrics import histogram_bins
 from oodgate.store import Store
-from oodgate.verdict import Reply, Verdict
+from oodgate.verdict import Range, Reply, Verdict
 
 _BINS = 20
 
@@ -26,7 +26,7 @@ class Drift(Reply):
     window: int
     flagged: int
     flagged_rate: float | None
-    expected_rate: tuple[float, float]
+    expected_rate: Range
     """Where the rate lies for traffic like the calibration images."""
     alarm_rate: float | None
     """The rate that raises the alarm. Null until a fifth of the window has filled."""

@@ -19,9 +19,6 @@ from oodgate.zoo.models import Picture, Prepared
 
 log = logging.getLogger(__name__)
 
-Upload = bytes | ImageError
-"""An image file from a request, or why it could not be taken out of the request."""
-
 _WATCH_SECONDS = 0.5
 
 
@@ -91,13 +88,14 @@ class Service:
     async def judge(
         self,
         live: Live,
-        batch: Sequence[Examined | ImageError],
+        pictures: Sequence[Picture],
         alpha: float,
         rule: str,
         explain: bool = False,
-    ) -> list[Verdict | ImageError]:
-        """Decide on each image, and count the verdicts."""
+    ) -> tuple[list[Examined | ImageError], list[Verdict | ImageError]]:
+        """Each image's scores and its verdict, which is counted."""
         gate, results = live.gate, list[Verdict | ImageError]()
+        batch = await self.examine(gate, pictures)
         for image in batch:
             if isinstance(image, ImageError):
                 results.append(image)
@@ -114,7 +112,7 @@ class Service:
                 verdict = gate.decide(image, gate.alpha, gate.rule)
             live.drift.add(verdict)
             await asyncio.sleep(0)  # a large batch must not hold the loop
-        return results
+        return batch, results
 
     async def _examine_one(
         self, gate: Gate, picture: Picture, request: object

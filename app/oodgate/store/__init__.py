@@ -1,5 +1,6 @@
 """Calibrations, and the places where they are kept."""
 
+import os
 from pathlib import Path
 
 from oodgate.errors import UsageError
@@ -14,7 +15,7 @@ def open_store(location: str | Path) -> Store:
     """The store at a `redis://` or `rediss://` URL, or in a folder, which need not exist yet."""
     scheme, is_url, _ = str(location).partition("://")
     if not is_url:
-        return FolderStore(Path(location).expanduser())
+        return FolderStore(Path(os.path.expanduser(location)))  # noqa: PTH111 (Path's own can raise)
     if scheme not in ("redis", "rediss"):
         raise UsageError(f"a store is a folder or a redis:// URL, not a {scheme}:// URL")
     from oodgate.store.redis import RedisStore

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock
 
@@ -18,18 +19,24 @@ _SUFFIX = ".safetensors"
 _ABANDONED_SECONDS = 3600
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """After a crash or a full disk, `path` holds its old content or all of the new."""
+@contextlib.contextmanager
+def drafting(path: Path) -> Iterator[BinaryIO]:
+    """After a crash or a full disk, `path` holds its old content or all that was written here."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with drafting(path) as file:
+        file.write(data)
 
 
 class FolderStore(Store):

@@ -58,6 +58,8 @@ class RedisStore(Store):
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
+            if not parts.hostname or "@" in parts.path + parts.fragment + parts.query:
+                raise ValueError("a password has ended the address early")
             options = dict(parse_qsl(parts.query))
             self._prefix = options.pop("prefix", "oodgate")
             self._redis: Any = redis.from_url(

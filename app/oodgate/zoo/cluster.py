@@ -59,6 +59,8 @@ def prefetch(models: Models, paths: Sequence[Path], address: str, progress: Prog
 
 def _spread(ray: Any, models: Models, paths: Sequence[Path], progress: Progress) -> None:
     resource = "GPU" if models.device == "cuda" else "CPU"
+    if resource == "GPU" and not ray.cluster_resources().get("GPU"):
+        raise UsageError("the Ray cluster has no GPU: start a node that has, or give --device cpu")
     work = ray.remote(num_cpus=1, num_gpus=int(resource == "GPU"), max_calls=0)(_work)
     order = ray.put(_Order(models.zoo, models.fingerprints, models.quantised))
     running: dict[Any, int] = {}

@@ -4,11 +4,12 @@ import ctypes
 import dataclasses
 import logging
 import sys
+from collections.abc import Callable
+from importlib.util import find_spec
 
 from oodgate.errors import UsageError
 from oodgate.zoo.engines import DEFAULT_ENGINE, engine_class
 from oodgate.zoo.runtime import INT8, Runtime
-from oodgate.zoo.spec import Zoo
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +24,25 @@ def driver_problem() -> str | None:
     return f"NVIDIA's driver finds no usable GPU (CUDA error {status})" if status else None
 
 
-def settle(runtime: Runtime, zoo: Zoo, made: Runtime | None = None) -> Runtime:
-    """Fill in every choice. Where it can, it follows how a calibration was `made`."""
-    if runtime.device not in ("auto", "cpu", "cuda"):
-        raise UsageError(f"the device '{runtime.device}' is not one of auto, cpu, cuda")
+def choose_device(asked: str, problem: Callable[[], str | None]) -> str:
+    """`problem` says why the work at hand could not use a GPU that the driver offers."""
+    if asked not in ("auto", "cpu", "cuda"):
+        raise UsageError(f"the device '{asked}' is not one of auto, cpu, cuda")
+    if asked == "cpu" or (asked == "auto" and driver_problem()):
+        return "cpu"
+    if (cause := driver_problem() or problem()) is None:
+        return "cuda"
+    if asked == "cuda":
+        raise UsageError(f"cannot run on CUDA: {cause}")
+    log.warning("There is a GPU, but the models run on the CPU: %s.", cause)
+    return "cpu"
+
+
+def settle(runtime: Runtime, made: Runtime | None = None, graphs_only: bool = False) -> Runtime:
+    """Fill in every choice. Where it can, it follows how a calibration was `made`.
+
+    `graphs_only` says that some model is at hand only as an ONNX graph, which torch cannot run.
+    """
     precision = runtime.precision
     if made and precision and (precision == INT8) != (made.precision == INT8):
         raise UsageError(
@@ -39,21 +55,18 @@ def settle(runtime: Runtime, zoo: Zoo, made: Runtime | None = None) -> Runtime:
     def engine_on(device: str) -> str:
         if runtime.engine:
             return runtime.engine
-        if made and made.engine and made.device == device:
+        if (
+            made
+            and made.engine
+            and made.device == device
+            and not (graphs_only and made.engine == "torch")
+        ):
             return made.engine
         if device == "cpu":
             return DEFAULT_ENGINE
-        return "onnxruntime" if any(model.onnx for model in zoo.models.values()) else "torch"
+        return "onnxruntime" if graphs_only else "torch"
 
-    device = "cpu"
-    if runtime.device == "cuda" or (runtime.device == "auto" and not driver_problem()):
-        if (problem := _cuda_problem(engine_on("cuda"), precision)) is None:
-            device = "cuda"
-        elif runtime.device == "cuda":
-            raise UsageError(f"cannot run on CUDA: {problem}")
-        else:
-            log.warning("There is a GPU, but the models run on the CPU: %s.", problem)
-
+    device = choose_device(runtime.device, lambda: _cuda_problem(engine_on("cuda"), precision))
     engine = engine_on(device)
     supported = engine_class(engine).precisions(device)
     if precision is None:
@@ -68,10 +81,10 @@ def settle(runtime: Runtime, zoo: Zoo, made: Runtime | None = None) -> Runtime:
 
 
 def _cuda_problem(engine: str, precision: str | None) -> str | None:
-    if problem := driver_problem():
-        return problem
     if precision == INT8:
         return "int8 is for the CPU"
+    if engine == "onnxruntime" and not find_spec(engine):
+        return "onnxruntime is missing: install oodgate with its `gpu` extra"
     if "cuda" not in (kind := engine_class(engine)).devices:
         return f"{engine} is for the CPU; use --engine torch or onnxruntime"
     return kind.cuda_problem()

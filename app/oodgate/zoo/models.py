@@ -63,7 +63,12 @@ class Models:
         """`expected` is a calibration's record. Models run as they did then, where they can."""
         made = next(iter((expected or {}).values()), None)
         earlier = Runtime(made.engine, made.precision, 1, device=made.device) if made else None
-        self.zoo, self.runtime = zoo, settle(runtime, zoo, earlier)
+        bundled = {
+            name: read_graph(bundled_folder(zoo.models[name], record, runtime.cache))
+            for name, record in (expected or {}).items()
+        }
+        graphs_only = any(bundled.values()) or any(spec.onnx for spec in zoo.models.values())
+        self.zoo, self.runtime = zoo, settle(runtime, earlier, graphs_only)
         self.engine, self.precision = str(self.runtime.engine), str(self.runtime.precision)
         self.device = self.runtime.device
         self.batch_size = 64 if self.device == "cuda" else 8
@@ -80,7 +85,9 @@ class Models:
         self._decoders = ThreadPoolExecutor(runtime.threads, "oodgate-decode")
         for name, spec in zoo.models.items():
             try:
-                self._load(name, spec, (expected or {}).get(name))
+                graph = bundled.get(name)
+                origin = expected[name].origin if expected and graph else definition(spec)
+                self._load(Plan(name, spec, origin, graph, self.quantised.get(name)))
             except ZooError as error:
                 raise ZooError(f"model '{name}': {error}") from error
             except OodgateError:
@@ -88,11 +95,9 @@ class Models:
             except Exception as error:
                 raise EngineError(f"{self.engine} cannot load '{name}': {error}") from error
 
-    def _load(self, name: str, spec: ModelSpec, expected: Fingerprint | None) -> None:
-        graph = read_graph(bundled_folder(spec, expected, self.runtime.cache)) if expected else None
-        origin = expected.origin if expected and graph else definition(spec)
-        quantised = self.quantised.get(name)
-        plan = self.plans[name] = Plan(name, spec, origin, graph, quantised)
+    def _load(self, plan: Plan) -> None:
+        name, quantised = plan.name, plan.quantised
+        self.plans[name] = plan
         engine = self._engines[name] = self._kind(plan, self.runtime)
         self.fingerprints[name] = Fingerprint(
             origin=plan.origin,
@@ -136,7 +141,7 @@ class Models:
         return {key: x for name in self._engines for key, x in self.run_one(name, batch).items()}
 
     def run_one(self, name: str, batch: Sequence[Prepared]) -> Outputs:
-        pixels = np.stack([image[name] for image in batch])
+        pixels = [image[name] for image in batch]
         try:
             with self._turn:
                 outputs = self._engines[name].run(pixels)

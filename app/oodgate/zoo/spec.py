@@ -1,6 +1,7 @@
 """A zoo as its TOML file describes it."""
 
 import itertools
+import os
 import re
 import tomllib
 from collections import Counter
@@ -126,7 +127,7 @@ class ModelSpec(Record):
         if value is None or not info.context:
             return value
         path, function = value.rpartition(":")[::2] if info.field_name == "factory" else (value, "")
-        full = (info.context["folder"] / Path(path).expanduser()).resolve()
+        full = (info.context["folder"] / os.path.expanduser(path)).resolve()  # noqa: PTH111
         if info.field_name == "hub":
             return str(full) if full.is_dir() else value
         if info.field_name == "factory":

@@ -1,13 +1,16 @@
 """Nearest-neighbour search: exact, or compressed where there are very many vectors."""
 
+import functools
+import logging
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import Protocol
 
 import numpy as np
 
 from oodgate.arrays import Array, Floats, Ints, unit_length
 from oodgate.errors import CalibrationError
+
+log = logging.getLogger(__name__)
 
 COMPRESS_ABOVE = 100_000  # an exact search of this many takes about as long as a small model
 
@@ -56,8 +59,16 @@ def pack(vectors: Floats, compress: bool | None = None) -> dict[str, Array]:
     return faiss.compress(vectors)
 
 
+@functools.cache
 def has_faiss() -> bool:
-    return find_spec("faiss") is not None
+    try:
+        import faiss  # noqa: F401
+    except ModuleNotFoundError:
+        return False
+    except (ImportError, OSError, RuntimeError) as error:  # faiss-gpu, without its libraries
+        log.warning("FAISS is installed but does not load, so it is not used: %s", error)
+        return False
+    return True
 
 
 def _require_faiss() -> None:

@@ -14,10 +14,11 @@ import numpy as np
 
 from oodgate.arrays import Array, Floats, Ints, in_chunks, unit_length
 from oodgate.errors import CalibrationError, UsageError
-from oodgate.scores.index import Index, Indexes
+from oodgate.scores.index import ON_CPU, Index, Indexes
 
 _PROBES = 32  # cells searched for each query
 _TRAINING = 40  # vectors for each cell, when the cells are found
+_LARGEST_K_ON_GPU = 512  # past this, its search of a compressed index can abort the process
 _FARTHEST = 4.0  # the squared distance between opposite unit vectors
 
 
@@ -89,6 +90,9 @@ class FaissGpuIndexes(Indexes):
     def __init__(self) -> None:
         if not faiss.get_num_gpus():
             raise UsageError("cannot run on CUDA: FAISS sees no GPU. Install the `gpu` extra")
+
+    def open(self, packed: Mapping[str, Array]) -> Index:
+        return ON_CPU.open(packed) if packed["k"][0] > _LARGEST_K_ON_GPU else super().open(packed)
 
     def exact(self, vectors: Floats) -> Index:
         return self._on_gpu(flat(vectors))

@@ -79,7 +79,7 @@ export class Card {
   }
 
   /** Returns whether the image is flagged. */
-  show(alpha, smallest) {
+  show(alpha, calibration) {
     const { flagged, level, detectors } = atAlpha(this.verdict, alpha);
     const models = new Set(detectors.filter((x) => x.active).map((x) => x.model));
     this.label(flagged ? "Out of distribution" : "Normal", flagged ? "ood" : "id");
@@ -87,7 +87,10 @@ export class Card {
     const raised = level > alpha ? ` The rule calibrates the thresholds to a level of ${percent(level)}.` : "";
     this.reasons.replaceChildren(
       html("p", {}, `Its p-value is ${short(this.verdict.p_value)}, ${outcome}${raised}`),
-      thresholdChart(detectors, smallest));
+      thresholdChart(detectors, Math.min(1 / (calibration.calibration_images + 1), ...detectors.map((x) => x.p_value))));
+    if (this.verdict.calibration !== calibration.id) {
+      this.reasons.append(html("p", { class: "quiet" }, `Judged by calibration ${this.verdict.calibration}, not the one now serving.`));
+    }
     return flagged;
   }
 }

@@ -33,8 +33,7 @@ function refresh(changed = cards) {
   byId("alpha-value").textContent = percent(alpha);
   byId("alpha").setAttribute("aria-valuetext", percent(alpha));
   say(byId("reset"), alpha === info.alpha ? null : `Back to the server's ${percent(info.alpha)}`);
-  const smallest = 1 / (info.calibration.calibration_images + 1);
-  for (const card of changed) card.flagged = card.verdict && card.show(alpha, smallest);
+  for (const card of changed) card.flagged = card.verdict && card.show(alpha, info.calibration);
   const judged = cards.filter((card) => card.verdict);
   const flagged = judged.filter((card) => card.flagged).length;
   byId("tally").textContent = judged.length ? `${flagged} of ${judged.length} flagged` : "";

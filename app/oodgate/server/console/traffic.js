@@ -5,7 +5,8 @@ import { histogram, rateChart } from "./charts.js";
 import { byId, html, percent, say } from "./dom.js";
 
 const READINGS = 150;
-const readings = [];
+let readings = [];
+let version = null;
 
 function describe(drift) {
   if (drift.images === 0) return "No images have been judged under this calibration yet.";
@@ -16,6 +17,7 @@ function describe(drift) {
 }
 
 export function showDrift(drift) {
+  if (version !== drift.calibration) [readings, version] = [[], drift.calibration];
   readings.push(drift.flagged_rate);
   if (readings.length > READINGS) readings.shift();
   const [words, kind] = drift.alarm ? ["Drift alarm", "ood"]

@@ -5,27 +5,41 @@ could reach the classifier unchecked, beside one good image.
 """
 
 import base64
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from oodgate.errors import UsageError
 from oodgate.images import format_of
-from oodgate.server.uploads import from_base64
-from oodgate.serving.service import Upload
+from oodgate.server.uploads import Upload, from_base64, is_json, parse_json
+
+JSON_VALUES = 8_000_000  # about fifty 224 px images as tensors
 
 _NOT_BASE64 = re.compile(r"[^A-Za-z0-9+/_-]")
-_BLOB = re.compile(r"[A-Za-z0-9+/_=\r\n-]{4096,}")
+_BLOB = re.compile(r"(?<![\w+/=\r\n-])[\w+/=\r\n-]{4096}", re.ASCII)
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
 
 
-def in_text(text: str) -> Iterator[Upload]:
-    """The image, if the text is one in base64."""
+def in_text(text: str, outermost: bool = True) -> Iterator[Upload]:
+    """The image, if the text is one in base64. Text may also be JSON, though not again in that."""
+    if len(text) < 32:
+        return
+    if outermost and is_json(data := text.encode(errors="replace")):
+        try:
+            document = parse_json(data, JSON_VALUES)
+        except UsageError as error:  # text may begin with a bracket and still be plain
+            if not isinstance(error.__cause__, json.JSONDecodeError):
+                raise
+        else:
+            yield from in_json(document, outermost=False)
+            return
     # Lenient decoders skip stray characters, so those must not hide an image from us.
     start = _NOT_BASE64.sub("", text[:4096])[:32]
     begins_as_image = len(start) == 32 and format_of(
         base64.urlsafe_b64decode(start.replace("+", "-").replace("/", "_"))
     )
-    if begins_as_image or _DATA_URL.match(text) or _BLOB.fullmatch(text):
+    if begins_as_image or _DATA_URL.match(text) or _BLOB.search(text):
         yield from_base64(text)
 
 
@@ -39,7 +53,7 @@ def in_bytes(data: bytes) -> Iterator[Upload]:
         yield from [data] if "\0" in text or format_of(data) else in_text(text)
 
 
-def in_json(document: Any) -> Iterator[Upload]:
+def in_json(document: Any, outermost: bool = True) -> Iterator[Upload]:
     """Base64 at any depth, in order. TF Serving's and KServe's `b64` says that it is a file."""
     pending = [document]
     while pending:
@@ -52,4 +66,4 @@ def in_json(document: Any) -> Iterator[Upload]:
             case list(items):
                 pending.extend(x for x in reversed(items) if not isinstance(x, int | float))
             case str(text):
-                yield from in_text(text)
+                yield from in_text(text, outermost)

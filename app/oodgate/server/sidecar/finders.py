@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from starlette.datastructures import Headers
 
 from oodgate.errors import NotAnImageError, RequestTooLargeError, UsageError
+from oodgate.images import format_of
 from oodgate.limits import MIB, Limits
-from oodgate.server.sidecar.embedded import in_bytes, in_json
+from oodgate.server.sidecar.embedded import JSON_VALUES, in_bytes, in_json
 from oodgate.server.sidecar.open_inference import in_open_inference, is_open_inference
 from oodgate.server.uploads import boundary_of, check_count, is_json, parse_json, parse_multipart
 from oodgate.zoo.models import Picture
 from oodgate.zoo.preprocessing import Preprocessing
 
-_JSON_VALUES = 8_000_000  # about fifty 224 px images as tensors
 _BINARY_HEADER = "inference-header-content-length"
 
 
@@ -27,6 +27,8 @@ def find_images(
     for name in ("content-type", "content-encoding", _BINARY_HEADER):
         if len(headers.getlist(name)) > 1:  # the classifier might go by another one than we do
             raise UsageError(f"the request has more than one {name} header")
+        if name in ",".join(headers.getlist("connection")).lower():  # or not get it at all
+            raise UsageError(f"the Connection header asks to drop {name}")
     body = _inflate(body, headers.get("content-encoding", ""), limits.max_body_bytes)
     images = list(itertools.islice(_in_body(body, headers, limits, tensors), limits.max_images + 1))
     check_count(images, limits.max_images)
@@ -41,23 +43,19 @@ def _in_body(
     if (length := headers.get(_BINARY_HEADER, "0")) != "0":
         if not (length.isdecimal() and len(length) < 16 and int(length) <= len(body)):
             raise UsageError("Inference-Header-Content-Length is not a length within the body")
-        document = parse_json(body[: int(length)], _JSON_VALUES)
+        document = parse_json(body[: int(length)], JSON_VALUES)
         yield from in_open_inference(document, body[int(length) :], tensors)
-    elif boundary := boundary_of(body, headers.get("content-type", "")):
+    elif boundary := boundary_of(headers.get("content-type", "")):
+        if format_of(body):  # which a lenient parser would skip, to read the parts behind it
+            raise UsageError("the body is an image, and Content-Type says that it is multipart")
         for part in parse_multipart(body, boundary, limits.max_images):
-            if is_json(part.data):
-                try:
-                    document = parse_json(part.data, _JSON_VALUES)
-                except UsageError:  # a field may begin with a bracket and still be plain text
-                    pass
-                else:
-                    yield from in_json(document)
-                    continue
             found = list(in_bytes(part.data))
-            yield from found or ([part.data] if part.is_file and part.data else [])
+            yield from found or (
+                [part.data] if part.is_file and part.data and not is_json(part.data) else []
+            )
     elif not is_json(body):
         yield from in_bytes(body)
-    elif is_open_inference(document := parse_json(body, _JSON_VALUES)):
+    elif is_open_inference(document := parse_json(body, JSON_VALUES)):
         yield from in_open_inference(document, b"", tensors)
     else:
         yield from in_json(document)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from oodgate.arrays import Array
-from oodgate.errors import ImageError, UsageError
+from oodgate.errors import ImageError, RequestTooLargeError, UsageError
 from oodgate.images import format_of
 from oodgate.server.sidecar.embedded import in_bytes, in_json
 from oodgate.zoo.models import Picture
@@ -23,6 +23,8 @@ _TYPES = {
     **{f"FP{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
 }
 _SMALLEST_IMAGE = 64  # values; smaller tensors are thresholds, sizes and the like
+_MOST_AXES = 8
+_MOST_ELEMENTS = 65_536  # that are each looked at, as a possible file
 
 
 def is_open_inference(document: Any) -> bool:
@@ -33,9 +35,11 @@ def is_open_inference(document: Any) -> bool:
 def in_open_inference(
     document: Any, binary: bytes, tensors: Preprocessing | None
 ) -> Iterator[Picture]:
-    offset = 0
+    offset = looked_at = 0
     try:
+        yield from in_json({key: x for key, x in document.items() if key != "inputs"})
         for tensor in document["inputs"]:
+            yield from in_json({key: x for key, x in tensor.items() if key != "data"})
             parameters, raw = tensor.get("parameters") or {}, None
             if (size := parameters.get("binary_data_size")) is not None:
                 if not 0 <= size <= len(binary) - offset:
@@ -49,11 +53,17 @@ def in_open_inference(
                 yield from in_json(tensor["data"])
             else:
                 for element in _elements(raw):
+                    _check_elements(looked_at := looked_at + 1)
                     yield from in_bytes(element)
         if offset != len(binary):
             raise ValueError("there is binary data that no input accounts for")
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise UsageError(f"the Open Inference request is malformed: {error!r}") from error
+
+
+def _check_elements(count: int) -> None:
+    if count > _MOST_ELEMENTS:
+        raise RequestTooLargeError(f"the request has over {_MOST_ELEMENTS:,} strings or rows")
 
 
 def _elements(raw: bytes) -> Iterator[bytes]:
@@ -68,8 +78,8 @@ def _elements(raw: bytes) -> Iterator[bytes]:
 
 def _numeric(tensor: Any, raw: bytes | None, tensors: Preprocessing | None) -> Iterator[Picture]:
     shape, kind = [int(side) for side in tensor["shape"]], tensor["datatype"]
-    if min(shape, default=0) < 0:
-        raise ValueError("a shape is negative")
+    if len(shape) > _MOST_AXES or min(shape, default=0) < 0:
+        raise ValueError(f"a shape is negative, or has more than {_MOST_AXES} axes")
     if math.prod(shape) < _SMALLEST_IMAGE or (len(shape) < 3 and kind != "UINT8"):
         return
     if kind not in _TYPES:
@@ -83,7 +93,8 @@ def _numeric(tensor: Any, raw: bytes | None, tensors: Preprocessing | None) -> I
         )
     values = values.reshape(shape)
     if values.ndim < 3:  # image files as rows of bytes, as Triton's DALI back end takes them
-        yield from (row.tobytes() for row in np.atleast_2d(values) if format_of(row[:32].tobytes()))
+        _check_elements(len(rows := np.atleast_2d(values)))
+        yield from (row.tobytes() for row in rows if format_of(row[:32].tobytes()))
     elif tensors is None:
         yield ImageError("the request holds a tensor, and the gate has no --tensor-layout for it")
     else:

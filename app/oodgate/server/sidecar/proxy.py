@@ -71,7 +71,7 @@ class Sidecar:
         try:
             # The body stays in memory until the classifier has answered.
             with self._service.admission.memory() as hold:
-                await self._handle(request, Body(request, hold), send)
+                await self._handle(request, Body(request, self._service, hold), send)
         except ClientDisconnect:
             return
 
@@ -98,20 +98,18 @@ class Sidecar:
     async def _check(self, request: Request, body: Body) -> Finding:
         service, headers = self._service, request.headers
         if "transfer-encoding" not in headers and int(headers.get("content-length", 0)) == 0:
-            await body.read(service.limits)
+            await body.read()
             return Finding()
         live, tensors = service.versions.live, self._settings.tensors
         try:
             with service.admission.place():
-                with service.metrics.stages.labels("read").time():
-                    data = await body.read(service.limits)
-                if not data:
+                if not await body.read():
                     return Finding()
                 images = await body.unpack(
-                    service, lambda x: find_images(x, headers, service.limits, tensors)
+                    lambda x: find_images(x, headers, service.limits, tensors)
                 )
-                batch = await unless_abandoned(request, service.examine(live.gate, images))
-            results = await service.judge(live, batch, live.gate.alpha, live.gate.rule)
+                work = service.judge(live, images, live.gate.alpha, live.gate.rule)
+                _, results = await unless_abandoned(request, work)
         except ClientDisconnect:
             raise
         except Exception as error:

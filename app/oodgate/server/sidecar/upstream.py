@@ -83,6 +83,7 @@ class Upstream:
             # The error's own words can hold the URL, and with it the client's query string.
             raise UpstreamError(f"the upstream failed: {type(error).__name__}") from None
 
+        body.discard()
         async with reply:
             headers = _end_to_end(reply.raw_headers, marks)
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})

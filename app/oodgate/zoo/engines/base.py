@@ -1,6 +1,7 @@
 """What every engine provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -39,8 +40,8 @@ class Engine(ABC):
         return ON_CPU
 
     @abstractmethod
-    def run(self, pixels: Pixels) -> dict[str, Floats]:
-        """From (images, height, width, channels) to each output, (images, dimensions)."""
+    def run(self, pixels: Sequence[Pixels]) -> dict[str, Floats]:
+        """From images of (height, width, channels) to each output, (images, dimensions)."""
 
 
 class GraphEngine(Engine):
@@ -62,8 +63,8 @@ class GraphEngine(Engine):
     def _infer(self, chunks: list[Floats]) -> list[list[Floats]]:
         """For each chunk of the batch, the tensors named in `_layers`."""
 
-    def run(self, pixels: Pixels) -> dict[str, Floats]:
-        batch, size = self.preprocessing.normalize(pixels), self._chunk or len(pixels)
+    def run(self, pixels: Sequence[Pixels]) -> dict[str, Floats]:
+        batch, size = self.preprocessing.normalize(np.stack(pixels)), self._chunk or len(pixels)
         chunks = [batch[i : i + size] for i in range(0, len(batch), size)]
         if len(chunks[-1]) < size:  # fill it with repeats, whose results are dropped
             chunks[-1] = np.resize(chunks[-1], (size, *batch.shape[1:]))

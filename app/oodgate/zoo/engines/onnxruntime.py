@@ -1,12 +1,16 @@
 """ONNX Runtime, on the CPU or, as onnxruntime-gpu, on CUDA."""
 
+import contextlib
+import functools
+import sys
 from typing import Any, ClassVar
 
+import numpy as np
 import onnxruntime
 
 from oodgate.arrays import Floats
 from oodgate.errors import UsageError
-from oodgate.scores.index import ON_CPU, Indexes
+from oodgate.scores.index import ON_CPU, Indexes, has_faiss
 from oodgate.zoo.engines.base import GraphEngine
 from oodgate.zoo.graphs import Graph, Plan
 from oodgate.zoo.runtime import Runtime
@@ -23,15 +27,24 @@ class OnnxRuntimeEngine(GraphEngine):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
 
     @staticmethod
+    @functools.cache
     def cuda_problem() -> str | None:
         if _CUDA not in onnxruntime.get_available_providers():
             return "this onnxruntime is the CPU build: install oodgate with its `gpu` extra"
+        with contextlib.redirect_stdout(sys.stderr):
+            onnxruntime.preload_dlls()
+        try:  # the provider is listed even where it cannot start
+            onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(1, np.float32), "cuda")
+        except Exception as error:
+            return f"onnxruntime cannot start CUDA: {error}"
         return None
 
     @staticmethod
     def indexes(device: str) -> Indexes:
         if device == "cpu":
             return ON_CPU
+        if not has_faiss():
+            raise UsageError("onnxruntime on CUDA needs faiss-gpu, from oodgate's `gpu` extra")
         from oodgate.scores.index.faiss import FaissGpuIndexes
 
         return FaissGpuIndexes()
@@ -43,8 +56,6 @@ class OnnxRuntimeEngine(GraphEngine):
         # The models run in turn, and one's idle threads would spin while the next one works.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._device = runtime.device
-        if self._device == "cuda":
-            onnxruntime.preload_dlls()
         self._session = onnxruntime.InferenceSession(graph.path, options, _PROVIDERS[self._device])
         # Left to itself, it moves to the CPU when CUDA fails, both at the start and in a run.
         self._session.disable_fallback()

@@ -1,7 +1,7 @@
 """torch: the default on a GPU. On a CPU it is the slowest, but runs models that do not export."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -51,7 +51,9 @@ class TorchEngine(Engine):
         self._network, self._names = build_network(spec), spec.needed
         self.weights, self.preprocessing = self._network.weights_hash(), self._network.preprocessing
         self._device, self._type = runtime.device, _TYPES[runtime.precision or "fp32"]
-        self._network.to(self._device)
+        for layer in self._network.to(self._device).modules():
+            if self._type and isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+                layer.to(self._type)  # once, where autocast would do it in every run
         self._gain, self._offset = (
             torch.tensor(x, device=self._device) for x in self.preprocessing.gain_and_offset
         )
@@ -71,11 +73,13 @@ class TorchEngine(Engine):
         with torch.autocast(self._device, self._type, self._type is not None, cache_enabled=False):
             return tuple(output.float() for output in self._network(batch))
 
-    def run(self, pixels: Pixels) -> dict[str, Floats]:
+    def run(self, pixels: Sequence[Pixels]) -> dict[str, Floats]:
         if self._graphs:
             outputs = self._graphs.run(pixels)
         else:
-            outputs = [output.numpy() for output in self.forward(torch.tensor(pixels))]
+            outputs = [
+                output.numpy() for output in self.forward(torch.from_numpy(np.stack(pixels)))
+            ]
         return dict(zip(self._names, outputs, strict=True))
 
 
@@ -99,30 +103,31 @@ class FixedBatches:
         pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
         for size in reversed(self.SIZES):
             stream.wait_stream(torch.cuda.current_stream())
+            graph, pixels = torch.cuda.CUDAGraph(), self._pixels[:size]
+            # This puts the thread back on its stream, which a capture that fails does not.
             with torch.cuda.stream(stream):
                 for _ in range(3):  # libraries set themselves up in the first runs
-                    self._forward(self._pixels[:size])
-            stream.synchronize()
-            graph = torch.cuda.CUDAGraph()
-            try:
-                # Other threads may be serving an older calibration meanwhile.
-                with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                    self._recorded[size] = graph, self._forward(self._pixels[:size])
-            except RuntimeError as error:  # such as a model that branches on its values
-                log.warning("%s runs on the GPU without CUDA graphs: %s", name, error)
-                self._recorded.clear()
-                return
+                    self._forward(pixels)
+                try:
+                    # Other threads may be serving an older calibration meanwhile.
+                    with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                        self._recorded[size] = graph, self._forward(pixels)
+                except RuntimeError as error:  # such as a model that branches on its values
+                    log.warning("%s runs on the GPU without CUDA graphs: %s", name, error)
+                    self._recorded.clear()
+                    break
+        stream.synchronize()
 
-    def run(self, pixels: Pixels) -> list[Floats]:
+    def run(self, pixels: Sequence[Pixels]) -> list[Floats]:
         step = self.SIZES[-1]
         parts = [self._run(pixels[i : i + step]) for i in range(0, len(pixels), step)]
         return [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
 
     @torch.inference_mode()
-    def _run(self, pixels: Pixels) -> list[Floats]:
+    def _run(self, pixels: Sequence[Pixels]) -> list[Floats]:
         count = len(pixels)
         size = next(size for size in self.SIZES if size >= count)
-        self._staged.numpy()[:count] = pixels
+        np.stack(pixels, out=self._staged.numpy()[:count])
         # The rows past `count` hold earlier images. Their results are dropped.
         self._pixels[:count].copy_(self._staged[:count], non_blocking=True)
         if size in self._recorded:
