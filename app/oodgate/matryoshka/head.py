@@ -1,5 +1,8 @@
 """Training a Matryoshka head on frozen features. `scores.head` serves it."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import nn
@@ -23,7 +26,7 @@ def train_head(features: Floats, labels: Ints, dims: tuple[int, ...], seed: int)
     targets = torch.from_numpy(members)
     steps = max(_STEPS, _STEPS_A_CLASS * len(classes))
 
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), _one_thread():
         torch.manual_seed(seed)
         layer = nn.Linear(features.shape[1], max(dims))
         classifiers = nested_classifiers(dims, len(classes))
@@ -37,3 +40,14 @@ def train_head(features: Floats, labels: Ints, dims: tuple[int, ...], seed: int)
             optimizer.step()
             schedule.step()
     return {"centre": centre} | {name: x.numpy() for name, x in head.state_dict().items()}
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """The steps are so small that, on a busy machine, threads mostly wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
