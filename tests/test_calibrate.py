@@ -252,3 +252,22 @@ def test_a_failed_calibration_leaves_the_active_one(digits, calibration, tmp_pat
     )
     assert (list(store.versions()), store.load().id) == ([calibration.id], calibration.id)
     assert not list(tmp_path.glob("store/*.tmp"))
+
+
+def test_a_classifier_that_collapses_its_classes_does_not_make_them_twins(tmp_path):
+    (tmp_path / "sure.py").write_text(
+        "import torch\n"
+        "class Sure(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return x.mean((2, 3)).sign() + x.std((2, 3)) / 100\n"
+    )
+    text = '[models.a]\nfactory = "sure.py:Sure"\ndetectors = [{ score = "knn" }]'
+    random = np.random.default_rng(0)
+    (folder := tmp_path / "images").mkdir()
+    for number in range(150):
+        pixels = random.integers(0, 140, (8, 8, 3)) + 115 * np.eye(3)[number % 3]
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    made = calibrate(folder, write_zoo(tmp_path, text), runtime=Runtime("torch")).calibration
+    kept = [int(made.gallery.name(row)[:-4]) % 3 for row in range(made.manifest.reference_images)]
+    assert np.bincount(kept, minlength=3).min() > 20
+    assert made.manifest.independent_images > 40

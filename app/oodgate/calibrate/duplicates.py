@@ -7,9 +7,13 @@ That drags the threshold down, and the gate then flags more than alpha.
 from collections.abc import Mapping
 
 import numpy as np
+from PIL import Image
 
 from oodgate.arrays import Floats, Ints, in_chunks, unit_length
+from oodgate.images import decode
 from oodgate.scores.index import ON_CPU, pack
+
+SKETCH = "sketch"
 
 _NEIGHBOURS = 32
 
@@ -21,13 +25,31 @@ _SAME_SCENE = 0.7
 _SAME_FRAME_DISTANCE = 0.3
 
 
+def is_appearance(output: str) -> bool:
+    """Whether an output describes how an image looks, rather than what it shows."""
+    return output == SKETCH or output.endswith("/texture")
+
+
+def sketch(data: bytes, max_pixels: int) -> Floats:
+    """An image file as 8 by 8 pixels. It stands in for the texture, in a zoo that has none."""
+    pixels = decode(data, max_pixels, side=32).resize((8, 8), Image.Resampling.BOX)
+    return np.asarray(pixels, np.float32).ravel()
+
+
 def embed(outputs: Mapping[str, Floats]) -> Floats:
-    """One unit vector an image, in which every output of the zoo has the same say."""
+    """One unit vector an image, in which content and appearance have half of the say each.
+
+    By content alone, all images of a class can be twins: a classifier is trained to make them so.
+    """
     centres = {name: values.mean(axis=0) for name, values in outputs.items()}
+    kinds = [is_appearance(name) for name in outputs]
     count = len(next(iter(outputs.values())))
     vectors = np.empty((count, sum(map(len, centres.values()))), np.float32)
     for rows in in_chunks(count):
-        parts = [unit_length(outputs[name][rows] - centre) for name, centre in centres.items()]
+        parts = [
+            unit_length(outputs[name][rows] - centre) / kinds.count(kind) ** 0.5
+            for (name, centre), kind in zip(centres.items(), kinds, strict=True)
+        ]
         vectors[rows] = unit_length(np.concatenate(parts, axis=1))
     return vectors
 

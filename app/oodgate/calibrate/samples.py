@@ -8,7 +8,7 @@ import numpy as np
 
 from oodgate import defaults
 from oodgate.arrays import Ints
-from oodgate.calibrate.duplicates import embed, group_twins
+from oodgate.calibrate.duplicates import SKETCH, embed, group_twins, is_appearance, sketch
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.folders import Labels, find_files, labels_of, read_file
@@ -61,7 +61,14 @@ class ImageFiles:
             elif rows.setdefault(pixels, row) != row:
                 skipped.append(Skipped(path, "it repeats another image"))
         self._require(len(rows), "usable image", skipped)
-        return images.take([rows[pixels] for pixels in sorted(rows)]), skipped
+        images = images.take([rows[pixels] for pixels in sorted(rows)])
+        if not any(map(is_appearance, images.outputs)):
+            sketches = []
+            for done, path in enumerate(images.paths, start=1):
+                sketches.append(sketch(self.read(path), self.max_pixels))
+                progress(f"{task}, for near-duplicates", done, len(images))
+            images.outputs[SKETCH] = np.stack(sketches)
+        return images, skipped
 
     def _require(self, found: int, noun: str, skipped: Sequence[Skipped] = ()) -> None:
         if found < self.needed:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints
-from oodgate.calibrate.duplicates import embed
+from oodgate.calibrate.duplicates import embed, is_appearance
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.split import hold_out
 from oodgate.corruptions import CORRUPTIONS, corrupting
@@ -110,7 +110,7 @@ def choose_weights(
 def _clusters(reference: Extracted, seed: int) -> Ints:
     from sklearn.cluster import KMeans
 
-    content = {name: x for name, x in reference.outputs.items() if not name.endswith("/texture")}
+    content = {name: x for name, x in reference.outputs.items() if not is_appearance(name)}
     means = KMeans(_CLUSTERS, random_state=seed)
     clusters: Ints = means.fit_predict(embed(content or reference.outputs))
     return clusters

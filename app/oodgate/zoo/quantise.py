@@ -46,6 +46,7 @@ def quantise(models: Models, reference: Sequence[Path], progress: Progress) -> d
 
 def _quantise(graph: Graph, pixels: np.ndarray) -> State:
     os.environ["NNCF_CI"] = "1"  # its switch for telemetry
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it looks for CUDA
     import nncf
     import openvino
 

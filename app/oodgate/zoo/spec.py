@@ -43,6 +43,7 @@ def _safe_name(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_safe_name)]
+Place = Annotated[str, Field(min_length=1)]
 
 
 class DetectorSpec(Record):
@@ -78,12 +79,12 @@ class DetectorSpec(Record):
 class ModelSpec(Record):
     """A backbone, from exactly one source, and the detectors that read it."""
 
-    hub: str | None = None
-    timm: str | None = None
-    torchvision: str | None = None
-    onnx: str | None = None
-    factory: str | None = None
-    checkpoint: str | None = None
+    hub: Place | None = None
+    timm: Place | None = None
+    torchvision: Place | None = None
+    onnx: Place | None = None
+    factory: Place | None = None
+    checkpoint: Place | None = None
     preprocessing: dict[str, Any] = Field(default_factory=dict)
     """Changes to the model's own preprocessing."""
     outputs: dict[Name, Tap] = Field(default_factory=dict)
@@ -252,7 +253,9 @@ def load_zoo(name: str | Path) -> Zoo:
     except UnicodeDecodeError as error:
         raise ZooError(f"{path} is not UTF-8 text, which TOML requires: save it so") from error
     except tomllib.TOMLDecodeError as error:
-        hint = " Put Windows paths in 'single quotes'." if "\\" in path.read_text("utf-8") else ""
+        text = path.read_text("utf-8")
+        hint = " Put Windows paths in 'single quotes'." if "\\" in text else ""
+        hint += " It holds a no-break space." if "\xa0" in text else ""
         raise ZooError(f"{path} is not valid TOML: {error}.{hint}") from error
     except ValidationError as error:
         raise ZooError(f"{path}: {explain(error)}") from error
