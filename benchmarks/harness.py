@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import itertools
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -40,6 +42,18 @@ class Server:
     def url(self):
         return f"http://127.0.0.1:{self.port}"
 
+    def pause(self):
+        """Some servers poll while they are idle, which would slow the one being measured."""
+        os.killpg(self.process.pid, signal.SIGSTOP)
+
+    def woken(self, measure, *arguments):
+        """Measure /detect, and pause again."""
+        os.killpg(self.process.pid, signal.SIGCONT)
+        try:
+            return [measure(f"{self.url}/detect", *arguments)]
+        finally:
+            self.pause()
+
     def mib(self, field):
         """VmRSS is its resident memory now, and VmHWM the most that it has had. Linux only."""
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
@@ -52,7 +66,7 @@ def serving(command, ready="/readyz"):
     port, start = free_port(), time.perf_counter()
     with tempfile.TemporaryFile() as log:
         arguments = [*map(str, command), "--port", str(port)]
-        process = subprocess.Popen(arguments, stdout=log, stderr=log)
+        process = subprocess.Popen(arguments, stdout=log, stderr=log, start_new_session=True)
         try:
             while True:
                 with contextlib.suppress(OSError):
@@ -64,7 +78,8 @@ def serving(command, ready="/readyz"):
                 time.sleep(0.1)
             yield Server(process, port, time.perf_counter() - start)
         finally:
-            process.terminate()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # with any workers that it started
             process.wait()
 
 

@@ -1,6 +1,6 @@
 """Throughput and latency over HTTP, against two baselines. It needs the `benchmarks` extra.
 
-Every server is up throughout, and they take turns in short rounds. Ratios are taken within each
+The servers take turns in short rounds. Ratios are taken within each
 round, so a machine whose speed wanders treats all sides alike.
 """
 
@@ -62,7 +62,7 @@ def bare_per_second(gate, images, requests):
 def tuned_litserve(features, bodies, cores, bf16):
     """The command of the fastest of a few settings."""
     found = {}
-    for workers, batch in [(1, 8), (cores, 2), (cores, 4), (cores, 8)]:
+    for workers, batch in [(1, 8), (cores, 2), (cores, 8)]:
         flags = f"--workers {workers} --threads {cores // workers} --batch {batch}".split()
         flags += [] if bf16 else ["--fp32"]
         command = (sys.executable, HERE / "baselines/batched.py", features, *flags)
@@ -85,11 +85,15 @@ def start_everything(stack, options, files, scratch):
     threads = models.runtime.threads
     print(f"{models.precision}, {threads} threads. The large JPEG has {len(large):,} bytes.")
 
-    def url(command, ready="/readyz"):
-        return stack.enter_context(serving(command, ready)).url
+    def url(command):
+        return stack.enter_context(serving(command)).url
 
-    b = url(tuned_litserve(features, encoded, threads, models.precision == "bf16"), "/health")
-    a = url([sys.executable, HERE / "baselines/usual.py", features], "/health")
+    def paused(command):
+        (server := stack.enter_context(serving(command, "/health"))).pause()
+        return server
+
+    b = paused(tuned_litserve(features, encoded, threads, models.precision == "bf16"))
+    a = paused([sys.executable, HERE / "baselines/usual.py", features])
     upstream, proxy = url([sys.executable, "-c", UPSTREAM]), free_port()
     pair = url([*OODGATE, "serve", "--store", scratch / "pair"])
     flags = ["--upstream", upstream, "--proxy-port", proxy, "--mode", "shadow"]
@@ -101,14 +105,14 @@ def start_everything(stack, options, files, scratch):
         return np.median(times, axis=0)
 
     return {
-        ("A a second",): lambda: [per_second(f"{a}/detect", images, count // 2)],
+        ("A a second",): lambda: a.woken(per_second, images, count // 2),
         ("pair a second",): lambda: [per_second(f"{pair}/detect", images, count)],
-        ("B a second",): lambda: [per_second(f"{b}/detect", encoded, count)],
+        ("B a second",): lambda: b.woken(per_second, encoded, count),
         ("default a second",): lambda: [per_second(f"{default}/detect", images, count)],
         ("bare a second",): lambda: [bare_per_second(gates["default"], images, count)],
-        ("A ms",): lambda: [latency_ms(f"{a}/detect", images, 12)],
+        ("A ms",): lambda: a.woken(latency_ms, images, 12),
         ("pair ms",): lambda: [latency_ms(f"{pair}/detect", images, 20)],
-        ("B ms",): lambda: [latency_ms(f"{b}/detect", encoded, 12)],
+        ("B ms",): lambda: b.woken(latency_ms, encoded, 12),
         ("default ms", "sidecar ms", "upstream ms", "12 MP ms"): lambda: turns(
             (f"{default}/detect", None),
             (f"http://127.0.0.1:{proxy}/predict", None),
@@ -121,8 +125,8 @@ def start_everything(stack, options, files, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds train/ and test/, of 224 px photographs")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--requests", type=int, default=96, help="for each server in a round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--requests", type=int, default=64, help="for each server in a round")
     options = parser.parse_args()
 
     found = defaultdict(list)

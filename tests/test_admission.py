@@ -102,11 +102,11 @@ def test_shrinking_in_strips_leaves_no_seams(mode):
     data = encode(picture.convert(mode), compress_level=1)
     whole = Image.open(io.BytesIO(data)).convert("RGBA").reduce(3)
     expected = Image.alpha_composite(Image.new("RGBA", whole.size, "white"), whole).convert("RGB")
-    assert np.abs(np.asarray(decode(data), int) - np.asarray(expected)).max() <= 1
+    assert np.abs(np.asarray(decode(data, side=448), int) - np.asarray(expected)).max() <= 1
 
 
 def test_a_ribbon_is_bounded_too():
-    assert decode(encode(Image.new("1", (800, 60_000)))).size == (400, 30_000)
+    assert decode(encode(Image.new("1", (800, 60_000))), side=448).size == (400, 30_000)
     with pytest.raises(ImageTooLargeError, match="65,535 pixels a side"):
         decode(encode(Image.new("1", (1, 70_000))))
 

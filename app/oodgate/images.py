@@ -16,8 +16,9 @@ from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
 from oodgate.flattening import flatten, shrinking
 
 # Large images shrink by whole factors while their shorter side stays at least this long.
-# It is twice the usual model input, so the final, careful resize still does the last halving.
-WORKING_SIDE = 448
+# It is 1.5 times the usual model input, so a careful resize still takes the last step, and a
+# 12-megapixel JPEG can be decoded at an eighth of its size, which is by far the quickest way.
+WORKING_SIDE = 336
 
 _MAX_SIDE = 65_535  # JPEG's own limit. A row costs memory however few pixels it has.
 _ORIENTATION = ExifTags.Base.Orientation

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -52,6 +53,8 @@ def oodgate(
 
 
 def main() -> None:
+    # NumPy's idle threads would spin on the cores that the models need. It reads this on import.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     logging.basicConfig(format="%(message)s")

@@ -19,6 +19,7 @@ from oodgate.scores.index import ON_CPU, Index, Indexes
 _PROBES = 32  # cells searched for each query
 _TRAINING = 40  # vectors for each cell, when the cells are found
 _LARGEST_K_ON_GPU = 512  # past this, its search of a compressed index can abort the process
+_SHORT = 200_000  # distances, which is some ten milliseconds
 _FARTHEST = 4.0  # the squared distance between opposite unit vectors
 
 
@@ -29,7 +30,13 @@ class FaissIndex:
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
         with self._turn:
-            squares, rows = self._index.search(queries, k)
+            # After a short search, helper threads would spin on the cores that the models need.
+            threads = faiss.omp_get_max_threads()
+            faiss.omp_set_num_threads(threads if len(queries) * self._index.ntotal > _SHORT else 1)
+            try:
+                squares, rows = self._index.search(queries, k)
+            finally:
+                faiss.omp_set_num_threads(threads)
         # Row -1 means that the cells searched held under k vectors, or that the query was NaN.
         squares = np.where(rows < 0, _FARTHEST, squares.clip(0))
         return np.where(np.isfinite(queries).all(1, keepdims=True), np.sqrt(squares), np.nan), rows
