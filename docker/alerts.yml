@@ -27,6 +27,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is serving without its store."
 
+      - alert: OodgateModelsDown
+        expr: oodgate_models_up == 0
+        for: 1m
+        annotations:
+          summary: "The models of {{ $labels.instance }} fail or hang. See /readyz."
+
       - alert: OodgateFailing
         expr: |
           sum by (job) (rate(oodgate_requests_total{route=~"/detect.*", status=~"429|5.."}[5m]))
