@@ -56,8 +56,8 @@ def attacks(api, proxy):
     yield "100 MP PNG", api, huge("RGBA", "PNG", exif=turned), {}, 32
     yield "100 MP progressive JPEG", api, huge("CMYK", "JPEG", progressive=True), {}, 4
     yield "100 MP TIFF", api, huge("F", "TIFF", compression="tiff_deflate", exif=turned), {}, 4
-    yield "100 MP AVIF", api, huge("RGBA", "AVIF", speed=10, subsampling="4:4:4"), {}, 4
-    yield "81 MP WebP", api, huge("RGBA", "WEBP", 9000, lossless=True, method=0), {}, 4
+    yield "81 MP AVIF", api, huge("RGBA", "AVIF", 9000, speed=10, subsampling="4:4:4"), {}, 4
+    yield "70 MP WebP", api, huge("RGBA", "WEBP", 8400, lossless=True, method=0), {}, 4
     yield "100 MP WebP", api, huge("RGB", "WEBP", lossless=True, method=0), {}, 32
 
 

@@ -25,11 +25,13 @@ _ORIENTATION = ExifTags.Base.Orientation
 
 # The formats that are read, each with the bytes a pixel that its decoder takes at worst.
 # Pillow would otherwise try some forty, among them EPS, which runs Ghostscript.
-_COSTS = {"JPEG": 8, "PNG": 4, "WEBP": 16, "GIF": 4, "BMP": 4, "TIFF": 8, "AVIF": 12, "HEIF": 10}
+_COSTS = {"JPEG": 8, "PNG": 4, "WEBP": 16, "GIF": 4, "BMP": 4, "TIFF": 8, "AVIF": 14, "HEIF": 10}
 _FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 AvifImagePlugin.DEFAULT_MAX_THREADS = 4  # like HEIF's, not one for each of the host's cores
+# glibc keeps freed blocks of up to 32 MiB, so each thread would keep its largest image's memory.
+Image.core.set_block_size(64 * 2**20)  # type: ignore[attr-defined]
 Image.init()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # we check the size
 
@@ -65,15 +67,19 @@ def memory_needed(data: bytes, max_pixels: int, side: int) -> int:
     except ImageError:
         return 0
     pixels, cost = image.width * image.height, _COSTS[format_of(data) or "PNG"]
+    block = 0  # of a TIFF: its tile or strip, as stored
     if isinstance(image, JpegImageFile) and _has_one_scan(image):
         image.draft(None, (side, side))  # it is then never held at full size
         pixels, cost = image.width * image.height, 4
     elif isinstance(image, TiffImageFile):
-        bits = image.tag_v2.get(ExifTags.Base.BitsPerSample, (8,))[0]
-        stored = bits * image.tag_v2.get(ExifTags.Base.SamplesPerPixel, 1) // 8
-        pixels, cost = max(pixels, _tile_pixels(image)), max(cost, 4 + stored)
+        tags = image.tag_v2
+        samples = tags.get(ExifTags.Base.SamplesPerPixel, 1)
+        bits = samples * tags.get(ExifTags.Base.BitsPerSample, (8,))[0]
+        rows = tags.get(ExifTags.Base.RowsPerStrip)
+        strip = min(rows * max(image.size), pixels) if isinstance(rows, int) else pixels
+        block = (_tile_pixels(image) or strip) * max(int(bits), 32) // 8
     kept = image.width * image.height // shrinking(image.size, side) ** 2
-    return cost * pixels + 24 * kept + 2 * len(data)
+    return cost * pixels + block + 24 * kept + 2 * len(data)
 
 
 def _has_one_scan(image: JpegImageFile) -> bool:

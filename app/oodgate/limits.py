@@ -15,9 +15,9 @@ class Limits:
     """In one request."""
     max_requests: int = 64
     """Being read, waiting or running."""
-    max_held_bytes: int = 256 * MIB
+    max_held_bytes: int = 192 * MIB
     """Of all requests' bodies, and the images taken out of them."""
-    max_decode_bytes: int = 1280 * MIB
+    max_decode_bytes: int = 1100 * MIB
     """Of memory for the large images and bodies that are being decoded."""
     max_batch: int | None = None
     """Images in one run of the models, by default as suits the device. A newcomer waits for it."""
