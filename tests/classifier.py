@@ -74,3 +74,8 @@ class Classifier(ThreadingHTTPServer):
         self.seen, self.release = [], threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def server_close(self):
+        """Or the thread would go on polling the descriptor, whichever socket has it next."""
+        self.shutdown()
+        super().server_close()

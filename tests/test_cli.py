@@ -57,7 +57,7 @@ def test_no_activate(tmp_path, digits):
         ("detect a.png --store ~nobody-at-all/x", "no active calibration"),
         ("detect a.png --store redis://:/secret@127.0.0.1:1", "percent-encoded"),
         ("serve --port 0 --host a..b", "cannot listen on a..b"),
-        ("serve --port 0 --timeout nan", "finite numbers"),
+        ("serve --port 0 --timeout inf", "finite numbers"),
         ("serve --port 0", "no active calibration"),
         ("serve --port 0 --rule coin", "not one of calibrated-bh"),
         ("serve --port 0 --demo --reference .", "either --demo or --reference"),
