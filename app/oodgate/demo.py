@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits, load_sample_images
 from oodgate.corruptions import corrupt
 from oodgate.errors import StoreError
 
-_IMAGES = 450  # under a minute on two cores
+_IMAGES = 450  # about a minute on two cores
 _SIDE = 64
 
 
