@@ -1,5 +1,6 @@
 """An upstream for the sidecar's tests, which records exactly what reaches it."""
 
+import contextlib
 import gzip
 import json
 import threading
@@ -19,6 +20,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # Some tests hang up before the reply ends.
+            super().handle()
 
     def read_body(self):
         if "Transfer-Encoding" not in self.headers:
