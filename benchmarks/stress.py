@@ -35,6 +35,12 @@ async def endless():
         yield bytes(MIB)
 
 
+async def pieces(body):
+    """aiohttp would copy a whole body for each request, while the clock runs."""
+    for start in range(0, len(body), MIB):
+        yield body[start : start + MIB]
+
+
 def attacks(api, proxy):
     """Each one's name, URL, body, headers, and how many are sent at once."""
     turned = Image.Exif()
@@ -94,9 +100,10 @@ async def attack(server, proxy, image, cap):
         api = f"{server.url}/detect"
         for name, url, body, headers, count in attacks(api, proxy):
             watcher = asyncio.create_task(watch(server, cap, peaks := []))
-            bodies = (body() if callable(body) else io.BytesIO(body) for _ in range(count))
+            bodies = (body() if callable(body) else pieces(body) for _ in range(count))
+            length = {} if callable(body) else {"Content-Length": str(len(body))}
             sent = asyncio.gather(
-                *(timed(session, "POST", url, data=x, headers=headers) for x in bodies)
+                *(timed(session, "POST", url, data=x, headers=headers | length) for x in bodies)
             )
             await asyncio.sleep(0.2)
             meanwhile = await timed(session, "POST", api, data=image)
