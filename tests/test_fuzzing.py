@@ -9,6 +9,7 @@ import functools
 import gzip
 import json
 import struct
+import zipfile
 
 import pytest
 import safetensors.numpy
@@ -18,7 +19,7 @@ from starlette.datastructures import Headers
 
 from oodgate import Gate, OodgateError, open_store
 from oodgate.bundle import export_bundle, import_bundle
-from oodgate.errors import ImageError
+from oodgate.errors import CalibrationError, ImageError
 from oodgate.images import decode, memory_needed
 from oodgate.limits import Limits
 from oodgate.server.sidecar.finders import find_images
@@ -198,3 +199,12 @@ def test_import_stores_the_original_or_nothing(exported, data):
     with contextlib.suppress(OodgateError):
         import_bundle(open_store(home / "store"), home / "damaged.zip", home / "cache")
     assert open_store(home / "store").versions().keys() <= {version}
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_import_refuses_a_member_that_claims_to_be_compressed(exported, tmp_path, method):
+    bundle = bytearray(exported[2])
+    bundle[bundle.rindex(b"PK\1\2") + 10] = method  # in the zip's central directory
+    (tmp_path / "damaged.zip").write_bytes(bundle)
+    with pytest.raises(CalibrationError, match="has been compressed"):
+        import_bundle(open_store(tmp_path / "store"), tmp_path / "damaged.zip", tmp_path)

@@ -51,9 +51,11 @@ def import_bundle(store: Store, path: Path, cache: Path) -> tuple[Calibration, l
     """Add the calibration to the store, and any models to the cache. Returns their names too."""
     try:
         with zipfile.ZipFile(path) as bundle:
-            # Uncompressed members cannot unpack to much more than the file's own size.
-            if sum(member.file_size for member in bundle.infolist()) > path.stat().st_size:
+            if any(member.compress_type != zipfile.ZIP_STORED for member in bundle.infolist()):
                 raise zipfile.BadZipFile("it has been compressed")
+            # Members that overlap could still unpack to many times the file's own size.
+            if sum(member.file_size for member in bundle.infolist()) > path.stat().st_size:
+                raise zipfile.BadZipFile("its contents are larger than the file")
             names = [x for x in bundle.namelist() if x.endswith(".safetensors") and "/" not in x]
             if len(names) != 1 or names[0] != f"{id_of(data := bundle.read(names[0]))}.safetensors":
                 raise zipfile.BadZipFile("it does not hold one calibration, named by its hash")
