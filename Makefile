@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint tools
+.PHONY: setup run test test-fast lint tools
 
 setup: .venv/.installed
 
@@ -16,6 +16,10 @@ run: setup
 
 test: setup lint
 	$(BIN)/pytest
+
+# The tests that start no server and export no model.
+test-fast: setup
+	$(BIN)/pytest $(patsubst %,tests/test_%.py,stats scores drift images zoo_files settings aliases)
 
 lint: setup
 	$(BIN)/ruff check .

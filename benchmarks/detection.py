@@ -15,13 +15,13 @@ from pytorch_ood.detector import KNN
 
 from oodgate import Gate, Runtime
 from oodgate.calibrate import calibrate
-from oodgate.corruptions import corrupt
 from oodgate.evaluation import evaluate
-from oodgate.folders import find_files
+from oodgate.features.extraction import extract
+from oodgate.gate.selection import Selector
+from oodgate.imaging.corruptions import corrupt
+from oodgate.imaging.folders import find_files
 from oodgate.scores.knn import suitable_k
-from oodgate.selection import Selector
 from oodgate.stats.metrics import auroc, fpr95
-from oodgate.zoo.extraction import extract
 
 
 def parse_arguments():

@@ -17,8 +17,8 @@ import transformers
 
 from oodgate.calibrate.fitting import fit
 from oodgate.errors import OodgateError
-from oodgate.scoring import Scoring
-from oodgate.zoo.models import Models
+from oodgate.features.models import Models
+from oodgate.gate.detectors import Detectors
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import load_zoo
 from timing import median_ms
@@ -95,8 +95,8 @@ def main(options):
     }
     states = fit(zoo, reference, np.arange(REFERENCES) % 10, seed=0)
     ways = {
-        "oodgate": (fast.run, Scoring(zoo, states, fast.indexes)),
-        "eager fp32": (plain, Scoring(zoo, states, usual.indexes)),
+        "oodgate": (fast.run, Detectors(zoo, states, fast.indexes)),
+        "eager fp32": (plain, Detectors(zoo, states, usual.indexes)),
     }
     for size, (name, (run, scoring)) in itertools.product((1, len(batch)), ways.items()):
         ms = median_ms(lambda r=run, s=scoring, n=size: s(r(batch[:n])), 101 if on_gpu else 1)

@@ -151,6 +151,7 @@ class Redis:
     def kill(self, *_):
         self._process.kill()
         self._process.wait()
+        self.client.close()
 
     __enter__, __exit__ = start, kill
 
@@ -194,3 +195,5 @@ class Server:
         self.process.kill()
         self.process.wait()
         self._log.close()
+        for client in filter(None, (self.client, getattr(self, "proxy", None))):
+            client.close()

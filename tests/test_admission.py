@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from oodgate.errors import ImageTooLargeError
-from oodgate.images import decode, memory_needed
-from oodgate.limits import MIB
-from oodgate.serving.admission import Decoders
+from oodgate.imaging.decoding import decode, memory_needed
+from oodgate.replica.admission import Decoders
+from oodgate.replica.limits import MIB
 from support import Server, assert_problem, begin_request, encode, metric, photo, wait_for
 
 

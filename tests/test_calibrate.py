@@ -14,10 +14,11 @@ from oodgate.calibrate import calibrate
 from oodgate.calibrate.duplicates import independent_images
 from oodgate.calibrate.split import calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
-from oodgate.folders import find_files
+from oodgate.evaluation import evaluate
+from oodgate.features.extraction import extract
+from oodgate.features.models import Models
+from oodgate.imaging.folders import find_files
 from oodgate.store.gallery import Gallery
-from oodgate.zoo.extraction import extract
-from oodgate.zoo.models import Models
 from oodgate.zoo.spec import load_zoo, presets
 from support import digit, encode, oodgate, photo, write_digits, write_zoo
 
@@ -43,9 +44,14 @@ def reasons(outcome):
     return {skipped.path.name: skipped.reason for skipped in outcome.skipped}
 
 
-def test_the_gate_keeps_its_budget_and_catches_outliers(gate, outlier):
-    fresh = gate.detect_many([digit(number) for number in range(300, 500)], alpha=0.2)
-    assert 0.08 <= np.mean([verdict.is_ood for verdict in fresh]) <= 0.3
+def test_the_gate_keeps_its_budget_and_catches_outliers(gate, digits, outlier, tmp_path):
+    """One calibration's rate varies too much to test, so these are the mean of eight."""
+    normal, rates = write_digits(tmp_path / "normal", range(300, 700)), []
+    for seed in range(8):
+        made = calibrate(digits, "tiny", alpha=0.2, seed=seed).calibration
+        summary = evaluate(Gate(made, gate.models, alpha=0.2), normal, [digits / "0"]).summary
+        rates.append(summary.false_alarms.overall.rate)
+    assert 0.14 <= np.mean(rates) <= 0.235
     assert gate.detect(outlier).active_models == ["resnet18"]
 
 

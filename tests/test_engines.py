@@ -9,9 +9,9 @@ import transformers
 from PIL import Image
 
 from oodgate.errors import UsageError, ZooError
+from oodgate.features.models import Models
+from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.zoo.engines import ENGINES
-from oodgate.zoo.models import Models
-from oodgate.zoo.preprocessing import Preprocessing
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import load_zoo
 from support import digit, encode, photo, write_zoo
@@ -77,7 +77,8 @@ def reference(zoo):
     return run(Models(zoo, Runtime("torch", "fp32", device="cpu")))
 
 
-def test_engines_agree(models, reference):
+@pytest.mark.parametrize("models", [x for x in ENGINES if x != "torch"], indirect=True)
+def test_engines_agree_with_torch(models, reference):
     found = run(models)
     assert max(distance(found[name], reference[name]) for name in reference) < 1e-4
 

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 from starlette.datastructures import Headers
 
 from oodgate import Gate, OodgateError, open_store
-from oodgate.bundle import export_bundle, import_bundle
 from oodgate.errors import CalibrationError, ImageError
-from oodgate.images import decode, memory_needed
-from oodgate.limits import Limits
+from oodgate.gate.bundles import export_bundle, import_bundle
+from oodgate.imaging.decoding import decode, memory_needed
+from oodgate.replica.limits import Limits
 from oodgate.server.sidecar.finders import find_images
 from oodgate.server.sidecar.settings import tensor_format
 from oodgate.server.uploads import find_uploads
@@ -156,6 +156,11 @@ def parts(calibration):
     data = calibration.to_bytes()
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     return safetensors.numpy.load(data), json.loads(header["__metadata__"]["oodgate"])
+
+
+def test_the_unaltered_parts_load_and_judge(parts, gate):
+    arrays, manifest = parts
+    assert serve(safetensors.numpy.save(arrays, {"oodgate": json.dumps(manifest)}), gate.models)
 
 
 @given(st.data())

@@ -80,7 +80,7 @@ def test_changed_preprocessing_is_refused(gate):
 
 def test_a_change_that_no_fingerprint_shows_fails_the_probes(gate, monkeypatch):
     monkeypatch.setattr(
-        "oodgate.images.flatten", lambda image, _: image.convert("L").convert("RGB")
+        "oodgate.imaging.decoding.flatten", lambda image, _: image.convert("L").convert("RGB")
     )
     with pytest.raises(CalibrationError, match="on the probe images, 'resnet18/features' is"):
         Gate(gate.calibration, gate.models)

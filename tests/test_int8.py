@@ -1,21 +1,27 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 from oodgate import Gate, Runtime
-from oodgate.calibrate import calibrate, recalibrate
+from oodgate.calibrate import calibrate, reading, recalibrate
 from oodgate.errors import UsageError
 from oodgate.store import Calibration
-from oodgate.zoo import quantise
 from support import digit, write_digits
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     """A stored calibration, and the files that its graph was quantised on."""
-    used, real = [], quantise.read_file
     folder = write_digits(tmp_path_factory.mktemp("int8"), range(60))
+    used, real = [], reading.quantise
+
+    def watched(models, reference, progress):
+        spied = dataclasses.replace(reference, read=lambda x: used.append(x) or x.read_bytes())
+        return real(models, spied, progress)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(quantise, "read_file", lambda path: used.append(path) or real(path))
+        patch.setattr(reading, "quantise", watched)
         calibration = calibrate(folder, "tiny", runtime=Runtime(precision="int8")).calibration
     return Calibration.from_bytes(calibration.to_bytes()), [x.relative_to(folder) for x in used]
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from oodgate import Gate, open_store
-from oodgate.bundle import export_bundle, import_bundle
 from oodgate.calibrate import recalibrate
 from oodgate.errors import CalibrationError, UsageError
+from oodgate.gate.bundles import export_bundle, import_bundle
 from oodgate.server.keys import Keys
 from support import ROOT, Server, digit, encode, metric, oodgate, wait_for, write_digits
 

@@ -73,7 +73,7 @@ def assert_holds(now, before):
         for pair in zip(now, before, strict=True):
             assert_holds(*pair)
     else:
-        assert now == pytest.approx(before, rel=2e-3)
+        assert now == (pytest.approx(before, rel=2e-3) if isinstance(before, float) else before)
 
 
 @pytest.mark.parametrize("name", VERDICTS)

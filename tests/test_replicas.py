@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from oodgate import open_store
-from oodgate.judge import Judge
+from oodgate.gate.judge import Judge
 from support import Redis, Server, metric, scores_of, wait_for, write_digits
 
 # Dies, as by kill -9, once the first chunk of a calibration is in Redis.

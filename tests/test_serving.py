@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from oodgate.errors import DeadlineError, EngineError, OverloadedError
-from oodgate.limits import Limits
-from oodgate.serving.service import Service
+from oodgate.replica.limits import Limits
+from oodgate.replica.service import Service
 from support import digit, encode
 
 IMAGES = [encode(digit(number)) for number in range(300, 340)]

@@ -1,6 +1,7 @@
 """The sidecar as a real process, between real clients and a recording upstream."""
 
 import base64
+import contextlib
 import gzip
 import http.client
 import json
@@ -160,7 +161,8 @@ def test_the_request_arrives_as_it_was_written(enforce, lenient, seen):
     for server in (enforce, lenient):
         connection = http.client.HTTPConnection("127.0.0.1", server.proxy_port)
         connection.request("GET", target, headers=headers)
-        assert connection.getresponse().status == 200
+        with contextlib.closing(connection), connection.getresponse() as reply:
+            assert reply.status == 200
     assert [x.target for x in seen] == [target, f"/base{target}"]
     assert {name.lower(): value for name, value in seen[0].headers.items()} == {
         "host": f"127.0.0.1:{enforce.proxy_port}",

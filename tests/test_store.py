@@ -1,8 +1,8 @@
 import dataclasses
 import errno
 import os
-import time
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -19,12 +19,35 @@ from oodgate.errors import (
 from oodgate.store import Calibration
 from support import FIXTURES, photo
 
+VISIT = """
+import pathlib, sys, time
+from oodgate import open_store
+
+def note(word):
+    with open(sys.argv[2], "a") as file:
+        print(word, file=file)
+
+store = open_store(sys.argv[1])
+note("ready")
+while pathlib.Path(sys.argv[2]).read_text().count("ready") < 3:
+    time.sleep(0.01)
+with store.exclusive():
+    note("in")
+    time.sleep(0.2)
+    note("out")
+"""
+
 
 @pytest.fixture(params=["folder", "redis"])
-def empty(request, tmp_path):
+def location(request, tmp_path):
     if request.param == "folder":
-        return open_store(tmp_path / "store")
-    return open_store(f"{request.getfixturevalue('redis_server').url}?prefix={tmp_path}")
+        return tmp_path / "store"
+    return f"{request.getfixturevalue('redis_server').url}?prefix={tmp_path}"
+
+
+@pytest.fixture
+def empty(location):
+    return open_store(location)
 
 
 @pytest.fixture
@@ -58,17 +81,20 @@ class TestEveryStore:
         assert list(empty.versions()) == [calibration.id]
         assert empty.manifest(calibration.id) == calibration.manifest
 
-    def test_one_process_at_a_time_is_exclusive(self, empty):
-        def visit(_):
-            with empty.exclusive():
-                events.append("in")
-                time.sleep(0.05)
-                events.append("out")
+    def test_one_process_at_a_time_is_exclusive(self, location, tmp_path):
+        (events := tmp_path / "events").touch()
+        command = [sys.executable, "-c", VISIT, location, events]
+        assert [x.wait(120) for x in [subprocess.Popen(command) for _ in range(3)]] == [0] * 3
+        assert events.read_text().split() == ["ready"] * 3 + ["in", "out"] * 3
 
-        events = []
-        with ThreadPoolExecutor(3) as pool:
-            list(pool.map(visit, range(3)))
-        assert events == ["in", "out"] * 3
+    @pytest.mark.parametrize("file", sorted(FIXTURES.glob("*.safetensors")), ids=lambda x: x.stem)
+    def test_a_loaded_calibration_keeps_its_id_and_its_bytes(self, empty, file):
+        data = file.read_bytes()
+        empty.save(Calibration.from_bytes(data))
+        empty.save(loaded := empty.load())
+        assert (empty.read(), list(empty.versions())) == (data, [loaded.id])
+        changed = dataclasses.replace(loaded, scores=loaded.scores + 1)
+        assert np.array_equal(Calibration.from_bytes(changed.to_bytes()).scores, changed.scores)
 
     def test_a_stored_format_1_file_opens(self, empty):
         data = (FIXTURES / "format-1.safetensors").read_bytes()

@@ -8,6 +8,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from oodgate import aliases
+
 if TYPE_CHECKING:
     from oodgate.errors import OodgateError
     from oodgate.gate import Gate
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from oodgate.zoo.runtime import Runtime
 
 __all__ = ["Gate", "OodgateError", "Runtime", "Verdict", "open_store"]
+
+aliases.install()
 
 # Imported on first use, so that `oodgate --help` does not wait for NumPy and Pillow.
 _HOMES = {
@@ -29,5 +33,5 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        raise AttributeError(f"module 'oodgate' has no attribute {name!r}")
+        return aliases.former_names(__name__)(name)
     return getattr(import_module(f"oodgate.{_HOMES[name]}"), name)

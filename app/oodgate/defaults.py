@@ -5,3 +5,4 @@ RULE = "calibrated-bh"
 STORE = "calibration_store"
 ZOO = "default"
 MAX_PIXELS = 120_000_000
+UPSTREAM_TIMEOUT = 60.0

@@ -7,20 +7,21 @@ import numpy as np
 
 from oodgate import defaults
 from oodgate.arrays import Ints
-from oodgate.calibrate.duplicates import independent_images
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.gallery import make_gallery
 from oodgate.calibrate.reading import read_samples
 from oodgate.calibrate.samples import Samples, Sources
+from oodgate.calibrate.tables import tabulate
 from oodgate.calibrate.weighting import choose_weights
 from oodgate.errors import CalibrationError, UsageError
-from oodgate.judge import Judge, check_alpha
-from oodgate.probes import make_probes, quantised_key, run_probes
-from oodgate.scoring import Scoring
-from oodgate.stats.budget import workable_weights
+from oodgate.features.extraction import Progress, Skipped, silent
+from oodgate.features.models import Models
+from oodgate.gate.detectors import Detectors
+from oodgate.gate.judge import Judge, check_alpha
+from oodgate.gate.probes import make_probes, run_probes
+from oodgate.imaging.image_set import Images
 from oodgate.store import Calibration, Manifest
-from oodgate.zoo.extraction import Progress, Skipped, silent
-from oodgate.zoo.models import Models
+from oodgate.store.calibration import quantised_key
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
 
@@ -34,10 +35,10 @@ class Outcome:
 
 
 def calibrate(
-    folder: str | Path,
+    folder: Images,
     zoo: str | Path = defaults.ZOO,
     *,
-    calibration_images: str | Path | None = None,
+    calibration_images: Images | None = None,
     alpha: float = defaults.ALPHA,
     seed: int = 0,
     labels: bool = True,
@@ -52,14 +53,13 @@ def calibrate(
     """
     check_alpha(alpha)
     spec = load_zoo(zoo)
-    second = None if calibration_images is None else Path(calibration_images)
     for name, model in spec.models.items():
-        if model.trained_on_reference and second is None:
+        if model.trained_on_reference and calibration_images is None:
             raise UsageError(
                 f"'{name}' was trained on the reference images, which therefore look too normal "
                 "to it. Give --calibration-images: normal images that it has never seen"
             )
-    sources = Sources(Path(folder), second, alpha)
+    sources = Sources(folder, calibration_images, alpha)
     models, samples = read_samples(sources, spec, runtime or Runtime(), labels, seed, ray, progress)
     reference, tested, notes = samples.reference.images, samples.calibration, samples.notes
 
@@ -71,19 +71,16 @@ def calibrate(
 
     states = fit(spec, reference.outputs, numbers, seed)
     states |= {quantised_key(model): graph for model, graph in models.quantised.items()}
-    scores = Scoring(spec, states, models.indexes)(tested.images.outputs)
-    weights = workable_weights(spec.weights, alpha, len(scores))
+    detectors = Detectors(spec, states, models.indexes)
+    scores, facts = tabulate(spec, detectors, tested.images.outputs, tested.groups, alpha)
     probes = make_probes()
     manifest = Manifest(
         zoo=spec,
         models=models.fingerprints,
-        weights=dict(zip(spec.detectors, weights.tolist(), strict=True)),
-        alpha=alpha,
         reference_images=len(reference),
-        calibration_images=len(scores),
-        independent_images=independent_images(scores[:, : len(weights)], tested.groups),
         classes=samples.labels.names if samples.labels else (),
         seed=seed,
+        **facts,
     )
     calibration = Calibration(
         manifest=manifest,
@@ -93,7 +90,7 @@ def calibrate(
         calibration_hashes=frozenset(tested.images.hashes),
         probes=probes,
         probe_outputs=run_probes(models, probes),
-        gallery=make_gallery(Path(folder), reference.paths, numbers, thumbnails, progress),
+        gallery=make_gallery(reference.files, reference.paths, numbers, thumbnails, progress),
     )
     return Outcome(calibration, samples.skipped, notes + Judge(calibration).warnings(alpha))
 

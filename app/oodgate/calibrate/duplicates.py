@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from oodgate.arrays import Floats, Ints, in_chunks, unit_length
-from oodgate.images import decode
+from oodgate.imaging.decoding import decode
 from oodgate.scores.index import ON_CPU, pack
 
 SKETCH = "sketch"

@@ -2,9 +2,9 @@
 
 from oodgate.arrays import Ints
 from oodgate.errors import CalibrationError
+from oodgate.features.models import Outputs
+from oodgate.gate.detectors import head_key, with_heads
 from oodgate.scores import State
-from oodgate.scoring import head_key, with_heads
-from oodgate.zoo.models import Outputs
 from oodgate.zoo.spec import Zoo
 
 _SAMPLE = 1000

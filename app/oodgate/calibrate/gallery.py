@@ -3,19 +3,22 @@
 from pathlib import Path
 
 from oodgate.arrays import Ints
-from oodgate.folders import read_file
+from oodgate.features.extraction import Progress
+from oodgate.imaging.image_set import ImageSet
+from oodgate.imaging.thumbnails import thumbnail
 from oodgate.store.gallery import Gallery
-from oodgate.text import printable
-from oodgate.thumbnails import thumbnail
-from oodgate.zoo.extraction import Progress
 
 
 def make_gallery(
-    folder: Path, paths: list[Path], labels: Ints | None, thumbnails: bool, progress: Progress
+    folder: Path | ImageSet,
+    paths: list[Path],
+    labels: Ints | None,
+    thumbnails: bool,
+    progress: Progress,
 ) -> Gallery:
+    images = folder if isinstance(folder, ImageSet) else ImageSet(str(folder), paths, root=folder)
     pictures = []
     for done, path in enumerate(paths if thumbnails else (), start=1):
-        pictures.append(thumbnail(read_file(path)))
+        pictures.append(thumbnail(images.read(path)))
         progress("Making thumbnails", done, len(paths))
-    names = (printable(path.relative_to(folder).as_posix()) for path in paths)
-    return Gallery.of(names, labels, pictures)
+    return Gallery.of(map(images.short_name, paths), labels, pictures)

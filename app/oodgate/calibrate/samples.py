@@ -1,8 +1,9 @@
-"""Folders of normal images, read and divided into reference and calibration images."""
+"""Sets of normal images, read and divided into reference and calibration images."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from oodgate.arrays import Ints
 from oodgate.calibrate.duplicates import SKETCH, embed, group_twins, is_appearance, sketch
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
-from oodgate.folders import Labels, find_files, labels_of, read_file
+from oodgate.features.extraction import Extracted, Progress, Skipped, extract
+from oodgate.features.models import Models
+from oodgate.imaging.folders import Labels, read_file
+from oodgate.imaging.image_set import Images, ImageSet, image_set
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
-from oodgate.zoo.extraction import Extracted, Progress, Skipped, extract
-from oodgate.zoo.models import Models
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """Too few of them is an error at once, before any model has loaded."""
+    """A set of images that has to be large enough: an error at once, before any model loads."""
 
     name: str
     paths: list[Path]
@@ -45,6 +47,17 @@ class ImageFiles:
     why: str
     read: Callable[[Path], bytes] = read_file
     max_pixels: int = defaults.MAX_PIXELS
+    source: ImageSet | None = None
+    """The set that the fields above came from, which knows the images' classes."""
+
+    @classmethod
+    def of(cls, images: ImageSet, needed: int, why: str) -> Self:
+        paths = list(images.paths)
+        return cls(images.name, paths, needed, why, images.read, images.max_pixels, images)
+
+    @classmethod
+    def to_calibrate(cls, images: ImageSet, alpha: float) -> Self:
+        return cls.of(images, images_needed(alpha), f"to calibrate an alpha of {alpha:g}")
 
     def __post_init__(self) -> None:
         self._require(len(self.paths), "file")
@@ -53,7 +66,9 @@ class ImageFiles:
         self, models: Models, task: str, progress: Progress, reference: Collection[bytes] = ()
     ) -> tuple[Extracted, list[Skipped]]:
         """Leave out repeats and `reference` images. Ordered by content, so names do not matter."""
-        images, skipped = extract(models, self.paths, task, progress, self.read, self.max_pixels)
+        images, skipped = extract(
+            models, self.source or self.paths, task, progress, self.read, self.max_pixels
+        )
         rows: dict[bytes, int] = {}
         for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):
             if pixels in reference:
@@ -83,35 +98,34 @@ class ImageFiles:
 
 
 def calibration_files(name: str, paths: list[Path], alpha: float) -> ImageFiles:
-    return ImageFiles(name, paths, images_needed(alpha), f"to calibrate an alpha of {alpha:g}")
+    return ImageFiles.to_calibrate(ImageSet(name, paths), alpha)
 
 
 class Sources:
-    """One folder to be split, or one for each part."""
+    """One set of images to be split, or one for each part."""
 
-    def __init__(self, folder: Path, second: Path | None, alpha: float) -> None:
+    def __init__(self, folder: Images, second: Images | None, alpha: float) -> None:
         self._alpha, self._second = alpha, None
+        self.sets = [image_set(folder, [] if second is None else [second])]
         if second is None:
             needed = images_needed(alpha)
             self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {alpha:g}"
-            self._first = ImageFiles(
-                str(folder), find_files(folder), MIN_REFERENCE + needed, f"({self._why})"
-            )
-        elif second.resolve() == folder.resolve():
+            self._first = ImageFiles.of(self.sets[0], MIN_REFERENCE + needed, f"({self._why})")
+            return
+        self.sets.append(image_set(second, [folder]))
+        roots = [x.root.resolve() for x in self.sets if x.root]
+        if len(set(roots)) < len(roots):
             raise UsageError("the calibration images must be others than the reference images")
-        else:
-            self._first = ImageFiles(
-                str(folder), find_files(folder, [second]), MIN_REFERENCE, "for reference"
-            )
-            self._second = calibration_files(str(second), find_files(second, [folder]), alpha)
+        self._first = ImageFiles.of(self.sets[0], MIN_REFERENCE, "for reference")
+        self._second = ImageFiles.to_calibrate(self.sets[1], alpha)
 
     @property
     def paths(self) -> list[Path]:
-        return self._first.paths + (self._second.paths if self._second else [])
+        return [path for images in self.sets for path in images.paths]
 
     def read(self, models: Models, use_labels: bool, seed: int, progress: Progress) -> Samples:
         images, skipped = self._first.distinct(models, "Reading images", progress)
-        labels = labels_of(images.paths) if use_labels else None
+        labels = images.files.labels() if use_labels else None
         if self._second is None:
             return self._split(images, labels, skipped, seed)
 

@@ -13,14 +13,14 @@ from oodgate.arrays import Bools, Floats, Ints
 from oodgate.calibrate.duplicates import embed, is_appearance
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.split import hold_out
-from oodgate.corruptions import CORRUPTIONS, corrupting
 from oodgate.errors import CalibrationError
-from oodgate.scoring import Scoring
+from oodgate.features.extraction import Extracted, Progress, extract
+from oodgate.features.models import Models
+from oodgate.gate.detectors import Detectors
+from oodgate.imaging.corruptions import CORRUPTIONS
 from oodgate.stats.bh import bh_statistic
 from oodgate.stats.budget import workable_weights
 from oodgate.stats.pvalues import ScoreTable
-from oodgate.zoo.extraction import Extracted, Progress, extract
-from oodgate.zoo.models import Models
 from oodgate.zoo.spec import Zoo
 
 _MIN_REFERENCE = 150  # with fewer, the trials are too noisy to beat the zoo's own weights
@@ -75,21 +75,21 @@ def choose_weights(
     def rehearse(seen: Bools, outlier_sets: list[Extracted]) -> list[Trial]:
         learn = np.flatnonzero(fitted & seen)
         known = None if labels is None else labels[learn]
-        scoring = Scoring(zoo, fit(zoo, reference.take(learn).outputs, known, seed))
-        m = len(zoo.detectors)
-        table = ScoreTable(scoring(reference.take(np.flatnonzero(tested & seen)).outputs)[:, :m])
+        detectors = Detectors(zoo, fit(zoo, reference.take(learn).outputs, known, seed))
+        unseen = reference.take(np.flatnonzero(tested & seen))
+        table = ScoreTable(detectors.table(unseen.outputs).of(zoo.detectors))
         normal = table.at_least(table.scores) / table.n
         trials = []
         for outliers in outlier_sets:
-            higher = table.at_least(scoring(outliers.outputs)[:, :m])
+            higher = table.at_least(detectors.table(outliers.outputs).of(zoo.detectors))
             # Past the highest normal score, the real table's resolution is what counts.
             p = np.where(higher == 0, 1 / (max(n, table.n) + 1), (1 + higher) / (1 + table.n))
             trials.append(Trial(normal, p, levels))
         return trials
 
-    paths = reference.paths[:_CORRUPTED]
+    sample = reference.files.only(reference.paths[:_CORRUPTED])
     corrupted = [
-        extract(models, paths, f"Stand-in outliers: {kind}", progress, corrupting(kind))[0]
+        extract(models, sample.corrupted(kind), f"Stand-in outliers: {kind}", progress)[0]
         for kind in CORRUPTIONS
     ]
     damage, content = rehearse(np.ones(len(rows), dtype=bool), corrupted), []

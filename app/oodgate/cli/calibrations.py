@@ -32,8 +32,8 @@ def manage() -> None:
 @calibrations.command("list")
 def list_(as_json: options.Json = False, store: options.Store = defaults.STORE) -> None:
     """List the versions, the oldest first. A star marks the active one."""
-    from oodgate.listing import list_versions
     from oodgate.store import open_store
+    from oodgate.store.listing import list_versions
 
     versions = list_versions(source := open_store(store))
     if as_json:
@@ -92,7 +92,7 @@ def export(
     cache: options.Cache = None,
 ) -> None:
     """Write a version, by default the active one, to a zip file."""
-    from oodgate.bundle import export_bundle
+    from oodgate.gate.bundles import export_bundle
     from oodgate.store import open_store
     from oodgate.store.base import ID
 
@@ -112,7 +112,7 @@ def import_(
     cache: options.Cache = None,
 ) -> None:
     """Store and activate an exported version, and put any models in it into the cache."""
-    from oodgate.bundle import import_bundle
+    from oodgate.gate.bundles import import_bundle
     from oodgate.store import open_store
 
     destination = open_store(store)

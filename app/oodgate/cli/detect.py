@@ -46,8 +46,8 @@ def detect(
       oodgate detect uploads/ --json --alpha 0.01
       oodgate detect uploads/ --select silhouette
     """
-    from oodgate.folders import expand
     from oodgate.gate import Gate
+    from oodgate.imaging.folders import expand
     from oodgate.verdict import Verdict
 
     if select and explain:
@@ -64,7 +64,7 @@ def detect(
         tell(f"Chose {selection.dimension} dimensions. Silhouettes: {each}.", *selection.warnings)
     else:
         results = gate.detect_each(files, explain=explain)
-        for warning in gate.judge.warnings(alpha):
+        for warning in gate.warnings():
             tell(warning)
 
     judged = flagged = failed = 0

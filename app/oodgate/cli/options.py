@@ -1,10 +1,17 @@
 """Flags that several commands share. Each is also an environment variable."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
+from oodgate.cli.settings import Settings
+from oodgate.errors import UsageError
+from oodgate.schema import explain
 from oodgate.zoo.runtime import Runtime, available_cpus, default_cache, limit_thread_pools
 
 
@@ -14,40 +21,59 @@ def setting(name: str, help: str, **more: Any) -> Any:
     return typer.Option(f"--{name}", envvar=variable, help=help, **more)
 
 
-Store = Annotated[str, setting("store", "A folder, or a redis:// URL.", metavar="DIR|URL")]
-Zoo = Annotated[
-    str, setting("zoo", "A preset (default, large, tiny) or a zoo file.", metavar="NAME|FILE")
-]
-Alpha = Annotated[float, setting("alpha", "The share of normal images that may be flagged.")]
-Rule = Annotated[
-    str, setting("rule", "How detectors combine: calibrated-bh, bh, by, naive, average or voting.")
-]
-Device = Annotated[str, setting("device", "cpu, cuda, or auto for a GPU where one works.")]
-Engine = Annotated[
-    str | None,
-    setting(
-        "engine",
-        "openvino, onnxruntime or torch. By default the calibration's, or openvino on a CPU and "
-        "torch on a GPU.",
-    ),
-]
-Precision = Annotated[
-    str | None,
-    setting(
-        "precision",
-        "fp32, bf16, fp16 or int8. By default the calibration's, or the fastest but for int8.",
-    ),
-]
-Thumbnails = Annotated[
-    bool, setting("thumbnails", "Store small copies of the reference images, for explanations.")
-]
-Threads = Annotated[
-    int | None, setting("threads", "By default, the cores that the process may use.", min=1)
-]
-Cache = Annotated[
-    Path | None,
-    setting("cache", "The folder for exported graphs and features. By default the user's cache."),
-]
+def flag(name: str) -> Any:
+    """The option for a field of `Settings`."""
+    field, dashed = Settings.model_fields[name], name.replace("_", "-")
+    bounds = {
+        side: getattr(bound, key)
+        for bound in field.metadata
+        for key, side in (("ge", "min"), ("le", "max"))
+        if hasattr(bound, key)
+    }
+    if name == "demo":  # the one switch that has an opposite
+        return typer.Option(envvar="OODGATE_DEMO", help=field.description)
+    return setting(dashed, str(field.description), metavar=field.title, **bounds)
+
+
+def with_all_settings(command: Callable[[Settings], None]) -> Callable[..., None]:
+    """Turn a function of `Settings` into a command with a flag for each of them."""
+    signature = inspect.Signature(
+        [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=field.default,
+                annotation=Annotated[field.annotation, flag(name)],
+            )
+            for name, field in Settings.model_fields.items()
+        ]
+    )
+
+    @functools.wraps(command, assigned=("__module__", "__name__", "__doc__"))
+    def run(*places: Any, **flags: Any) -> None:
+        try:
+            settings = Settings(**signature.bind(*places, **flags).arguments)
+        except ValidationError as error:
+            raise UsageError(
+                f"limits and timeouts must be finite numbers: {explain(error)}"
+            ) from error
+        command(settings)
+
+    vars(run)["__signature__"] = signature
+    run.__annotations__ = {name: x.annotation for name, x in signature.parameters.items()}
+    return run
+
+
+Store = Annotated[str, flag("store")]
+Zoo = Annotated[str, flag("zoo")]
+Alpha = Annotated[float, flag("alpha")]
+Rule = Annotated[str, flag("rule")]
+Device = Annotated[str, flag("device")]
+Engine = Annotated[str | None, flag("engine")]
+Precision = Annotated[str | None, flag("precision")]
+Thumbnails = Annotated[bool, flag("thumbnails")]
+Threads = Annotated[int | None, flag("threads")]
+Cache = Annotated[Path | None, flag("cache")]
 Version = Annotated[
     str | None, typer.Option(metavar="ID", help="A stored calibration. By default the active one.")
 ]

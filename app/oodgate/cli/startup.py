@@ -7,14 +7,15 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from oodgate.cli.settings import Settings
 from oodgate.cli.summary import describe_outcome
 from oodgate.cli.terminal import progress_bars, say
 from oodgate.errors import StoreError
 from oodgate.gate import Gate
+from oodgate.replica.versions import Versions
 from oodgate.server.logs import log_as_json
 from oodgate.server.run import listen
-from oodgate.server.sidecar.settings import SidecarSettings
-from oodgate.serving.versions import Versions
+from oodgate.server.sidecar.settings import SidecarSettings, tensor_format
 from oodgate.store import Store
 from oodgate.text import printable
 from oodgate.zoo.runtime import Runtime
@@ -34,6 +35,25 @@ class FirstCalibration:
     thumbnails: bool
 
 
+def sidecar_settings(settings: Settings) -> SidecarSettings:
+    tensors = settings.tensor_layout and tensor_format(
+        settings.tensor_layout,
+        settings.tensor_scale,
+        settings.tensor_mean,
+        settings.tensor_std,
+        settings.tensor_channels,
+    )
+    return SidecarSettings(
+        str(settings.upstream),
+        settings.mode,
+        settings.policy,
+        settings.on_failure,
+        tuple(settings.pass_path or ()),
+        settings.upstream_timeout,
+        tensors,
+    )
+
+
 def load(
     store: Store,
     runtime: Runtime,
@@ -47,7 +67,7 @@ def load(
         log_as_json()
     folder, samples = first.folder, list[Path]()
     if first.demo:
-        from oodgate.demo import write_demo
+        from oodgate.cli.demo import write_demo
 
         folder, samples = write_demo(_DEMO_FOLDER)
     if folder:
@@ -69,8 +89,8 @@ def announce(
             "Sidecar at %s, in %s mode, for %s", listen(listener), settings.mode, settings.upstream
         )
     gate = versions.live.gate
-    models = gate.models
-    log.info("The models run on %s, with %s in %s.", models.device, models.engine, models.precision)
+    used = gate.runtime
+    log.info("The models run on %s, with %s in %s.", used.device, used.engine, used.precision)
     log.info("Serving calibration %s at %s, which is also the console.", gate.calibration.id, url)
     if samples:
         say("Try:", *(f"  curl --data-binary @{sample} {url}/detect" for sample in samples))

@@ -1,12 +1,11 @@
 """Running a gate over normal images and outliers, under every rule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from oodgate.arrays import Bools, Floats
-from oodgate.corruptions import CORRUPTIONS, corrupting
 from oodgate.errors import UsageError
 from oodgate.evaluation.results import (
     Detection,
@@ -18,31 +17,33 @@ from oodgate.evaluation.results import (
     Scored,
     Summary,
 )
-from oodgate.folders import find_files, labels_of, read_file
+from oodgate.features.extraction import Progress, extract, silent
 from oodgate.gate import Gate
+from oodgate.imaging.corruptions import CORRUPTIONS
+from oodgate.imaging.folders import Labels
+from oodgate.imaging.image_set import Images, ImageSet, image_set
 from oodgate.stats.metrics import auroc, fpr95, rate_interval
 from oodgate.stats.pvalues import ScoreTable
 from oodgate.stats.rules import RULES, Rule
 from oodgate.text import count, printable
-from oodgate.zoo.extraction import Progress, extract, silent
 
 CORRUPTED = 200  # images of each kind, which puts a rate within about 5 points
 
 
 def evaluate(
     gate: Gate,
-    normal: str | Path,
-    outliers: Sequence[str | Path] = (),
+    normal: Images,
+    outliers: Sequence[Images] = (),
     progress: Progress = silent,
 ) -> Evaluation:
     """Measure at the gate's alpha. Without outlier folders, corrupted normal images stand in."""
-    normal, folders = Path(normal), list(dict.fromkeys(map(Path, outliers)))
-    normal_files = find_files(normal, without=folders)
-    files = {folder: find_files(folder, without=[normal]) for folder in folders}
+    given = list({_identity(x): x for x in outliers}.values())
+    normal_files, files = image_set(normal, given), [image_set(x, [normal]) for x in given]
     warnings: list[str] = []
 
-    def score(name: str, paths: list[Path], read: Callable[[Path], bytes] = read_file) -> Scored:
-        images, skipped = extract(gate.models, paths, name, progress, read)
+    def score(source: ImageSet) -> Scored:
+        name = source.name
+        images, skipped = extract(gate.models, gate.limited(source), name, progress)
         if not images:
             raise UsageError(f"there are no readable images in {name}")
         warnings.extend(
@@ -50,26 +51,25 @@ def evaluate(
             for x in skipped[:1]
         )
         warnings.extend(_reused(gate, name, images.hashes))
-        scores = gate.scoring(images.outputs)[:, : gate.judge.table.m]
+        scores = gate.detectors.table(images.outputs).of(gate.calibration.manifest.weights)
         p_values = {name: _p_values(rule, scores) for name, rule in gate.judge.rules.items()}
-        return Scored(images.paths, read, scores, p_values)
+        return Scored(images.paths, source.read, scores, p_values)
 
-    tested = score(str(normal), normal_files)
-    unique = len({folder.resolve().name for folder in folders}) == len(folders)
-    sets = {
-        printable(folder.resolve().name if unique else folder): score(str(folder), files[folder])
-        for folder in folders
-    }
+    tested = score(normal_files)
+    names = [x.root.resolve().name if x.root else x.name for x in files]
+    if len(set(names)) < len(names):
+        names = [x.name for x in files]
+    sets = {printable(name): score(x) for name, x in zip(names, files, strict=True)}
     if not sets:
         rows = np.random.default_rng(0).permutation(len(tested.paths))[:CORRUPTED]
-        sample = [tested.paths[row] for row in rows]
-        sets = {kind: score(kind, sample, corrupting(kind)) for kind in CORRUPTIONS}
+        sample = normal_files.only([tested.paths[row] for row in rows])
+        sets = {kind: score(sample.corrupted(kind)) for kind in CORRUPTIONS}
         warnings.append(
             "The outliers are corrupted normal images. They say nothing about unfamiliar "
             "content: give --ood for that."
         )
 
-    false_alarms = _false_alarms(gate, tested)
+    false_alarms = _false_alarms(gate, tested, normal_files.only(tested.paths).labels())
     summary = Summary(
         calibration=gate.calibration.id,
         alpha=gate.alpha,
@@ -81,6 +81,10 @@ def evaluate(
     return Evaluation(summary, tested, sets)
 
 
+def _identity(images: Images) -> object:
+    return id(images) if isinstance(images, ImageSet) else Path(images)
+
+
 def _p_values(rule: Rule, scores: Floats) -> Floats:
     return np.array([rule.p_value(row) for row in scores])
 
@@ -90,11 +94,11 @@ def _rate(flagged: Bools) -> Rate:
     return Rate(images=n, flagged=hits, rate=hits / n, interval=rate_interval(hits, n))
 
 
-def _false_alarms(gate: Gate, normal: Scored) -> FalseAlarms:
+def _false_alarms(gate: Gate, normal: Scored, labels: Labels | None) -> FalseAlarms:
     flagged = normal.p_values[gate.rule] <= gate.alpha
     alone = gate.judge.table.p_values(normal.scores) <= gate.alpha
     classes = {}
-    if labels := labels_of(normal.paths):
+    if labels:
         classes = {name: _rate(flagged[labels.numbers == i]) for i, name in enumerate(labels.names)}
     return FalseAlarms(
         overall=_rate(flagged),

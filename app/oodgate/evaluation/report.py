@@ -10,9 +10,9 @@ from oodgate.arrays import Floats
 from oodgate.errors import ImageError
 from oodgate.evaluation import tables
 from oodgate.evaluation.results import Evaluation, Scored
+from oodgate.imaging.thumbnails import data_url, thumbnail
 from oodgate.stats.metrics import histogram_bins, roc_curve
 from oodgate.text import printable
-from oodgate.thumbnails import data_url, thumbnail
 
 _THUMBNAILS = 12
 _BINS = 20

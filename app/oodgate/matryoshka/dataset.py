@@ -10,10 +10,10 @@ from torch import Tensor
 
 from oodgate.arrays import Ints, Pixels
 from oodgate.errors import ImageError, UsageError
-from oodgate.folders import find_files, labels_of, read_file
-from oodgate.images import decode
-from oodgate.zoo.extraction import Progress, Skipped
-from oodgate.zoo.preprocessing import Preprocessing
+from oodgate.features.extraction import Progress, Skipped
+from oodgate.imaging.decoding import decode
+from oodgate.imaging.folders import find_files, labels_of, read_file
+from oodgate.imaging.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,9 @@ import safetensors.torch
 import torch
 
 from oodgate.errors import OodgateError, StoreError, UsageError
+from oodgate.export.onnx import write_onnx
+from oodgate.features.extraction import Progress, silent
+from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.matryoshka.dataset import Dataset, augment, read_dataset
 from oodgate.matryoshka.nested import nested_loss
 from oodgate.matryoshka.recipe import MOMENTUM, WEIGHT_DECAY, Recipe
@@ -16,9 +19,6 @@ from oodgate.schema import digest
 from oodgate.store.folder import write_atomically
 from oodgate.zoo.devices import choose_device
 from oodgate.zoo.engines.torch import TorchEngine
-from oodgate.zoo.export import write_onnx
-from oodgate.zoo.extraction import Progress, silent
-from oodgate.zoo.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Query, Request
 
 from oodgate.calibrate.refresh import recalibrate_from
 from oodgate.errors import ConflictError
+from oodgate.replica.service import Service
 from oodgate.server.bodies import admitted
 from oodgate.server.problems import documented
 from oodgate.server.uploads import request_body
-from oodgate.serving.service import Service
 from oodgate.text import printable
 from oodgate.verdict import Range, Reply
 
@@ -30,7 +30,7 @@ class Recalibrated(Activated):
 
 def admin_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["admin"], responses=documented(400, 401, 409, 500, 503))
-    versions, busy = service.versions, asyncio.Lock()
+    busy = asyncio.Lock()
 
     @router.post(
         "/recalibrate", openapi_extra=request_body(many=True), responses=documented(408, 413, 429)
@@ -44,12 +44,10 @@ def admin_routes(service: Service) -> APIRouter:
             raise ConflictError("another recalibration is in progress")
         async with busy:
             async with admitted(request, service) as uploads:
-                gate = versions.live.gate
+                gate = service.current.gate
                 outcome = await asyncio.to_thread(recalibrate_from, gate, uploads)
             new = outcome.calibration
-            await asyncio.to_thread(versions.store.save, new, activate=False)
-            if activate:
-                await asyncio.to_thread(versions.activate, new.id)
+            await asyncio.to_thread(service.save, new, activate)
         return Recalibrated(
             calibration=new.id,
             active=activate,
@@ -62,12 +60,12 @@ def admin_routes(service: Service) -> APIRouter:
     @router.post("/calibrations/{version}/activate", responses=documented(404))
     def activate(version: str) -> Activated:
         """Swap every replica to a stored version, or back to one. It must first load here."""
-        versions.activate(version)
+        service.activate(version)
         return Activated(calibration=version, active=True)
 
     @router.delete("/calibrations/{version}", status_code=204, responses=documented(404))
     def delete(version: str) -> None:
         """Delete a version other than the active one."""
-        versions.store.delete(version)
+        service.delete(version)
 
     return router

@@ -6,13 +6,13 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
+from oodgate.replica.service import Service
 from oodgate.server.admin import admin_routes
 from oodgate.server.console import console_routes
 from oodgate.server.detection import detection_routes
 from oodgate.server.keys import Keys, requiring
 from oodgate.server.problems import documented, handle_errors
 from oodgate.server.status import status_routes
-from oodgate.serving.service import Service
 
 _NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 

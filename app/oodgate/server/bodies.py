@@ -10,11 +10,11 @@ from PIL import Image
 from starlette.requests import ClientDisconnect, Request
 
 from oodgate.errors import DeadlineError, RequestTooLargeError, SlowClientError
-from oodgate.images import format_of
-from oodgate.limits import MIB, Limits
+from oodgate.imaging.decoding import format_of
+from oodgate.replica.admission import MemoryAccount
+from oodgate.replica.limits import MIB, Limits
+from oodgate.replica.service import Service
 from oodgate.server.uploads import Upload, find_uploads
-from oodgate.serving.admission import Hold
-from oodgate.serving.service import Service
 
 T = TypeVar("T")
 
@@ -26,13 +26,13 @@ _PARSED = 12  # bytes of memory for a byte of JSON, if it is all numbers
 class Body:
     """A request's body. What has been read of it is kept, so it can still be passed on whole."""
 
-    def __init__(self, request: Request, service: Service, hold: Hold) -> None:
-        self._request, self._service, self._hold = request, service, hold
+    def __init__(self, request: Request, service: Service, hold: MemoryAccount) -> None:
+        self._request, self._service, self._account = request, service, hold
         self._read = io.BytesIO()  # which, unlike a list of chunks, gives its bytes without a copy
         self.complete = False
 
     async def read(self) -> bytes:
-        with self._service.metrics.stages.labels("read").time():
+        with self._service.timed("read"):
             await self._read_within(self._service.limits)
         return self.so_far()
 
@@ -40,7 +40,7 @@ class Body:
         declared = int(self._request.headers.get("content-length", 0))
         _check_size(declared, limits)
         if declared:
-            self._hold.check(declared)
+            self._account.check(declared)
         start = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(None) as deadline:
@@ -49,7 +49,7 @@ class Body:
                     deadline.reschedule(start + allowed)
                     if size := self._read.write(await self._next()):
                         _check_size(self._read.tell(), limits)
-                        self._hold.add(size)
+                        self._account.add(size)
         except TimeoutError:
             raise SlowClientError(
                 f"the body is too slow: {self._read.tell():,} bytes came in {allowed:.3g} seconds"
@@ -64,11 +64,11 @@ class Body:
         size = min(1000 * len(data), limits.max_body_bytes) if compressed else len(data)
         try:
             async with asyncio.timeout(limits.timeout):
-                parsing = self._service.decoders.run(lambda: find(data), _PARSED * size)
+                parsing = self._service.off_loop(lambda: find(data), _PARSED * size)
                 images = await unless_abandoned(self._request, parsing)
         except TimeoutError:
             raise DeadlineError(f"the body was not parsed in {limits.timeout:g} seconds") from None
-        self._hold.add(sum(_size(image) for image in images if image is not data))
+        self._account.add(sum(_size(image) for image in images if image is not data))
         return images
 
     def so_far(self) -> bytes:
@@ -84,7 +84,7 @@ class Body:
     def discard(self) -> None:
         """What has been read has been passed on, and need not be held any longer."""
         self._read = io.BytesIO()
-        self._hold.release()
+        self._account.release()
 
     async def _next(self) -> bytes:
         message = await self._request.receive()
@@ -98,8 +98,8 @@ class Body:
 async def admitted(request: Request, service: Service) -> AsyncIterator[list[Upload]]:
     """The images in a request to the API. While they are in use, they count against the limits."""
     content_type, most = request.headers.get("content-type", ""), service.limits.max_images
-    with service.admission.place(), service.admission.memory() as hold:
-        await (body := Body(request, service, hold)).read()
+    with service.place(), service.memory() as account:
+        await (body := Body(request, service, account)).read()
         yield await body.unpack(lambda data: find_uploads(data, content_type, most))
 
 
@@ -128,5 +128,5 @@ async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
     finally:
         task.cancel()
         departure.cancel()
-        # A failed task and the traceback that leads here would hold each other, and the body.
+        # A failed task and the traceback that leads here would account each other, and the body.
         del task, work

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from oodgate.errors import ImageError, UsageError
-from oodgate.selection import Selector
+from oodgate.gate.selection import Selector
+from oodgate.replica.service import Service
 from oodgate.server.bodies import admitted, unless_abandoned
 from oodgate.server.logs import note
 from oodgate.server.problems import Problem, documented, problem_for
 from oodgate.server.uploads import request_body
-from oodgate.serving.service import Service
 from oodgate.stats.rules import RULES
 from oodgate.verdict import Reply, Selection, Verdict
 from oodgate.zoo.spec import NESTED_SCORES
@@ -65,7 +65,7 @@ def detection_routes(service: Service) -> APIRouter:
         request: Request, alpha: Alpha = None, rule: RuleName = None, explain: Explain = False
     ) -> Verdict:
         """Say whether one image is out of distribution. Both verdicts have status 200."""
-        live = service.versions.live
+        live = service.current
         alpha, rule = live.gate.settings(alpha, rule)
         async with admitted(request, service) as images:
             if len(images) != 1:
@@ -89,7 +89,7 @@ def detection_routes(service: Service) -> APIRouter:
         """Judge each image on its own. One that cannot be read gets an error in its place."""
         if select and (rule or explain):
             raise UsageError("select judges by one detector, so it takes no rule and no explain")
-        live = service.versions.live
+        live = service.current
         alpha, rule = live.gate.settings(alpha, rule)
         selector = Selector(live.gate.calibration, score) if select else None
         async with admitted(request, service) as images:

@@ -15,7 +15,7 @@ from email.utils import formatdate
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from oodgate.serving.metrics import Metrics
+from oodgate.replica.metrics import Metrics
 
 log = logging.getLogger("oodgate.requests")
 

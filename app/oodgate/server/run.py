@@ -12,11 +12,11 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from oodgate.errors import UsageError
+from oodgate.replica.service import Service
 from oodgate.server.app import create_app
 from oodgate.server.keys import Keys
 from oodgate.server.logs import observed
 from oodgate.server.sidecar.settings import SidecarSettings
-from oodgate.serving.service import Service
 
 
 def reserve(host: str, port: int) -> socket.socket:
@@ -93,8 +93,7 @@ def run(
                     service, sidecar[1], await stack.enter_async_context(connect(sidecar[1]))
                 )
                 apps[sidecar[0].getsockname()[1]] = observed(proxy, service.metrics, "sidecar")
-            stack.callback(asyncio.create_task(service.versions.follow()).cancel)
-            stack.callback(asyncio.create_task(service.watch()).cancel)
+            stack.callback(asyncio.create_task(service.look_after()).cancel)
             await Server(config).serve([api, sidecar[0]] if sidecar else [api])
 
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:

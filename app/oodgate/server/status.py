@@ -1,23 +1,20 @@
 """The routes that say how the server is, and what it runs."""
 
-import math
 from dataclasses import asdict
 from importlib.metadata import version
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from oodgate.gate import Gate
-from oodgate.listing import StoredVersion, list_versions
+from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.replica.drift import Drift
+from oodgate.replica.service import Service
 from oodgate.server.problems import documented
-from oodgate.serving.drift import Drift
-from oodgate.serving.metrics import Metrics
-from oodgate.serving.service import Service
-from oodgate.serving.versions import Versions
+from oodgate.store.listing import StoredVersion
 from oodgate.text import printable
 from oodgate.verdict import Range, Reply
-from oodgate.zoo.preprocessing import Preprocessing
 
 
 class Status(Reply):
@@ -102,34 +99,22 @@ def _calibration(gate: Gate) -> CalibrationInfo:
         classes=list(manifest.classes),
         false_alarm_range=manifest.false_alarm_range(gate.alpha),
         thumbnails=gate.calibration.gallery.has_thumbnails,
-        warnings=gate.judge.warnings(gate.alpha),
+        warnings=gate.warnings(),
     )
 
 
-def _store(versions: Versions) -> StoreInfo:
-    failure = versions.failure
+def _store(service: Service) -> StoreInfo:
+    error, failure = service.store_trouble()
     return StoreInfo(
-        error=versions.store_error and printable(versions.store_error),
+        error=error and printable(error),
         failed_calibration=failure.version if failure else None,
         load_error=printable(failure.cause) if failure else None,
     )
 
 
-def _set_gauges(metrics: Metrics, versions: Versions) -> None:
-    live = versions.live
-    calibration, drift = live.gate.calibration, live.drift.report()
-    metrics.calibration.clear()
-    metrics.calibration.labels(calibration.id, calibration.manifest.zoo.name).set(1)
-    metrics.load_failed.set(versions.failure is not None)
-    metrics.store_up.set(versions.store_error is None)
-    metrics.drift_alarm.set(drift.alarm)
-    metrics.drift_rate.set(math.nan if drift.flagged_rate is None else drift.flagged_rate)
-    metrics.alpha.set(live.gate.alpha)
-
-
 def status_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["status"])
-    release, versions = version("oodgate"), service.versions
+    release = version("oodgate")
 
     @router.get("/healthz", responses=documented(503))
     async def healthz() -> Status:
@@ -141,24 +126,22 @@ def status_routes(service: Service) -> APIRouter:
     @router.get("/readyz", responses=documented(503))
     async def readyz() -> Status:
         """The server takes requests. It listens only once its models are loaded and warm."""
-        if service.draining:
-            raise HTTPException(503, "the server is shutting down")
-        if trouble := service.stuck or service.failure:
+        if trouble := service.not_ready:
             raise HTTPException(503, trouble)
         return Status(status="ready")
 
     @router.get("/info")
     async def info() -> Info:
         """The zoo, engine, device, calibration and settings in use."""
-        gate = versions.live.gate
+        gate = service.current.gate
         return Info(
             version=release,
             zoo=_zoo(gate),
-            engine=gate.models.engine,
-            precision=gate.models.precision,
-            device=gate.models.device,
+            engine=str(gate.runtime.engine),
+            precision=str(gate.runtime.precision),
+            device=gate.runtime.device,
             calibration=_calibration(gate),
-            store=_store(versions),
+            store=_store(service),
             alpha=gate.alpha,
             rule=gate.rule,
             limits=asdict(service.limits) | {"max_batch": service.max_batch},
@@ -167,20 +150,17 @@ def status_routes(service: Service) -> APIRouter:
     @router.get("/drift")
     async def drift() -> Drift:
         """Whether recent traffic still fits the calibration."""
-        return versions.live.drift.report()
+        return service.current.drift.report()
 
     @router.get("/calibrations", responses=documented(503))
     def calibrations() -> Calibrations:
         """The store's versions, the oldest first."""
-        serving = versions.live.gate.calibration.id
-        return Calibrations(serving=serving, calibrations=list_versions(versions.store))
+        serving = service.current.gate.calibration.id
+        return Calibrations(serving=serving, calibrations=service.stored_versions())
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> PlainTextResponse:
         """In Prometheus's text format."""
-        _set_gauges(service.metrics, versions)
-        return PlainTextResponse(
-            generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4
-        )
+        return PlainTextResponse(service.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

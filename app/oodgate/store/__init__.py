@@ -5,8 +5,9 @@ from pathlib import Path
 
 from oodgate.errors import UsageError
 from oodgate.store.base import Store
+from oodgate.store.calibration import Calibration
 from oodgate.store.folder import FolderStore
-from oodgate.store.format import Calibration, Manifest
+from oodgate.store.manifest import Manifest
 
 __all__ = ["Calibration", "Manifest", "Store", "open_store"]
 

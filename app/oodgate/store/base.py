@@ -7,7 +7,9 @@ from contextlib import AbstractContextManager
 from typing import ClassVar
 
 from oodgate.errors import CalibrationError, ConflictError, NoCalibrationError
-from oodgate.store.format import Calibration, Manifest, id_of, read_manifest
+from oodgate.store.calibration import Calibration
+from oodgate.store.format import id_of, read_manifest
+from oodgate.store.manifest import Manifest
 
 ID = re.compile("[0-9a-f]{12}")
 
@@ -27,7 +29,7 @@ class Store(ABC):
     def add(self, data: bytes) -> Calibration:
         """Store a calibration's file as it is, whichever release wrote it."""
         calibration = Calibration.from_bytes(data)
-        self._write(calibration.id, data)
+        self.save(calibration, activate=False)
         return calibration
 
     def load(self, version: str | None = None) -> Calibration:

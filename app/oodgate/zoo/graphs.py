@@ -1,48 +1,35 @@
 """The cache of ONNX graphs. With its graphs here, a zoo needs neither torch nor a network."""
 
-import contextlib
-import hashlib
 import logging
-import shutil
-import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
-from pydantic import Field, ValidationError
 
+from oodgate.aliases import former_names
 from oodgate.errors import StoreError, ZooError
-from oodgate.schema import Record, digest
+from oodgate.export.graph import (
+    CARD_FILE,
+    GRAPH_FILE,
+    Graph,
+    ModelCard,
+    file_hash,
+    read_graph,
+    replacing,
+)
+from oodgate.export.taps import Tap
+from oodgate.schema import digest
 from oodgate.scores import State
-from oodgate.zoo.preprocessing import Preprocessing
 from oodgate.zoo.spec import ModelSpec
-from oodgate.zoo.taps import Tap
+
+if TYPE_CHECKING:
+    from oodgate.zoo.sources import Network
 
 log = logging.getLogger(__name__)
+__getattr__ = former_names(__name__)
 
-GRAPH_FILE = "model.onnx"
-CARD_FILE = "card.json"
 _EXPORT_VERSION = 2  # raise it when the same spec would export to a different graph
-
-
-class Card(Record):
-    """What has to be known about a graph without loading the model behind it."""
-
-    weights: str
-    preprocessing: Preprocessing
-    taps: dict[str, Tap]
-    """For each output, the graph's tensor and the pooling that is left to do."""
-    batch: int | None = None
-    """The only batch size that the graph accepts, if there is just one."""
-    files: dict[str, str] = Field(default_factory=dict)
-    """The SHA-256 of each of the graph's files."""
-
-
-@dataclass(frozen=True)
-class Graph:
-    path: Path
-    card: Card
 
 
 @dataclass(frozen=True)
@@ -57,11 +44,6 @@ class Plan:
     """A graph that was imported with a calibration, and stands in for the model's source."""
     quantised: State | None = None
     """The int8 form of the graph that a calibration holds."""
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def definition(spec: ModelSpec) -> str:
@@ -108,8 +90,6 @@ def cached_graph(plan: Plan, cache: Path) -> Graph:
 
                     card = adopt(spec, plan.origin, draft / GRAPH_FILE)
                 else:
-                    from oodgate.zoo.export import export
-
                     card = export(spec, draft / GRAPH_FILE, network)
                 files = {file.name: file_hash(file) for file in draft.iterdir()}
                 card = card.model_copy(update={"files": files})
@@ -119,22 +99,12 @@ def cached_graph(plan: Plan, cache: Path) -> Graph:
     return Graph(folder / GRAPH_FILE, card)
 
 
-@contextlib.contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """An empty folder, which takes the place of `folder` once it has been filled."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        (draft := Path(scratch) / "graph").mkdir()
-        yield draft
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
+def export(spec: ModelSpec, path: Path, network: "Network | None" = None) -> ModelCard:
+    from oodgate.export.onnx import write_onnx
+    from oodgate.zoo.sources import build_network
 
-
-def read_graph(folder: Path) -> Graph | None:
-    """None if the graph is missing or damaged."""
-    try:
-        card = Card.model_validate_json((folder / CARD_FILE).read_bytes())
-        intact = all(file_hash(folder / name) == sha for name, sha in card.files.items())
-    except (OSError, ValidationError):
-        return None
-    return Graph(folder / GRAPH_FILE, card) if intact else None
+    network = network or build_network(spec)
+    weights = network.weights_hash()
+    taps = {name: Tap(layer=f"output.{name}") for name in spec.needed}
+    write_onnx(network, network.example(), [tap.layer for tap in taps.values()], path)
+    return ModelCard(weights=weights, preprocessing=network.preprocessing, taps=taps)

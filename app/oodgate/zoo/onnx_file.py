@@ -8,10 +8,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from oodgate.errors import ZooError
-from oodgate.zoo.graphs import Card
-from oodgate.zoo.preprocessing import Preprocessing
+from oodgate.export.graph import ModelCard
+from oodgate.export.taps import Tap
+from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.zoo.spec import ModelSpec
-from oodgate.zoo.taps import Tap
 
 
 def files_of(path: Path) -> list[Path]:
@@ -21,7 +21,7 @@ def files_of(path: Path) -> list[Path]:
     return [path, *(path.parent / name for name in sorted(names))]
 
 
-def adopt(spec: ModelSpec, weights: str, path: Path) -> Card:
+def adopt(spec: ModelSpec, weights: str, path: Path) -> ModelCard:
     """Copy the graph to `path`, with the tensors that the zoo needs as its outputs."""
     model = _read(Path(spec.location), weights=True)
     graph = model.graph
@@ -44,7 +44,7 @@ def adopt(spec: ModelSpec, weights: str, path: Path) -> Card:
     graph.output.extend(kept)
     batch, preprocessing = _input(graph, spec.preprocessing)
     onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
-    return Card(weights=weights, preprocessing=preprocessing, taps=taps, batch=batch)
+    return ModelCard(weights=weights, preprocessing=preprocessing, taps=taps, batch=batch)
 
 
 def _read(path: Path, weights: bool) -> onnx.ModelProto:

@@ -25,10 +25,10 @@ from pydantic import (
 
 from oodgate.arrays import Floats
 from oodgate.errors import ZooError
+from oodgate.export.taps import Tap
+from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import Record, explain
 from oodgate.scores import SCORES, Score
-from oodgate.zoo.preprocessing import Preprocessing
-from oodgate.zoo.taps import Tap
 
 SOURCES = ("hub", "timm", "torchvision", "onnx", "factory")
 HEAD = "head"  # the output that a head trained at calibration time adds to a model
@@ -184,6 +184,11 @@ class ModelSpec(Record):
         return any(detector.reads_head for detector in self.detectors)
 
 
+def nested_column(model: str, score: str, dimension: int) -> str:
+    """The name of a score that only the selection by silhouette reads."""
+    return f"{model}#{score}-{dimension}"
+
+
 class Zoo(Record):
     name: str
     models: dict[Name, ModelSpec] = Field(min_length=1)
@@ -210,10 +215,7 @@ class Zoo(Record):
 
     @property
     def columns(self) -> list[tuple[str, str, DetectorSpec]]:
-        """The name, model and definition of each score in an image's row.
-
-        The detectors come first. Then come the nested logits' scores, by score and dimension.
-        """
+        """The name, model and definition of each score in an image's row."""
         columns = [(name, *detector) for name, detector in self.detectors.items()]
         if model := self.nested_model:
             spec = self.models[model]
@@ -221,8 +223,12 @@ class Zoo(Record):
                 detector = DetectorSpec(
                     score=score, name=score, output=f"{spec.nested or HEAD}-{m}"
                 )
-                columns.append((f"{model}#{score}-{m}", model, detector))
+                columns.append((nested_column(model, score, m), model, detector))
         return columns
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return tuple(name for name, *_ in self.columns)
 
     def with_detectors(self, change: Callable[[str, DetectorSpec], DetectorSpec | None]) -> "Zoo":
         """Replace each detector, given with its full name. None drops it, and any idle model."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import HTMLResponse, Response
 
-from oodgate.thumbnails import data_url
+from oodgate.imaging.thumbnails import data_url
 from oodgate.verdict import Reply
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}

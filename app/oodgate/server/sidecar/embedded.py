@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oodgate.errors import UsageError
-from oodgate.images import format_of
+from oodgate.imaging.decoding import format_of
 from oodgate.server.uploads import Upload, from_base64, is_json, parse_json
 
 JSON_VALUES = 8_000_000  # about fifty 224 px images as tensors

@@ -9,20 +9,20 @@ from collections.abc import Iterator
 from starlette.datastructures import Headers
 
 from oodgate.errors import NotAnImageError, RequestTooLargeError, UsageError
-from oodgate.images import format_of
-from oodgate.limits import MIB, Limits
+from oodgate.features.models import ImageOrError
+from oodgate.imaging.decoding import format_of
+from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.replica.limits import MIB, Limits
 from oodgate.server.sidecar.embedded import JSON_VALUES, in_bytes, in_json
 from oodgate.server.sidecar.open_inference import in_open_inference, is_open_inference
 from oodgate.server.uploads import boundary_of, check_count, is_json, parse_json, parse_multipart
-from oodgate.zoo.models import Picture
-from oodgate.zoo.preprocessing import Preprocessing
 
 _BINARY_HEADER = "inference-header-content-length"
 
 
 def find_images(
     body: bytes, headers: Headers, limits: Limits, tensors: Preprocessing | None
-) -> list[Picture]:
+) -> list[ImageOrError]:
     """At least one entry, or an error."""
     for name in ("content-type", "content-encoding", _BINARY_HEADER):
         if len(headers.getlist(name)) > 1:  # the classifier might go by another one than we do
@@ -39,7 +39,7 @@ def find_images(
 
 def _in_body(
     body: bytes, headers: Headers, limits: Limits, tensors: Preprocessing | None
-) -> Iterator[Picture]:
+) -> Iterator[ImageOrError]:
     if (length := headers.get(_BINARY_HEADER, "0")) != "0":
         if not (length.isdecimal() and len(length) < 16 and int(length) <= len(body)):
             raise UsageError("Inference-Header-Content-Length is not a length within the body")

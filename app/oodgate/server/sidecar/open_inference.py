@@ -12,10 +12,10 @@ from PIL import Image
 
 from oodgate.arrays import Array
 from oodgate.errors import ImageError, RequestTooLargeError, UsageError
-from oodgate.images import format_of
+from oodgate.features.models import ImageOrError
+from oodgate.imaging.decoding import format_of
+from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.server.sidecar.embedded import in_bytes, in_json
-from oodgate.zoo.models import Picture
-from oodgate.zoo.preprocessing import Preprocessing
 
 _TYPES = {
     **{f"UINT{bits}": f"<u{bits // 8}" for bits in (8, 16, 32, 64)},
@@ -34,7 +34,7 @@ def is_open_inference(document: Any) -> bool:
 
 def in_open_inference(
     document: Any, binary: bytes, tensors: Preprocessing | None
-) -> Iterator[Picture]:
+) -> Iterator[ImageOrError]:
     offset = looked_at = 0
     try:
         yield from in_json({key: x for key, x in document.items() if key != "inputs"})
@@ -76,7 +76,9 @@ def _elements(raw: bytes) -> Iterator[bytes]:
         yield raw[start:end]
 
 
-def _numeric(tensor: Any, raw: bytes | None, tensors: Preprocessing | None) -> Iterator[Picture]:
+def _numeric(
+    tensor: Any, raw: bytes | None, tensors: Preprocessing | None
+) -> Iterator[ImageOrError]:
     shape, kind = [int(side) for side in tensor["shape"]], tensor["datatype"]
     if len(shape) > _MOST_AXES or min(shape, default=0) < 0:
         raise ValueError(f"a shape is negative, or has more than {_MOST_AXES} axes")

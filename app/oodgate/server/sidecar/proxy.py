@@ -8,13 +8,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from oodgate import errors
+from oodgate.replica.service import Service
 from oodgate.server.bodies import Body, unless_abandoned
 from oodgate.server.logs import note
 from oodgate.server.problems import Problem, problem, problem_for, respond
 from oodgate.server.sidecar.finders import find_images
 from oodgate.server.sidecar.settings import SidecarSettings
 from oodgate.server.sidecar.upstream import Upstream
-from oodgate.serving.service import Service
 from oodgate.stats.bh import bh_statistic
 from oodgate.verdict import Verdict
 
@@ -70,8 +70,8 @@ class Sidecar:
         request = Request(scope, receive)
         try:
             # The body stays in memory until the classifier has answered.
-            with self._service.admission.memory() as hold:
-                await self._handle(request, Body(request, self._service, hold), send)
+            with self._service.memory() as account:
+                await self._handle(request, Body(request, self._service, account), send)
         except ClientDisconnect:
             return
 
@@ -81,13 +81,13 @@ class Sidecar:
         if finding.gate_failed:
             marks["X-OOD-Failure"] = "closed" if refusal else "open"
         action, reason = "refused" if refusal else "forwarded", marks.get("X-OOD-Reason")
-        self._service.metrics.sidecar.labels(action, finding.verdict, reason or "").inc()
+        self._service.count_sidecar(action, finding.verdict, reason or "")
         note(request.scope, action=action, verdict=finding.verdict, reason=reason)
 
         if refusal is None:
             forward = self._upstream.forward(request, body, marks, send)
             try:
-                with self._service.metrics.stages.labels("upstream").time():
+                with self._service.timed("upstream"):
                     await (unless_abandoned(request, forward) if body.complete else forward)
                 return
             except errors.OodgateError as error:
@@ -100,9 +100,9 @@ class Sidecar:
         if "transfer-encoding" not in headers and int(headers.get("content-length", 0)) == 0:
             await body.read()
             return Finding()
-        live, tensors = service.versions.live, self._settings.tensors
+        live, tensors = service.current, self._settings.tensors
         try:
-            with service.admission.place():
+            with service.place():
                 if not await body.read():
                     return Finding()
                 images = await body.unpack(

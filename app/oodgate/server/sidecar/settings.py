@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
+from oodgate import defaults
 from oodgate.errors import UsageError
+from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import explain
-from oodgate.zoo.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class SidecarSettings:
     policy: Literal["bh", "any"] = "bh"
     on_failure: Literal["closed", "open"] = "closed"
     pass_paths: tuple[str, ...] = ()
-    upstream_timeout: float = 60.0
+    upstream_timeout: float = defaults.UPSTREAM_TIMEOUT
     tensors: Preprocessing | None = None
     """How clients turned pixels into the tensors that they send."""
 

@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from oodgate.arrays import Floats, Pixels
+from oodgate.export.graph import Graph
+from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.scores.index import ON_CPU, Indexes
-from oodgate.zoo.graphs import Graph, Plan, cached_graph
-from oodgate.zoo.preprocessing import Preprocessing
+from oodgate.zoo.graphs import Plan, cached_graph
 from oodgate.zoo.runtime import Runtime
 
 

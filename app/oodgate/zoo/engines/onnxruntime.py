@@ -10,9 +10,10 @@ import onnxruntime
 
 from oodgate.arrays import Floats
 from oodgate.errors import UsageError
+from oodgate.export.graph import Graph
 from oodgate.scores.index import ON_CPU, Indexes, has_faiss
 from oodgate.zoo.engines.base import GraphEngine
-from oodgate.zoo.graphs import Graph, Plan
+from oodgate.zoo.graphs import Plan
 from oodgate.zoo.runtime import Runtime
 
 _CUDA = "CUDAExecutionProvider"

@@ -10,8 +10,9 @@ from typing import Any
 import openvino
 
 from oodgate.arrays import Floats
+from oodgate.export.graph import Graph
 from oodgate.zoo.engines.base import GraphEngine
-from oodgate.zoo.graphs import Graph, Plan
+from oodgate.zoo.graphs import Plan
 from oodgate.zoo.runtime import INT8, Runtime
 
 _CORE = openvino.Core()

@@ -1,0 +1,46 @@
+"""int8 forms of a zoo's graphs, with their ranges set on the user's own images."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from oodgate.errors import UsageError, ZooError
+from oodgate.export.int8 import to_int8
+from oodgate.features.extraction import Progress
+from oodgate.features.models import Models
+from oodgate.imaging.image_set import ImageSet, as_set
+from oodgate.scores import State
+from oodgate.zoo.graphs import cached_graph
+
+_IMAGES = 128
+_TASK = "Quantising models"
+
+
+def check_available(engine: str | None, device: str) -> None:
+    if engine not in (None, "openvino") or device == "cuda":
+        raise UsageError("int8 runs on the openvino engine, on the CPU")
+    if not find_spec("nncf"):
+        raise UsageError("making int8 graphs needs NNCF: install oodgate with its `int8` extra")
+
+
+def quantise(
+    models: Models, reference: ImageSet | Sequence[Path], progress: Progress
+) -> dict[str, State]:
+    """Each model in OpenVINO's IR, as the bytes of its `xml` and `bin`. Give a random order."""
+    from oodgate.zoo.engines.openvino import read_model
+
+    files = as_set(reference)
+    images = [models.prepare(files.read(x), files.max_pixels) for x in files.paths[:_IMAGES]]
+    states: dict[str, State] = {}
+    for done, (name, plan) in enumerate(models.plans.items()):
+        progress(_TASK, done, len(models.plans))
+        graph = cached_graph(plan, models.runtime.cache)
+        try:
+            pixels = np.stack([image[name] for image in images])
+            states[name] = to_int8(read_model(graph), graph.card, pixels)
+        except Exception as error:
+            raise ZooError(f"the model '{name}' cannot be quantised: {error}") from error
+    progress(_TASK, len(states), len(states))
+    return states

@@ -1,0 +1,1 @@
+"""A network as a graph that engines run: ONNX export, rewrites, and int8."""

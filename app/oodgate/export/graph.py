@@ -1,0 +1,63 @@
+"""An exported graph on disk: its files, and the card that describes them."""
+
+import contextlib
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from oodgate.export.taps import Tap
+from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.schema import Record
+
+GRAPH_FILE = "model.onnx"
+CARD_FILE = "card.json"
+
+
+class ModelCard(Record):
+    """What has to be known about a graph without loading the model behind it."""
+
+    weights: str
+    preprocessing: Preprocessing
+    taps: dict[str, Tap]
+    """For each output, the graph's tensor and the pooling that is left to do."""
+    batch: int | None = None
+    """The only batch size that the graph accepts, if there is just one."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each of the graph's files."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    path: Path
+    card: ModelCard
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """An empty folder, which takes the place of `folder` once it has been filled."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        (draft := Path(scratch) / "graph").mkdir()
+        yield draft
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+
+
+def read_graph(folder: Path) -> Graph | None:
+    """None if the graph is missing or damaged."""
+    try:
+        card = ModelCard.model_validate_json((folder / CARD_FILE).read_bytes())
+        intact = all(file_hash(folder / name) == sha for name, sha in card.files.items())
+    except (OSError, ValidationError):
+        return None
+    return Graph(folder / GRAPH_FILE, card) if intact else None

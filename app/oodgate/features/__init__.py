@@ -1,0 +1,1 @@
+"""A zoo run over images: its loaded models, batches, the feature cache, and Ray."""

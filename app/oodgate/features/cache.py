@@ -1,0 +1,80 @@
+"""Model outputs that have been computed before, by file content and the model's fingerprint."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import PIL
+
+from oodgate.arrays import Floats
+from oodgate.errors import StoreError
+from oodgate.features.models import Models
+from oodgate.schema import digest
+
+_DECODER_VERSION = 1  # raise it when the same file would decode to different pixels
+
+CachedOutputs = dict[str, tuple[bytes, Floats]]
+"""One file's outputs by `model/output`, each behind the hash of the pixels that the model saw."""
+
+
+class FeatureCache:
+    """Every write is committed at once, so an interrupted run loses one batch at most."""
+
+    def __init__(self, models: Models) -> None:
+        self._path = models.runtime.cache / "features.sqlite"
+        self._keys = {
+            f"{name}/{output}": bytes.fromhex(
+                digest(
+                    _DECODER_VERSION,
+                    PIL.__version__,
+                    models.fingerprints[name],
+                    spec.outputs.get(output, output),
+                )[:32]
+            )
+            for name, spec in models.zoo.models.items()
+            for output in spec.needed
+        }
+        with self._errors():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self._path, timeout=60)
+            self._database.executescript(
+                """
+                PRAGMA journal_mode = WAL;
+                PRAGMA synchronous = NORMAL;
+                CREATE TABLE IF NOT EXISTS outputs (
+                    output BLOB, file BLOB, pixels BLOB, vector BLOB, PRIMARY KEY (output, file)
+                );
+                """
+            )
+
+    def get(self, file: bytes) -> CachedOutputs:
+        """What is known of the file with this hash."""
+        query = "SELECT pixels, vector FROM outputs WHERE output = ? AND file = ?"
+        with self._errors():
+            rows = {
+                name: self._database.execute(query, (key, file)).fetchone()
+                for name, key in self._keys.items()
+            }
+        return {name: (row[0], np.frombuffer(row[1], "<f4")) for name, row in rows.items() if row}
+
+    def put(self, files: Mapping[bytes, CachedOutputs]) -> None:
+        rows = [
+            (self._keys[name], file, pixels, vector.astype("<f4").tobytes())
+            for file, known in files.items()
+            for name, (pixels, vector) in known.items()
+        ]
+        with self._errors(), self._database:
+            self._database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?)", rows)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(
+                f"cannot use the feature cache {self._path}, which is safe to delete: {error}"
+            ) from error

@@ -1,0 +1,158 @@
+"""Model outputs for many files: streamed, cached, and tolerant of files that are not images."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from oodgate import defaults
+from oodgate.arrays import Ints
+from oodgate.errors import ImageError
+from oodgate.features.cache import CachedOutputs, FeatureCache
+from oodgate.features.models import ModelInputs, Models, Outputs
+from oodgate.imaging.folders import read_file
+from oodgate.imaging.image_set import ImageSet, as_set
+from oodgate.zoo.spec import Zoo
+
+HASH_BYTES = 16
+
+Progress = Callable[[str, int, int], None]
+"""Called with what is being done, how many of its steps are done, and how many there are."""
+
+
+def silent(task: str, done: int, total: int) -> None:
+    """The progress report for callers that want none."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: Path
+    reason: str
+
+
+@dataclass(frozen=True)
+class Extracted:
+    paths: list[Path]
+    hashes: list[bytes]
+    """Of the pixels that the models saw, so that a renamed or re-saved copy has the same one."""
+    outputs: Outputs
+    source: ImageSet | None = None
+
+    @property
+    def files(self) -> ImageSet:
+        """The images themselves, to be read again."""
+        return as_set(self.paths) if self.source is None else self.source.only(self.paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: Ints | Sequence[int]) -> "Extracted":
+        index = np.asarray(rows, dtype=int)
+        return Extracted(
+            [self.paths[row] for row in index],
+            [self.hashes[row] for row in index],
+            {name: values[index] for name, values in self.outputs.items()},
+            self.source,
+        )
+
+    def joined(self, other: "Extracted") -> "Extracted":
+        outputs = {
+            name: np.concatenate([x, other.outputs[name]]) for name, x in self.outputs.items()
+        }
+        return Extracted(self.paths + other.paths, self.hashes + other.hashes, outputs)
+
+
+@dataclass
+class File:
+    """An image file, on its way to having all of its outputs, or an error."""
+
+    hash: bytes = b""
+    known: CachedOutputs = field(default_factory=dict)
+    data: bytes | None = None
+    """Its content, for as long as a model has yet to see it."""
+    error: str | None = None
+
+    def lacks(self, zoo: Zoo, model: str) -> bool:
+        return any(f"{model}/{x}" not in self.known for x in zoo.models[model].needed)
+
+
+def extract(
+    models: Models,
+    paths: ImageSet | Sequence[Path],
+    task: str = "Images",
+    progress: Progress = silent,
+    read: Callable[[Path], bytes] = read_file,
+    max_pixels: int = defaults.MAX_PIXELS,
+) -> tuple[Extracted, list[Skipped]]:
+    """Run the zoo on each file that is an image. Only outputs stay in memory.
+
+    `read` and `max_pixels` go with plain paths: an `ImageSet` has its own.
+    """
+    source = paths
+    if not isinstance(source, ImageSet):
+        source = ImageSet(task, source, read, max_pixels=max_pixels)
+    paths, read, max_pixels = source.paths, source.read, source.max_pixels
+    kept: list[Path] = []
+    hashes, skipped = [], []
+    outputs: Outputs = {}
+    with contextlib.closing(FeatureCache(models)) as cache:
+        for start in range(0, len(paths), models.batch_size):
+            progress(task, start, len(paths))
+            batch = paths[start : start + models.batch_size]
+            files = [look_up(path, models.zoo, cache, read) for path in batch]
+            cache.put(complete(files, models, max_pixels))
+            for path, file in zip(batch, files, strict=True):
+                if file.error:
+                    skipped.append(Skipped(path, file.error))
+                    continue
+                for name, (_, vector) in sorted(file.known.items()):
+                    if name not in outputs:
+                        outputs[name] = np.empty((len(paths), len(vector)), dtype=np.float32)
+                    outputs[name][len(kept)] = vector
+                kept.append(path)
+                hashes.append(_hash(b"".join(sorted({x for x, _ in file.known.values()}))))
+    progress(task, len(paths), len(paths))
+    outputs = {name: x[: len(kept)] for name, x in outputs.items()}
+    return Extracted(kept, hashes, outputs, source), skipped
+
+
+def look_up(
+    path: Path, zoo: Zoo, cache: FeatureCache, read: Callable[[Path], bytes] = read_file
+) -> File:
+    try:
+        data = read(path)
+    except ImageError as error:
+        return File(error=str(error))
+    file = File(key := _hash(data), cache.get(key))
+    if any(file.lacks(zoo, model) for model in zoo.models):
+        file.data = data
+    return file
+
+
+def complete(
+    files: list[File], models: Models, max_pixels: int = defaults.MAX_PIXELS
+) -> dict[bytes, CachedOutputs]:
+    """Run each model on the files that it has not seen. Returns what there is to cache."""
+    waiting = {i: file.data for i, file in enumerate(files) if file.data is not None}
+    decoded: list[tuple[File, ModelInputs]] = []
+    for i, image in zip(waiting, models.prepare_all(waiting.values(), max_pixels), strict=True):
+        files[i].data = None
+        if isinstance(image, ImageError):
+            files[i].error = str(image)
+        else:
+            decoded.append((files[i], image))
+
+    for model in models.zoo.models:
+        if todo := [(file, image) for file, image in decoded if file.lacks(models.zoo, model)]:
+            outputs = models.run_one(model, [image for _, image in todo])
+            for row, (file, image) in enumerate(todo):
+                pixels = _hash(image[model].tobytes())
+                file.known |= {name: (pixels, values[row]) for name, values in outputs.items()}
+    return {file.hash: file.known for file, _ in decoded}
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:HASH_BYTES]

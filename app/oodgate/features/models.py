@@ -1,0 +1,160 @@
+"""A zoo's models, loaded: the one path from an image's bytes to model outputs."""
+
+import hashlib
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from oodgate import defaults
+from oodgate.arrays import Floats, Pixels
+from oodgate.errors import EngineError, ImageError, OodgateError, UsageError, ZooError
+from oodgate.export.graph import read_graph
+from oodgate.imaging.decoding import decode, memory_needed
+from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.schema import Record, digest
+from oodgate.scores import State
+from oodgate.zoo.devices import settle
+from oodgate.zoo.engines import Engine, engine_class
+from oodgate.zoo.graphs import Plan, definition
+from oodgate.zoo.runtime import INT8, Runtime
+from oodgate.zoo.spec import ModelSpec, Zoo
+
+ImageOrError = bytes | Image.Image | ImageError
+"""An image file, a decoded image, or why there is neither."""
+
+ModelInputs = Mapping[str, Pixels]
+"""One image, resized for each model."""
+
+Outputs = dict[str, Floats]
+"""Arrays of (images, dimensions), keyed by `model/output`."""
+
+
+class Fingerprint(Record):
+    """Everything that decides what a model makes of an image."""
+
+    origin: str
+    weights: str
+    preprocessing: Preprocessing
+    engine: str
+    precision: str
+    device: str = "cpu"
+    quantised: str | None = None
+    """A hash of the int8 graph."""
+
+
+def bundled_folder(spec: ModelSpec, made: Fingerprint, cache: Path) -> Path:
+    """Where an imported graph of exactly this model is kept."""
+    key = digest(made.origin, made.weights, made.preprocessing, spec.outputs, spec.needed)
+    return cache / "imported" / key[:24]
+
+
+class Models:
+    """Safe to share between threads: they prepare images together, and run the models in turn."""
+
+    def __init__(
+        self,
+        zoo: Zoo,
+        runtime: Runtime,
+        expected: Mapping[str, Fingerprint] | None = None,
+        quantised: Mapping[str, State] | None = None,
+    ) -> None:
+        """`expected` is a calibration's record. Models run as they did then, where they can."""
+        made = next(iter((expected or {}).values()), None)
+        earlier = Runtime(made.engine, made.precision, 1, device=made.device) if made else None
+        bundled = {
+            name: read_graph(bundled_folder(zoo.models[name], record, runtime.cache))
+            for name, record in (expected or {}).items()
+        }
+        graphs_only = any(bundled.values()) or any(spec.onnx for spec in zoo.models.values())
+        self.zoo, self.runtime = zoo, settle(runtime, earlier, graphs_only)
+        self.engine, self.precision = str(self.runtime.engine), str(self.runtime.precision)
+        self.device = self.runtime.device
+        self.batch_size = 64 if self.device == "cuda" else 8
+        """Enough images to keep the device busy."""
+        self.quantised = quantised or {}
+        if self.precision == INT8 and self.quantised.keys() != zoo.models.keys():
+            raise UsageError("int8 needs the graphs that `calibrate --precision int8` makes")
+        self._kind = engine_class(self.engine)
+        self.indexes = self._kind.indexes(self.device)
+        self.fingerprints: dict[str, Fingerprint] = {}
+        self.plans: dict[str, Plan] = {}
+        self._engines: dict[str, Engine] = {}
+        self._turn = threading.Lock()
+        self._decoders = ThreadPoolExecutor(runtime.threads, "oodgate-decode")
+        for name, spec in zoo.models.items():
+            try:
+                graph = bundled.get(name)
+                origin = expected[name].origin if expected and graph else definition(spec)
+                self._load(Plan(name, spec, origin, graph, self.quantised.get(name)))
+            except ZooError as error:
+                raise ZooError(f"model '{name}': {error}") from error
+            except OodgateError:
+                raise
+            except Exception as error:
+                raise EngineError(f"{self.engine} cannot load '{name}': {error}") from error
+
+    def _load(self, plan: Plan) -> None:
+        name, quantised = plan.name, plan.quantised
+        self.plans[name] = plan
+        engine = self._engines[name] = self._kind(plan, self.runtime)
+        self.fingerprints[name] = Fingerprint(
+            origin=plan.origin,
+            weights=engine.weights,
+            preprocessing=engine.preprocessing,
+            engine=self.engine,
+            precision=self.precision,
+            device=self.device,
+            quantised=hashlib.sha256(quantised["bin"].data).hexdigest() if quantised else None,
+        )
+
+    @property
+    def working_sides(self) -> set[int]:
+        return {engine.preprocessing.working_side for engine in self._engines.values()}
+
+    def memory_to_prepare(self, data: bytes, max_pixels: int) -> int:
+        return memory_needed(data, max_pixels, max(self.working_sides))
+
+    def prepare(
+        self, source: bytes | Image.Image, max_pixels: int = defaults.MAX_PIXELS
+    ) -> ModelInputs:
+        """Decode an image file, and resize it for every model."""
+        steps = {name: engine.preprocessing for name, engine in self._engines.items()}
+        pictures = {side: decode(source, max_pixels, side) for side in self.working_sides}
+        resized = {step: step.pixels(pictures[step.working_side]) for step in set(steps.values())}
+        return {name: resized[step] for name, step in steps.items()}
+
+    def try_to_prepare(self, source: ImageOrError, max_pixels: int) -> ModelInputs | ImageError:
+        try:
+            return source if isinstance(source, ImageError) else self.prepare(source, max_pixels)
+        except ImageError as error:
+            # Its traceback would keep the half-decoded picture alive.
+            return type(error)(*error.args)
+
+    def prepare_all(
+        self, sources: Collection[ImageOrError], max_pixels: int
+    ) -> list[ModelInputs | ImageError]:
+        """In order, with the work spread over the cores."""
+        spread = self._decoders.map if len(sources) > 1 else map
+        return list(spread(self.try_to_prepare, sources, [max_pixels] * len(sources)))
+
+    def run(self, batch: Sequence[ModelInputs]) -> Outputs:
+        """Run every model once."""
+        return {key: x for name in self._engines for key, x in self.run_one(name, batch).items()}
+
+    def run_one(self, name: str, batch: Sequence[ModelInputs]) -> Outputs:
+        pixels = [image[name] for image in batch]
+        try:
+            with self._turn:
+                outputs = self._engines[name].run(pixels)
+        except Exception as error:
+            raise EngineError(f"the model '{name}' failed: {error}") from error
+        for output, values in outputs.items():
+            if len(values) != len(batch):
+                raise EngineError(f"'{name}/{output}' does not have one row an image")
+            if not np.isfinite(values).all():
+                raise EngineError(f"'{name}/{output}' holds values that are not finite")
+        return {f"{name}/{output}": x.astype(np.float32) for output, x in outputs.items()}

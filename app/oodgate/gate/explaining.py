@@ -1,0 +1,49 @@
+"""Why an image got its verdict: each detector's threshold, and the nearest reference images."""
+
+import numpy as np
+
+from oodgate.gate.detectors import Detectors, ScoredImage
+from oodgate.imaging.thumbnails import data_url
+from oodgate.stats.rules import Rule
+from oodgate.store import Calibration
+from oodgate.verdict import Explanation, Neighbour, Threshold, Verdict
+
+_NEIGHBOURS = 5
+
+
+def explained(
+    verdict: Verdict, image: ScoredImage, rule: Rule, scoring: Detectors, calibration: Calibration
+) -> Verdict:
+    p = np.array([detector.p_value for detector in verdict.detectors])
+    least = rule.least_level(p)
+    level = max(verdict.alpha, least) if verdict.is_ood else verdict.alpha
+    columns = verdict.detectors, rule.thresholds(p, level), rule.active_from(p, verdict.p_value)
+    explanation = Explanation(
+        level=level,
+        least_level=least,
+        thresholds=[
+            Threshold(name=detector.name, threshold=threshold, active_from=alpha)
+            for detector, threshold, alpha in zip(*columns, strict=True)
+        ],
+        neighbours=_neighbours(image, scoring, calibration),
+    )
+    return verdict.model_copy(update={"explanation": explanation})
+
+
+def _neighbours(
+    image: ScoredImage, scoring: Detectors, calibration: Calibration
+) -> list[Neighbour]:
+    gallery, manifest = calibration.gallery, calibration.manifest
+    found = []
+    for name, distance, row in scoring.nearest(image, min(_NEIGHBOURS, manifest.reference_images)):
+        label, thumbnail = gallery.label(row), gallery.thumbnail(row)
+        found.append(
+            Neighbour(
+                detector=name,
+                distance=distance,
+                file=gallery.name(row),
+                label=None if label is None else manifest.classes[label],
+                thumbnail=data_url(thumbnail) if thumbnail else None,
+            )
+        )
+    return found

@@ -1,0 +1,205 @@
+"""Images in, verdicts out."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from oodgate import defaults
+from oodgate.errors import CalibrationError, ImageError, UsageError
+from oodgate.features.models import ImageOrError, ModelInputs, Models
+from oodgate.gate.detectors import Detectors, ScoredImage
+from oodgate.gate.explaining import explained
+from oodgate.gate.judge import Judge
+from oodgate.gate.probes import load_models, verify
+from oodgate.gate.selection import Selector
+from oodgate.imaging.folders import read_file
+from oodgate.imaging.image_set import ImageSet
+from oodgate.store import Calibration, open_store
+from oodgate.verdict import Selection, Verdict
+from oodgate.zoo.runtime import Runtime
+
+ImageSource = bytes | str | os.PathLike[str] | Image.Image
+"""An image file's content, its path, or an image that Pillow has opened."""
+
+
+class Gate:
+    """A calibration and its models, loaded and checked against each other. Safe across threads.
+
+    >>> gate = Gate.load("calibration_store")
+    >>> gate.detect("photo.jpg").verdict
+    'id'
+    """
+
+    def __init__(
+        self,
+        calibration: Calibration,
+        runtime: Runtime | Models | None = None,
+        *,
+        alpha: float = defaults.ALPHA,
+        rule: str = defaults.RULE,
+        max_pixels: int = defaults.MAX_PIXELS,
+    ) -> None:
+        """`runtime` says how to load the models, or is the models, already loaded."""
+        self.calibration = calibration
+        self.alpha, self.rule, self.max_pixels = alpha, rule, max_pixels
+        self.judge = Judge(calibration)
+        self.judge.check(alpha, rule)
+        if isinstance(runtime, Models):
+            self.models = runtime
+        else:
+            self.models = load_models(calibration, runtime or Runtime())
+        verify(calibration, self.models)
+        zoo, states = calibration.manifest.zoo, calibration.states
+        try:
+            self.detectors = Detectors(zoo, states, self.models.indexes)
+            self.detectors(calibration.probe_outputs)  # so that no request is the first to try
+        except (AssertionError, LookupError, TypeError, ValueError) as error:
+            raise CalibrationError(
+                f"calibration {calibration.id} is damaged: its arrays do not fit its zoo: {error!r}"
+            ) from error
+
+    @classmethod
+    def load(
+        cls,
+        store: str | Path = defaults.STORE,
+        calibration: str | None = None,
+        *,
+        alpha: float = defaults.ALPHA,
+        rule: str = defaults.RULE,
+        max_pixels: int = defaults.MAX_PIXELS,
+        runtime: Runtime | None = None,
+    ) -> "Gate":
+        """Open a store's active calibration, or another by its id."""
+        loaded = open_store(store).load(calibration)
+        return cls(loaded, runtime, alpha=alpha, rule=rule, max_pixels=max_pixels)
+
+    def detect(
+        self,
+        image: ImageSource,
+        *,
+        alpha: float | None = None,
+        rule: str | None = None,
+        explain: bool = False,
+    ) -> Verdict:
+        """The verdict on one image. Raises `ImageError` if it cannot be read."""
+        [result] = self.detect_each([image], alpha=alpha, rule=rule, explain=explain)
+        if isinstance(result, ImageError):
+            raise result
+        return result
+
+    def detect_many(
+        self,
+        images: Iterable[ImageSource | ImageError],
+        *,
+        alpha: float | None = None,
+        rule: str | None = None,
+        explain: bool = False,
+    ) -> list[Verdict | ImageError]:
+        """Verdicts in order. An image that cannot be read has its error in its place."""
+        return list(self.detect_each(images, alpha=alpha, rule=rule, explain=explain))
+
+    def detect_each(
+        self,
+        images: Iterable[ImageSource | ImageError],
+        *,
+        alpha: float | None = None,
+        rule: str | None = None,
+        explain: bool = False,
+    ) -> Iterator[Verdict | ImageError]:
+        """Like `detect_many`, but lazy, for more images than fit in memory."""
+        settings = self.settings(alpha, rule)
+        return (
+            image if isinstance(image, ImageError) else self.decide(image, *settings, explain)
+            for image in self._examine_each(images)
+        )
+
+    def select(
+        self,
+        images: Iterable[ImageSource | ImageError],
+        *,
+        alpha: float | None = None,
+        score: str = "energy",
+    ) -> tuple[list[Verdict | ImageError], Selection]:
+        """Judge a batch by the nested dimension that best splits it. This has no guarantee."""
+        alpha, _ = self.settings(alpha, None)
+        selector = Selector(self.calibration, score)
+        batch = [x if isinstance(x, ImageError) else x.scores for x in self._examine_each(images)]
+        return selector.select(batch, alpha)
+
+    def settings(self, alpha: float | None, rule: str | None) -> tuple[float, str]:
+        """One call's alpha and rule, checked, with the gate's own for those left out."""
+        settings = (self.alpha if alpha is None else alpha, self.rule if rule is None else rule)
+        self.judge.check(*settings)
+        return settings
+
+    def warnings(self) -> list[str]:
+        """What keeps this calibration from doing its best at the gate's alpha."""
+        return self.judge.warnings(self.alpha)
+
+    @property
+    def runtime(self) -> Runtime:
+        """How the models run, with every choice settled."""
+        return self.models.runtime
+
+    @property
+    def batch_size(self) -> int:
+        return self.models.batch_size
+
+    @property
+    def scoring(self) -> Detectors:
+        """The earlier name of `detectors`."""
+        return self.detectors
+
+    def limited(self, images: ImageSet) -> ImageSet:
+        """The set under this gate's limit on pixels, unless it states one of its own."""
+        return (
+            images.within(self.max_pixels) if images.max_pixels == defaults.MAX_PIXELS else images
+        )
+
+    def memory_to_prepare(self, data: bytes) -> int:
+        return self.models.memory_to_prepare(data, self.max_pixels)
+
+    def prepare(self, image: ImageOrError) -> ModelInputs | ImageError:
+        """Decode and resize. `examine` and `decide` are the next two steps to a verdict."""
+        return self.models.try_to_prepare(image, self.max_pixels)
+
+    def examine(self, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
+        """Run each model once, and score its outputs."""
+        outputs = self.models.run(batch)
+        return [
+            ScoredImage(scores, {name: values[row : row + 1] for name, values in outputs.items()})
+            for row, scores in enumerate(self.detectors(outputs))
+        ]
+
+    def decide(self, image: ScoredImage, alpha: float, rule: str, explain: bool = False) -> Verdict:
+        verdict = self.judge.decide(image.scores, alpha, rule)
+        if not explain:
+            return verdict
+        return explained(verdict, image, self.judge.rules[rule], self.detectors, self.calibration)
+
+    def _examine_each(
+        self, images: Iterable[ImageSource | ImageError]
+    ) -> Iterator[ScoredImage | ImageError]:
+        if isinstance(images, str | bytes):
+            raise UsageError("expected several images; for one, use detect()")
+        limit = self.limited(images).max_pixels if isinstance(images, ImageSet) else self.max_pixels
+        sources, models = map(_content, images), self.models
+        while sample := list(itertools.islice(sources, models.batch_size)):
+            batch = models.prepare_all(sample, limit)
+            readable = [image for image in batch if not isinstance(image, ImageError)]
+            rows = iter(self.examine(readable) if readable else ())
+            yield from (image if isinstance(image, ImageError) else next(rows) for image in batch)
+
+
+def _content(image: ImageSource | ImageError) -> bytes | Image.Image | ImageError:
+    if isinstance(image, bytes | Image.Image | ImageError):
+        return image
+    if not isinstance(image, str | os.PathLike):
+        raise UsageError(f"expected bytes, a path or a PIL image, not {type(image).__name__}")
+    try:
+        return read_file(Path(image))
+    except ImageError as error:
+        return error

@@ -1,0 +1,76 @@
+"""The check that the models at hand are the ones that a calibration was made with."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from oodgate.errors import CalibrationError
+from oodgate.features.models import Models, Outputs
+from oodgate.store import Calibration
+from oodgate.zoo.runtime import Runtime
+
+# How far an output may move, relative to its length. Engines agree to about 1e-5 in fp32.
+# bf16 keeps a cosine of 0.999 with fp32 on photographs, which is a distance of 0.045.
+_EXACT_TOLERANCE = 0.005
+_ROUNDED_TOLERANCE = 0.1
+
+
+def make_probes() -> tuple[bytes, ...]:
+    """Small image files that between them exercise decoding, cropping and resizing both ways."""
+    random = np.random.default_rng(0)
+    files = []
+    for size, kind in (((320, 240), "JPEG"), ((240, 300), "JPEG"), ((48, 48), "PNG")):
+        # Detail at every scale, as in a photograph.
+        layers = [random.integers(0, 256, (x, x, 3), dtype=np.uint8) for x in (2, 5, 12, 40)]
+        pixels = np.mean([np.asarray(Image.fromarray(x).resize(size)) for x in layers], axis=0)
+        file = io.BytesIO()
+        Image.fromarray((2 * pixels - 128).clip(0, 255).astype(np.uint8)).save(file, kind)
+        files.append(file.getvalue())
+    return tuple(files)
+
+
+def run_probes(models: Models, probes: tuple[bytes, ...]) -> Outputs:
+    return models.run([models.prepare(probe) for probe in probes])
+
+
+def load_models(calibration: Calibration, runtime: Runtime) -> Models:
+    """Load the calibration's zoo as it was run then, as far as `runtime` and the machine allow."""
+    manifest = calibration.manifest
+    return Models(manifest.zoo, runtime, manifest.models, calibration.int8_graphs)
+
+
+def verify(calibration: Calibration, models: Models) -> None:
+    """Refuse models that would score images differently. This also warms them up."""
+
+    def refusal(cause: str) -> CalibrationError:
+        return CalibrationError(
+            f"calibration {calibration.id} cannot be used: {cause}. "
+            "Restore the model, or run `oodgate calibrate` again"
+        )
+
+    for name, then in calibration.manifest.models.items():
+        now = models.fingerprints[name]
+        if now.weights != then.weights:
+            raise refusal(
+                f"the weights of '{name}' have changed, from {then.weights[:12]} "
+                f"to {now.weights[:12]}"
+            )
+        before, after = then.preprocessing.model_dump(), now.preprocessing.model_dump()
+        if changes := [
+            f"{x} was {before[x]}, is {after[x]}" for x in before if before[x] != after[x]
+        ]:
+            raise refusal(f"the preprocessing of '{name}' has changed: {'; '.join(changes)}")
+
+    for name, outputs in run_probes(models, calibration.probes).items():
+        then = calibration.manifest.models[name.partition("/")[0]]
+        expected = calibration.probe_outputs.get(name)
+        if expected is None or expected.shape != outputs.shape:
+            raise refusal(f"the shape of '{name}' has changed")
+        error = np.linalg.norm(outputs - expected) / max(float(np.linalg.norm(expected)), 1e-12)
+        exact = then.precision == models.precision == "fp32"
+        if not error <= (_EXACT_TOLERANCE if exact else _ROUNDED_TOLERANCE):
+            raise refusal(
+                f"on the probe images, '{name}' is {error:.1%} off what it was "
+                f"({then.engine} {then.precision} then, {models.engine} {models.precision} now)"
+            )

@@ -1,0 +1,1 @@
+"""From files, folders and uploads to RGB pixels, within limits."""

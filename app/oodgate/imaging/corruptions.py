@@ -1,0 +1,63 @@
+"""Ways in which a normal image goes bad. They stand in for outliers where there are none."""
+
+import hashlib
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+
+from oodgate.imaging.decoding import decode
+from oodgate.imaging.folders import read_file
+
+# The damage must survive the resize to a model's input, so larger pictures are shrunk to it first.
+_SIDE = 224
+
+
+def _blur(image: Image.Image) -> Image.Image:
+    """Gaussian, with a radius of 3 px at full size, and at least 1 px on a smaller picture."""
+    return image.filter(ImageFilter.GaussianBlur(max(1.0, 3 * min(image.size) / _SIDE)))
+
+
+def _noise(image: Image.Image) -> Image.Image:
+    """Gaussian, with a standard deviation of 25 in 255. The picture itself is the seed."""
+    pixels = np.asarray(image)
+    random = np.random.default_rng(list(hashlib.sha256(image.tobytes()).digest()))
+    noisy = pixels + random.normal(0, 25, pixels.shape)
+    return Image.fromarray(noisy.round().clip(0, 255).astype(np.uint8))
+
+
+def _darkness(image: Image.Image) -> Image.Image:
+    """A fifth of the brightness."""
+    return ImageEnhance.Brightness(image).enhance(0.2)
+
+
+def _compression(image: Image.Image) -> Image.Image:
+    """JPEG at quality 5."""
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=5)
+    return decode(file.getvalue())
+
+
+CORRUPTIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
+    "blur": _blur,
+    "noise": _noise,
+    "darkness": _darkness,
+    "compression": _compression,
+}
+
+
+def corrupt(data: bytes, kind: str) -> bytes:
+    """An image file with one kind of damage, as a PNG. The same input gives the same bytes."""
+    image = decode(data)
+    if (zoom := _SIDE / min(image.size)) < 1:
+        image = image.resize((round(image.width * zoom), round(image.height * zoom)))
+    file = io.BytesIO()
+    CORRUPTIONS[kind](image).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def corrupting(kind: str) -> Callable[[Path], bytes]:
+    """A way to read image files that damages them."""
+    return lambda path: corrupt(read_file(path), kind)

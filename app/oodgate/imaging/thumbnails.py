@@ -1,0 +1,18 @@
+"""Small copies of images, for a page or a reply to show."""
+
+import base64
+import io
+
+from oodgate.imaging.decoding import decode
+
+
+def thumbnail(data: bytes, side: int = 96) -> bytes:
+    """A JPEG file, with none of the original's metadata. At 96 px it takes about 3 kB."""
+    image, file = decode(data, side=side), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(file, "JPEG", quality=80)
+    return file.getvalue()
+
+
+def data_url(data: bytes, media_type: str = "image/jpeg") -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"

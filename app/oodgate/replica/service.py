@@ -1,0 +1,218 @@
+"""One request's way through the gate: decoding, a batch, scores, verdicts."""
+
+import asyncio
+import functools
+import logging
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+from prometheus_client import generate_latest
+
+from oodgate.errors import DeadlineError, EngineError, ImageError, ImageTooLargeError
+from oodgate.features.models import ImageOrError, ModelInputs
+from oodgate.gate import Gate
+from oodgate.gate.detectors import ScoredImage
+from oodgate.replica.admission import LIGHT, Admission, Decoders, MemoryAccount
+from oodgate.replica.batcher import Batcher
+from oodgate.replica.limits import MIB, Limits
+from oodgate.replica.metrics import Metrics
+from oodgate.replica.versions import Failure, LoadedVersion, Versions
+from oodgate.store import Calibration
+from oodgate.store.listing import StoredVersion, list_versions
+from oodgate.verdict import Verdict
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = 0.5
+
+
+class Service:
+    """All that a route needs of a replica. Use it from one event loop."""
+
+    def __init__(self, versions: Versions, limits: Limits) -> None:
+        gate = versions.live.gate
+        self.versions, self.limits, self.metrics = versions, limits, Metrics()
+        self.admission = Admission(limits)
+        self.decoders = Decoders(gate.runtime.threads, limits.max_decode_bytes)
+        self.draining = False
+        self.failure: str | None = None
+        """Why the models cannot judge a probe image."""
+        self.max_batch = limits.max_batch or gate.batch_size
+        self._batcher = Batcher(self.max_batch, self.metrics)
+        self.metrics.queue_requests.set_function(lambda: self.admission.requests)
+        self.metrics.queue_bytes.set_function(lambda: self.admission.held)
+        self.metrics.queue_images.set_function(lambda: self._batcher.waiting)
+        self.metrics.models_up.set_function(lambda: not (self.failure or self.stuck))
+
+    @property
+    def stuck(self) -> str | None:
+        """A run cannot be stopped from outside. If it never ends, only a restart helps."""
+        if (seconds := self._batcher.running_for) > self.limits.timeout:
+            return f"a run of the models has not ended after {seconds:.0f} seconds"
+        return None
+
+    @property
+    def not_ready(self) -> str | None:
+        """Why the replica should be sent no requests."""
+        return "the server is shutting down" if self.draining else self.stuck or self.failure
+
+    @property
+    def current(self) -> LoadedVersion:
+        return self.versions.live
+
+    def place(self) -> AbstractContextManager[None]:
+        """Hold a place in the queue, or be refused at once."""
+        return self.admission.place()
+
+    def memory(self) -> AbstractContextManager[MemoryAccount]:
+        return self.admission.memory()
+
+    async def off_loop(self, work: Callable[[], T], memory: int) -> T:
+        """Run `work` in a thread, once that many bytes are free."""
+        return await self.decoders.run(work, memory)
+
+    def timed(self, stage: str) -> AbstractContextManager[object]:
+        return self.metrics.stages.labels(stage).time()
+
+    def count_sidecar(self, action: str, verdict: str, reason: str) -> None:
+        self.metrics.sidecar.labels(action, verdict, reason).inc()
+
+    def scrape(self) -> bytes:
+        """The metrics, in Prometheus's text format."""
+        metrics, gate, drift = self.metrics, self.current.gate, self.current.drift.report()
+        metrics.calibration.clear()
+        metrics.calibration.labels(gate.calibration.id, gate.calibration.manifest.zoo.name).set(1)
+        metrics.load_failed.set(self.versions.failure is not None)
+        metrics.store_up.set(self.versions.store_error is None)
+        metrics.drift_alarm.set(drift.alarm)
+        metrics.drift_rate.set(math.nan if drift.flagged_rate is None else drift.flagged_rate)
+        metrics.alpha.set(gate.alpha)
+        return generate_latest(metrics.registry)
+
+    def store_trouble(self) -> tuple[str | None, Failure | None]:
+        """Why the store does not answer, and why its active version does not load."""
+        return self.versions.store_error, self.versions.failure
+
+    def stored_versions(self) -> list[StoredVersion]:
+        return list_versions(self.versions.store)
+
+    def save(self, calibration: Calibration, activate: bool) -> None:
+        self.versions.store.save(calibration, activate=False)
+        if activate:
+            self.activate(calibration.id)
+
+    def activate(self, version: str) -> None:
+        self.versions.activate(version)
+
+    def delete(self, version: str) -> None:
+        self.versions.store.delete(version)
+
+    async def look_after(self) -> None:
+        """Follow the store and watch the models, until cancelled."""
+        await asyncio.gather(self.versions.follow(), self.watch())
+
+    async def watch(self) -> None:
+        """After a run has failed, try a probe image: was it that image, or is it the models?"""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if self._batcher.suspect:
+                self._batcher.suspect, gate = False, self.versions.live.gate
+                try:
+                    if isinstance(probe := gate.prepare(gate.calibration.probes[0]), ImageError):
+                        raise probe
+                    await self._batcher.examine(gate, probe, request=self)
+                except Exception as error:
+                    if self.failure is None:
+                        log.error("Not ready, since the models fail: %s", error)
+                    self.failure = str(error)
+                else:
+                    self.failure = None
+
+    async def examine(
+        self, gate: Gate, pictures: Sequence[ImageOrError]
+    ) -> list[ScoredImage | ImageError]:
+        """Each image's scores, in order."""
+        if self.stuck:
+            raise EngineError(self.stuck)
+        results: dict[int, ScoredImage | ImageError] = {}
+        todo = enumerate(pictures)
+
+        async def lane() -> None:
+            for i, picture in todo:
+                results[i] = await self._examine_one(gate, picture, request=todo)
+
+        # Two batches' worth in flight keeps the models busy, and bounds what is held decoded.
+        with self.admission.room_for(len(pictures)):
+            count = min(len(pictures), 2 * self.max_batch)
+            lanes = [asyncio.create_task(lane()) for _ in range(count)]
+            try:
+                await asyncio.gather(*lanes)
+            finally:
+                for task in lanes:
+                    task.cancel()
+        return [results[i] for i in range(len(pictures))]
+
+    async def judge(
+        self,
+        live: LoadedVersion,
+        pictures: Sequence[ImageOrError],
+        alpha: float,
+        rule: str,
+        explain: bool = False,
+    ) -> tuple[list[ScoredImage | ImageError], list[Verdict | ImageError]]:
+        """Each image's scores and its verdict, which is counted."""
+        gate, results = live.gate, list[Verdict | ImageError]()
+        batch = await self.examine(gate, pictures)
+        for image in batch:
+            if isinstance(image, ImageError):
+                results.append(image)
+                continue
+            with self.timed("decide"):
+                if explain:  # which searches the index again
+                    verdict = await asyncio.to_thread(gate.decide, image, alpha, rule, explain)
+                else:
+                    verdict = gate.decide(image, alpha, rule)
+            results.append(verdict)
+            self.metrics.count(verdict)
+            # Drift is watched under the server's own settings, whatever this request asked for.
+            if (alpha, rule) != (gate.alpha, gate.rule):
+                verdict = gate.decide(image, gate.alpha, gate.rule)
+            live.drift.add(verdict)
+            await asyncio.sleep(0)  # a large batch must not hold the loop
+        return batch, results
+
+    async def _examine_one(
+        self, gate: Gate, picture: ImageOrError, request: object
+    ) -> ScoredImage | ImageError:
+        try:
+            async with asyncio.timeout(self.limits.timeout):
+                with self.timed("decode"):
+                    image = await self._decode(gate, picture)
+                if isinstance(image, ImageError):
+                    return image
+                return await self._batcher.examine(gate, image, request)
+        except TimeoutError:
+            raise DeadlineError(f"no verdict within {self.limits.timeout:g} seconds") from None
+
+    async def _decode(self, gate: Gate, picture: ImageOrError) -> ModelInputs | ImageError:
+        prepare = functools.partial(gate.prepare, picture)
+
+        def prepare_if_light() -> ModelInputs | ImageError | int:
+            if not isinstance(picture, bytes):
+                return prepare()
+            memory = gate.memory_to_prepare(picture)
+            return prepare() if memory <= LIGHT else memory
+
+        result = await self.decoders.run(prepare_if_light)
+        if not isinstance(result, int):
+            return result
+        if result > self.limits.max_decode_bytes:
+            return ImageTooLargeError(
+                f"in its format, the image takes about {result // MIB:,} MiB to decode, "
+                f"over the limit of {self.limits.max_decode_bytes / MIB:g} MiB"
+            )
+        return await self.decoders.run(prepare, result)

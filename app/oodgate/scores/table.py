@@ -1,0 +1,20 @@
+"""Scores by name, so that nothing has to know which column is where."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from oodgate.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class NamedScores:
+    names: tuple[str, ...]
+    values: Floats
+    """(columns,) for one image, or (images, columns)."""
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.values[..., self.names.index(name)]
+
+    def of(self, names: Iterable[str]) -> Floats:
+        """These columns, in this order."""
+        return self.values[..., [self.names.index(name) for name in names]]

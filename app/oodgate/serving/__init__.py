@@ -1,1 +1,0 @@
-"""Many callers sharing one gate: admission, batching, hot swap, drift. Nothing here knows HTTP."""

@@ -1,0 +1,117 @@
+"""A calibration and its parts, to and from the named arrays of its file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from oodgate.arrays import Array, Floats
+from oodgate.errors import CalibrationError
+from oodgate.features.extraction import HASH_BYTES
+from oodgate.features.models import Outputs
+from oodgate.scores import State
+from oodgate.scores.table import NamedScores
+from oodgate.store.format import id_of, read_file, write_file
+from oodgate.store.gallery import Gallery
+from oodgate.store.manifest import Manifest
+
+
+def quantised_key(model: str) -> str:
+    """The name of a model's int8 graph among a calibration's states."""
+    return f"{model}#int8"
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    manifest: Manifest
+    states: Mapping[str, State]
+    """What each detector and head learnt from the reference images."""
+    scores: Floats
+    """The calibration images' scores, with the zoo's `columns`."""
+    reference_hashes: frozenset[bytes]
+    calibration_hashes: frozenset[bytes]
+    probes: tuple[bytes, ...]
+    """A few generated image files."""
+    probe_outputs: Outputs
+    """What the models made of the probes."""
+    gallery: Gallery = field(default_factory=lambda: Gallery({}))
+    _stored: bytes | None = field(default=None, init=False, repr=False)
+    """The file that it was read from, whichever release wrote it. A changed copy has none."""
+
+    @property
+    def table(self) -> NamedScores:
+        return NamedScores(self.manifest.zoo.column_names, self.scores)
+
+    @property
+    def int8_graphs(self) -> dict[str, State]:
+        """By model. Empty unless the calibration was made in int8."""
+        keys = {model: quantised_key(model) for model in self.manifest.models}
+        return {model: self.states[key] for model, key in keys.items() if key in self.states}
+
+    @cached_property
+    def id(self) -> str:
+        return id_of(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        if self._stored is not None:
+            return self._stored
+        arrays: dict[str, Array] = {
+            "scores": self.scores,
+            "hashes:reference": _pack(self.reference_hashes),
+            "hashes:calibration": _pack(self.calibration_hashes),
+        }
+        arrays |= {f"probe:{i}": np.frombuffer(x, np.uint8) for i, x in enumerate(self.probes)}
+        arrays |= {f"output:{name}": x for name, x in self.probe_outputs.items()}
+        arrays |= {f"gallery:{name}": x for name, x in self.gallery.arrays.items()}
+        for owner, state in self.states.items():
+            arrays |= {f"state:{owner}:{name}": x for name, x in state.items()}
+        return write_file(self.manifest, arrays)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Calibration":
+        manifest, arrays = read_file(data)
+        try:
+            states: dict[str, dict[str, Array]] = {}
+            for key, array in _section(arrays, "state").items():
+                owner, name = key.split(":")
+                states.setdefault(owner, {})[name] = array
+            calibration = cls(
+                manifest=manifest,
+                states=states,
+                scores=arrays["scores"],
+                reference_hashes=_unpack(arrays["hashes:reference"]),
+                calibration_hashes=_unpack(arrays["hashes:calibration"]),
+                probes=tuple(x.tobytes() for x in _section(arrays, "probe").values()),
+                probe_outputs=_section(arrays, "output"),
+                gallery=Gallery(_section(arrays, "gallery")),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise CalibrationError(f"the calibration's arrays are damaged: {error}") from error
+        expected = (manifest.calibration_images, len(manifest.zoo.columns))
+        if (
+            calibration.scores.shape != expected
+            or not np.isfinite(calibration.scores).all()
+            or list(manifest.weights) != list(manifest.zoo.detectors)
+            or manifest.models.keys() != manifest.zoo.models.keys()
+            or not calibration.probes
+            or not calibration.gallery.fits(manifest.reference_images, len(manifest.classes))
+        ):
+            raise CalibrationError("the calibration's arrays do not match its manifest")
+        vars(calibration)["_stored"] = data
+        return calibration
+
+
+def _section(arrays: dict[str, Array], name: str) -> dict[str, Array]:
+    prefix = f"{name}:"
+    return {
+        key.removeprefix(prefix): arrays[key] for key in sorted(arrays) if key.startswith(prefix)
+    }
+
+
+def _pack(hashes: frozenset[bytes]) -> Array:
+    return np.frombuffer(b"".join(sorted(hashes)), np.uint8).reshape(-1, HASH_BYTES)
+
+
+def _unpack(array: Array) -> frozenset[bytes]:
+    return frozenset(row.tobytes() for row in array.reshape(-1, HASH_BYTES))

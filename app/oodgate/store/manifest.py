@@ -1,0 +1,35 @@
+"""What a calibration says of itself, in the JSON at the head of its file."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from oodgate.features.models import Fingerprint
+from oodgate.schema import Record
+from oodgate.stats.budget import false_alarm_range
+from oodgate.zoo.spec import Zoo
+
+
+class Manifest(Record):
+    zoo: Zoo
+    models: dict[str, Fingerprint]
+    weights: dict[str, PositiveFloat]
+    """By detector. They average 1."""
+    alpha: Annotated[float, Field(gt=0, lt=1)]
+    """The budget that the split and the weights were planned for."""
+    reference_images: PositiveInt
+    calibration_images: PositiveInt
+    independent_images: PositiveInt
+    """What the calibration images are worth, given the near-duplicates among them."""
+    classes: tuple[str, ...] = ()
+    seed: int
+    parent: str | None = None
+    """The calibration that this one was recalibrated from."""
+
+    @property
+    def backbones(self) -> object:
+        """Equal for two calibrations that can share their loaded models."""
+        return self.models, [(x.needed, x.outputs) for x in self.zoo.models.values()]
+
+    def false_alarm_range(self, alpha: float) -> tuple[float, float]:
+        return false_alarm_range(alpha, self.calibration_images, self.independent_images)

@@ -1,0 +1,23 @@
+import re
+
+import surface
+from oodgate.cli.settings import Settings, markdown_table
+from support import ROOT
+
+
+def test_each_setting_is_a_flag_and_a_variable():
+    flags = surface.flags()
+    for name, field in Settings.model_fields.items():
+        found = flags[f"oodgate serve --{name.replace('_', '-')}"]
+        assert found == [f"OODGATE_{name.upper()}", field.default, False]
+
+
+def test_the_docs_have_the_table():
+    assert markdown_table() in (ROOT / "docs" / "settings.md").read_text()
+
+
+def test_routes_do_not_reach_through_the_service():
+    inner = re.compile(r"service\.(versions|admission|decoders|metrics)\.|gate\.(judge|models)\b")
+    files = list((ROOT / "app" / "oodgate" / "server").rglob("*.py"))
+    assert files
+    assert [x.name for x in files if inner.search(x.read_text())] == []
