@@ -1,157 +1,172 @@
-"""Detection figures for docs/detection.md, as Markdown tables: means over seeded calibrations.
+"""The detection figures of docs/detection.md, as Markdown tables.
 
-DATA holds train/<class>/, test/<class>/ and ood/<name>/. Features are cached, so only the first
-seed is slow. The comparison with pytorch-ood needs the `dev` extra.
+Features are cached, so only a task's first seed runs the models on most images. Each task's figures
+are also written to --results, where --resume finds them. The peers need the `benchmarks` extra.
 """
 
 import argparse
-import tempfile
-from collections import defaultdict
+import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import torch
 from pytorch_ood.detector import KNN
 
-from oodgate import Gate, Runtime
+from oodgate import Gate
 from oodgate.calibrate import calibrate
 from oodgate.evaluation import evaluate
 from oodgate.features.extraction import extract
-from oodgate.gate.selection import Selector
-from oodgate.imaging.corruptions import corrupt
-from oodgate.imaging.folders import find_files
-from oodgate.scores.knn import suitable_k
-from oodgate.stats.metrics import auroc, fpr95
+from oodgate.imaging.image_set import ImageSet
+from oodgate.stats.metrics import fpr95
+from tasks import HELD_BACK, TASKS, deal
+
+CORRUPTED = 30
+LOADED = {}  # the last gate's models, which the next can usually share
+COLUMNS = {
+    "false alarms": "false alarms",
+    "gate": "**the gate**",
+    "best": "its best detector",
+    "knn 50": "KNN, k = 50",
+    "knn 1": "KNN, k = 1",
+    "patchcore": "PatchCore",
+    "blur": "blur",
+    "noise": "noise",
+}
+KNOWN_COLUMNS = {
+    "known false alarms": "false alarms",
+    "gate": "none known",
+    "known": "**20 known**",
+    "other": "another kind, none known",
+    "known other": "the same, 20 known",
+}
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--zoo", default="default")
-    parser.add_argument("--precision")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--no-labels", action="store_true")
-    parser.add_argument(
-        "--corrupt", metavar="KIND:N", help="add N corrupted test images as an outlier set"
-    )
-    parser.add_argument(
-        "--calibrate-on-test", type=int, metavar="N", help="draw N calibration images from test/"
-    )
-    parser.add_argument(
-        "--classes", nargs="+", help="only these classes are normal; each other one is outliers"
-    )
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--results", type=Path, default=Path("detection-results"))
+    parser.add_argument("--resume", action="store_true")
+    parser.add_argument("--no-known", action="store_true", help="skip the runs with --ood")
+    parser.add_argument("--no-patchcore", action="store_true")
     return parser.parse_args()
 
 
-def linked(files, folder):
-    for file in files:
-        link = folder / file.parent.name / file.name
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(file.resolve())
-    return folder
+def gate_for(dealt, zoo, seed, known=False):
+    made = calibrate(
+        ImageSet("given", list(dealt.given), classes=dealt.given),
+        zoo,
+        calibration_images=ImageSet("traffic", dealt.calibration) if dealt.calibration else None,
+        ood=[ImageSet("known", dealt.known)] if known else [],
+        seed=seed,
+    )
+    key = repr(made.calibration.manifest.backbones)
+    gate = Gate(made.calibration, LOADED.get(key))
+    LOADED.clear()
+    LOADED[key] = gate.models
+    return gate
 
 
-def lay_out(options, seed, scratch):
-    """The folders of one run: reference, calibration (or None), normal test images, outliers."""
-    train, test = (find_files(options.data / name) for name in ("train", "test"))
-    if options.classes:
-        outliers = sorted({x.parent for x in test if x.parent.name not in options.classes})
-        train, test = ([x for x in xs if x.parent.name in options.classes] for xs in (train, test))
-    else:
-        outliers = sorted(x for x in (options.data / "ood").iterdir() if x.is_dir())
-
-    if options.corrupt:
-        kind, count = options.corrupt.split(":")
-        (folder := scratch / kind).mkdir()
-        for row in np.random.default_rng(0).choice(len(test), int(count), replace=False):
-            (folder / f"{row}.png").write_bytes(corrupt(test[row].read_bytes(), kind))
-        outliers.append(folder)
-
-    held_out = None
-    if count := options.calibrate_on_test:
-        test = [test[row] for row in np.random.default_rng(seed).permutation(len(test))]
-        held_out, test = linked(test[:count], scratch / "held-out"), test[count:]
-    return linked(train, scratch / "train"), held_out, linked(test, scratch / "test"), outliers
+def measure(gate, dealt, corruptions=()):
+    normal = ImageSet("normal", dealt.normal)
+    sets = [ImageSet("gate", dealt.outliers), ImageSet("other", dealt.other)]
+    sets += [normal.only(dealt.normal[:CORRUPTED]).corrupted(kind) for kind in corruptions]
+    summary = evaluate(gate, normal, [x for x in sets if x]).summary
+    found = {name: x.rules[gate.rule].fpr95 for name, x in summary.outliers.items()}
+    return summary, found | {"false alarms": summary.false_alarms.overall.rate}
 
 
-def peer_knn(gate, train, normal, outliers):
-    """pytorch-ood's KNN at its k and at ours, on the same backbone and reference images."""
-    images, _ = extract(gate.models, find_files(train))
-    used = [i for i, x in enumerate(images.hashes) if x in gate.calibration.reference_hashes]
+def peer_knn(gate, dealt):
+    """pytorch-ood's KNN on the gate's first backbone. It needs no split, so it fits on all."""
     key = f"{next(iter(gate.models.zoo.models))}/features"
-    found = {}
-    for k in (50, suitable_k(len(used))):
-        knn = KNN(None, k=k).fit_features(
-            torch.tensor(images.outputs[key][used]), torch.zeros(len(used))
-        )
-        found[f"pytorch-ood KNN, k = {k}"] = [
-            knn.predict_features(torch.tensor(x[key])).numpy() for x in (normal, outliers)
-        ]
+    given, *tested = (
+        torch.tensor(extract(gate.models, list(paths))[0].outputs[key])
+        for paths in (dealt.given, dealt.normal, dealt.outliers)
+    )
+    peers = {k: KNN(None, k=k).fit_features(given, torch.zeros(len(given))) for k in (50, 1)}
+    return {
+        f"knn {k}": fpr95(*(peer.predict_features(x).numpy() for x in tested))
+        for k, peer in peers.items()
+    }
+
+
+def one_seed(pool, options, seed):
+    dealt = deal(pool, seed)
+    gate = gate_for(dealt, options.zoo, seed)
+    summary, found = measure(gate, dealt, ("blur", "noise"))
+    found |= peer_knn(gate, dealt)
+    for name, x in summary.outliers["gate"].detectors.items():
+        if not gate.calibration.manifest.zoo.members(name):
+            found[f"detector {name}"] = x.fpr95
+    for rule, x in summary.outliers["gate"].rules.items():
+        found |= {f"rule {rule}": x.missed, f"alarms {rule}": summary.false_alarms.rules[rule].rate}
+    if not options.no_known:
+        _, taught = measure(gate_for(dealt, options.zoo, seed, known=True), dealt)
+        found |= {f"known {name}".removesuffix(" gate"): x for name, x in taught.items()}
     return found
 
 
-def nested_scores(gate, normal, outliers):
-    """Energy in the dimension that the silhouette picks for both sets, and in the widest."""
-    rows = np.concatenate([gate.scoring(normal), gate.scoring(outliers)])
-    _, selection = Selector(gate.calibration, "energy").select(list(rows), gate.alpha)
-    names = [name for name, *_ in gate.calibration.manifest.zoo.columns]
-    full = rows[:, names.index(f"{selection.model}#energy-{max(selection.silhouettes)}")]
-    cut = [len(next(iter(normal.values())))]
-    return selection.dimension, np.split(np.array(selection.scores), cut), np.split(full, cut)
+def patchcore(pool, seeds):
+    from baselines.patchcore import PatchCore
+
+    peer, deals = PatchCore(), [deal(pool, seed) for seed in range(seeds)]
+    return [
+        fpr95(*peer.scores(list(x.given), [x.normal, x.outliers], seed))
+        for seed, x in enumerate(deals)
+    ]
+
+
+def one_task(name, options):
+    """Its figures, as means over the seeds."""
+
+    def kept(method, work):
+        file = options.results / f"{method}-{name}.json"
+        if not (options.resume and file.exists()):
+            file.write_text(json.dumps(work()))
+        return json.loads(file.read_text())
+
+    pool, seeds = TASKS[name](options.data), range(options.seeds)
+    runs = kept(Path(options.zoo).stem, lambda: [one_seed(pool, options, x) for x in seeds])
+    means = {key: np.mean([run[key] for run in runs]) for key in runs[0]}
+    if not (options.no_patchcore or any(pool.normal.values())):
+        means["patchcore"] = np.mean(kept("patchcore", lambda: patchcore(pool, options.seeds)))
+    means["best"], best = min((x, key) for key, x in means.items() if key.startswith("detector "))
+    print(f"{name}: {100 * means['gate']:.1f}; the best {best}", file=sys.stderr)
+    return means
+
+
+def cell(rows, key):
+    """A mean is given only if every task has the figure."""
+    return f"{100 * np.mean([x[key] for x in rows]):.1f}" if all(key in x for x in rows) else ""
+
+
+def print_table(columns, rows):
+    print("| task |", " | ".join(columns.values()), "|")
+    print("| --- " * (1 + len(columns)) + "|")
+    for name, tasks in rows.items():
+        if tasks:
+            print(f"| {name} |", " | ".join(cell(tasks, key) for key in columns), "|")
+    print()
 
 
 def main():
     options = parse_arguments()
-    cells, false_alarms = defaultdict(lambda: defaultdict(list)), defaultdict(list)
-    shares, missed, dimensions = defaultdict(list), defaultdict(list), defaultdict(list)
-    for seed in range(options.seeds):
-        with tempfile.TemporaryDirectory() as scratch:
-            train, held_out, test, outliers = lay_out(options, seed, Path(scratch))
-            built = calibrate(
-                train,
-                options.zoo,
-                calibration_images=held_out,
-                seed=seed,
-                labels=not options.no_labels,
-                runtime=Runtime(precision=options.precision),
-            )
-            gate = Gate(built.calibration)
-            summary = evaluate(gate, test, outliers).summary
-            manifest = gate.calibration.manifest
-            for name, weight in manifest.weights.items():
-                shares[name].append(weight / len(manifest.weights))
-            for name, x in (summary.false_alarms.rules | summary.false_alarms.detectors).items():
-                false_alarms[name].append(x.rate)
-
-            normal = extract(gate.models, find_files(test))[0].outputs
-            for folder, (name, found) in zip(outliers, summary.outliers.items(), strict=True):
-                missed[name].append(found.rules[gate.rule].missed)
-                for row, x in (found.rules | found.detectors).items():
-                    cells[row][name].append((x.auroc, x.fpr95))
-                outside = extract(gate.models, find_files(folder))[0].outputs
-                others = peer_knn(gate, train, normal, outside)
-                if manifest.zoo.nested_model:
-                    dimension, chosen, full = nested_scores(gate, normal, outside)
-                    dimensions[name].append(dimension)
-                    others |= {"energy, by silhouette": chosen, "energy, full vector": full}
-                for row, pair in others.items():
-                    cells[row][name].append((auroc(*pair), fpr95(*pair)))
-
-    def percent(values):
-        return f"{100 * np.mean(values):.1f}" if values else ""
-
-    print("| AUROC / FPR95 | weight | false alarms |", " | ".join(missed), "|")
-    print("| --- " * (3 + len(missed)) + "|")
-    for row, sets in cells.items():
-        pairs = (" / ".join(map(percent, zip(*x, strict=True))) for x in sets.values())
-        print(f"| {row} | {percent(shares[row])} | {percent(false_alarms[row])} |", end=" ")
-        print(" | ".join(pairs), "|")
-    print("\nFalse alarms by seed:", ", ".join(percent([x]) for x in false_alarms[gate.rule]))
-    print("Missed at alpha:", ", ".join(f"{name} {percent(x)}" for name, x in missed.items()))
-    print("Dimensions chosen:", dict(dimensions))
-    print(
-        f"{manifest.reference_images} reference, {manifest.calibration_images} calibration images"
-    )
+    options.results.mkdir(parents=True, exist_ok=True)
+    found = {name: one_task(name, options) for name in options.tasks}
+    seen = {name: x for name, x in found.items() if name not in HELD_BACK}
+    rows = {name: [x] for name, x in seen.items()} | {"**mean**": list(seen.values())}
+    rows |= {f"{name}, held back": [found[name]] for name in HELD_BACK if name in found}
+    rows["**mean of all**"] = everything = list(found.values())
+    print_table(COLUMNS, rows)
+    if not options.no_known:
+        print_table(KNOWN_COLUMNS, rows)
+    print("| rule | false alarms | missed |\n| --- | --- | --- |")
+    for rule in (key.removeprefix("rule ") for key in everything[0] if key.startswith("rule ")):
+        alarms, missed = (cell(everything, f"{kind} {rule}") for kind in ("alarms", "rule"))
+        print(f"| `{rule}` | {alarms} | {missed} |")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import transformers
 from oodgate.calibrate.fitting import fit
 from oodgate.errors import OodgateError
 from oodgate.features.models import Models
+from oodgate.features.patches import LazyPatches, as_patches, vectors_of
 from oodgate.gate.detectors import Detectors
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import load_zoo
@@ -30,10 +31,11 @@ class Dino(torch.nn.Module):
     def __init__(self):
         super().__init__()
         sizes = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518, "patch_size": 14}
-        self.model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes))
+        model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes))
+        self.embeddings, self.encoder, self.norm = model.embeddings, model.encoder, model.layernorm
 
     def forward(self, batch):
-        return {"features": self.model(batch).pooler_output}
+        return {"features": self.norm(self.encoder(self.embeddings(batch)).last_hidden_state)[:, 0]}
 
 
 def resnet():
@@ -65,7 +67,10 @@ def eager(models):
             pixels = torch.from_numpy(np.stack([image[name] for image in batch]))
             tensors = engine.forward(pixels.to(models.device))
             for output, tensor in zip(models.zoo.models[name].needed, tensors, strict=True):
-                outputs[f"{name}/{output}"] = tensor.cpu().numpy()
+                values, size = tensor.cpu().numpy(), engine.preprocessing.size
+                outputs[f"{name}/{output}"] = (
+                    as_patches(values, size) if values.ndim > 2 else values
+                )
         return outputs
 
     return run
@@ -83,16 +88,19 @@ def main(options):
     exact, agree = plain(batch), True
     for rows in (slice(None), slice(3, 8), slice(1, 2)):
         for name, found in fast.run(batch[rows]).items():
-            spread = np.linalg.norm(exact[name].std(axis=0))
-            error = np.linalg.norm(found - exact[name][rows], axis=1).max() / spread
+            found, expected = (x.reshape(len(x), -1).astype("f4") for x in (found, exact[name]))
+            spread = np.linalg.norm(expected.std(axis=0))
+            error = np.linalg.norm(found - expected[rows], axis=1).max() / spread
             agree &= bool(error < 0.25)
             print(f"{name}, batch {len(found)}: at most {error:.2%} of the spread from fp32")
 
     random = np.random.default_rng(0)
     reference = {
         name: (x.mean(0) + x.std(0) * random.normal(size=(REFERENCES, x.shape[1]))).astype("f4")
-        for name, x in exact.items()
+        for name, x in vectors_of(exact).items()
     }
+    for name in exact.keys() - reference.keys():
+        reference[name] = LazyPatches(exact[name].__getitem__, np.arange(REFERENCES) % len(batch))
     states = fit(zoo, reference, np.arange(REFERENCES) % 10, seed=0)
     ways = {
         "oodgate": (fast.run, Detectors(zoo, states, fast.indexes)),

@@ -197,3 +197,16 @@ class Server:
         self._log.close()
         for client in filter(None, (self.client, getattr(self, "proxy", None))):
             client.close()
+
+
+SMALL_FUSED_ZOO = """
+[models.net]
+timm = "resnet18.a1_in1k"
+whole_frame = 64
+outputs = { features = "layer2", patches = { layer = "layer1", pool = "patches" } }
+detectors = [
+    { score = "knn", weight = 3 },
+    { score = "patches", bank = 256 },
+    { score = "fused" },
+]
+"""

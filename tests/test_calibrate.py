@@ -10,8 +10,9 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from oodgate import Gate, Runtime, open_store
+from oodgate.arrays import unit_length
 from oodgate.calibrate import calibrate
-from oodgate.calibrate.duplicates import independent_images
+from oodgate.calibrate.duplicates import group_twins, independent_images
 from oodgate.calibrate.split import calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.evaluation import evaluate
@@ -277,3 +278,30 @@ def test_a_classifier_that_collapses_its_classes_does_not_make_them_twins(tmp_pa
     kept = [int(made.gallery.name(row)[:-4]) % 3 for row in range(made.manifest.reference_images)]
     assert np.bincount(kept, minlength=3).min() > 20
     assert made.manifest.independent_images > 40
+
+
+def held_out_by_group(folder):
+    """For each group of files named `<group>-<number>`, which sides of the split it is on."""
+    calibration = calibrate(folder, "tiny").calibration
+    rows = range(calibration.manifest.reference_images)
+    reference, sides = {calibration.gallery.name(row) for row in rows}, {}
+    for path in folder.iterdir():
+        sides.setdefault(path.name.split("-")[0], set()).add(path.name in reference)
+    return sides
+
+
+def test_the_frames_of_a_video_stay_on_one_side(tmp_path):
+    for clip in range(8):
+        left, top = clip % 2 * 300, clip // 2 % 2 * 200
+        for frame in range(20):  # a slow pan, in which only neighbouring frames are nearly the same
+            shot = photo(clip // 4).crop((left + 2 * frame, top, left + 2 * frame + 200, top + 200))
+            shot.save(tmp_path / f"{clip}-{frame}.jpg", quality=85)
+    assert [len(sides) for sides in held_out_by_group(tmp_path).values()] == [1] * 8
+
+
+def test_most_images_that_are_merely_similar_are_not_grouped():
+    """Like parts, they vary in few ways, so each has some neighbours far nearer than the rest."""
+    random = np.random.default_rng(0)
+    vectors = np.hstack([random.normal(size=(600, 5)), random.normal(0, 0.15, (600, 40))])
+    groups = group_twins(unit_length(vectors).astype("f4"), None, 200, 0.05)
+    assert np.mean(np.bincount(groups)[groups] > 1) < 0.45

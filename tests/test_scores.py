@@ -3,7 +3,10 @@ import pytest
 import torch
 from pytorch_ood import detector
 from scipy.spatial.distance import cdist
-from sklearn.covariance import LedoitWolf
+from scipy.special import logsumexp
+from scipy.stats import zscore
+from sklearn.covariance import LedoitWolf, ShrunkCovariance
+from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
@@ -13,6 +16,7 @@ from oodgate.scores.index import ON_CPU, MatrixIndex
 from oodgate.scores.index.torch import TorchIndexes
 from oodgate.scores.knn import Knn, suitable_k
 from oodgate.scores.mahalanobis import Mahalanobis
+from oodgate.zoo.detector_spec import DERIVED
 
 random = np.random.default_rng(0)
 LABELS = np.arange(300) % 3
@@ -26,7 +30,10 @@ def scorer(score, reference=REFERENCE, labels=LABELS):
     return score.load(score.fit(reference, labels))
 
 
-@pytest.mark.parametrize("name", SCORES)
+OF_ONE_OUTPUT = [name for name, kind in SCORES.items() if kind.reads not in DERIVED]
+
+
+@pytest.mark.parametrize("name", OF_ONE_OUTPUT)
 class TestEveryScore:
     def test_higher_means_more_unusual(self, name):
         score = scorer(SCORES[name]())
@@ -124,3 +131,57 @@ def test_mahalanobis_is_the_same_over_many_chunks():
     expected = LedoitWolf().fit(reference.astype(float)).mahalanobis(NORMAL)
     score = scorer(Mahalanobis(normalize=False), reference, None)
     assert score(NORMAL) == pytest.approx(expected, rel=1e-6)
+
+
+def test_knn_in_a_subspace_agrees_with_scikit_learn():
+    axes = PCA(2).fit(normalize(REFERENCE.astype(float)))
+    reference, normal = (normalize(axes.transform(normalize(x))) for x in (REFERENCE, NORMAL))
+    expected = np.sort(cdist(normal, reference))[:, 49]
+    assert scorer(Knn(k=50, components=2))(NORMAL) == pytest.approx(expected, abs=1e-3)
+
+
+def test_whitened_knn_agrees_with_scikit_learn():
+    shrunk = ShrunkCovariance(shrinkage=0.5).fit(normalize(REFERENCE.astype(float)))
+    root = np.linalg.cholesky(shrunk.precision_)
+    reference, normal = ((normalize(x) - shrunk.location_) @ root for x in (REFERENCE, NORMAL))
+    expected = np.sort(cdist(normalize(normal), normalize(reference)))[:, 4]
+    assert scorer(Knn(whiten=True))(NORMAL) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("indexes", [ON_CPU, TorchIndexes("cpu")])
+def test_the_patch_map_is_the_cosine_distance_to_the_bank(indexes):
+    patches, image = SCORES["patches"](top=0.1), NORMAL.reshape(1, 5, 6, 12)
+    search = patches.load(patches.fit(REFERENCE.reshape(10, 5, 6, 12), None), indexes)
+    [score], [found] = search.locate(image)
+    expected = cdist(NORMAL, REFERENCE, "cosine").min(axis=1)
+    assert found == pytest.approx(expected.reshape(5, 6), abs=1e-5)
+    assert score == pytest.approx(np.sort(expected)[-3:].mean(), abs=1e-5)
+
+
+def test_a_bounded_bank_keeps_rare_patches():
+    rare = np.eye(12, dtype="f4") - 0.5
+    common = 1 + np.random.default_rng(0).normal(0, 0.01, (388, 12)).astype("f4")
+    patches = SCORES["patches"](bank=100)
+    state = patches.fit(np.vstack([common, rare]).reshape(4, 10, 10, 12), None)
+    assert len(state["bank"]) == 100
+    assert patches.load(state)(rare).max() < 1e-5
+
+
+def test_the_fused_score_agrees_with_scipy():
+    fused, weights, scores = SCORES["fused"](), np.arange(1, 13), REFERENCE.astype(float)
+    expected = logsumexp(zscore(scores), axis=1, b=weights / weights.sum())
+    assert fused.load(fused.fit_weighted(scores, weights))(scores) == pytest.approx(expected)
+
+
+def test_a_constant_score_does_not_spoil_a_fusion():
+    scores = np.column_stack([REFERENCE[:, 0], np.full(300, 7.0)])
+    assert np.array_equal(
+        scorer(SCORES["fused"](), scores)(scores).argsort(), scores[:, 0].argsort()
+    )
+
+
+def test_five_known_outliers_teach_their_kind():
+    outliers = REFERENCE[LABELS == 2]
+    shown = np.vstack([REFERENCE[LABELS < 2], outliers[:5]])
+    score = scorer(SCORES["known"](), shown, np.arange(205) >= 200)
+    assert score(outliers[5:]).min() > 0 > score(NORMAL[LABELS[:30] < 2]).max()

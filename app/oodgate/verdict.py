@@ -23,7 +23,7 @@ class DetectorResult(Reply):
     p_value: float
     """The share of normal images that score at least as high."""
     weight: float
-    """The detectors' weights average 1."""
+    """The detectors' weights average 1. It is 0 for one that votes through a fused score."""
     active: bool
     """Whether this detector is among those that flagged the image."""
 
@@ -47,6 +47,14 @@ class Neighbour(Reply):
     """A data URL, if the calibration was made with `--thumbnails`."""
 
 
+class Heatmap(Reply):
+    detector: str
+    values: list[list[float]]
+    """Rows from top to bottom, covering the whole upright image. Higher is more unusual."""
+    normal_up_to: float
+    """The level that the highest values reach in a share alpha of normal images."""
+
+
 class Explanation(Reply):
     level: float
     """The level of the thresholds: alpha or, for a flagged image, `least_level` if higher."""
@@ -55,6 +63,8 @@ class Explanation(Reply):
     """In the order of `detectors`."""
     neighbours: list[Neighbour]
     """For each KNN detector, the five nearest reference images, the nearest first."""
+    heatmap: Heatmap | None = Field(default=None, exclude_if=lambda value: value is None)
+    """If the zoo has a patch detector that sees the whole frame."""
 
 
 class Verdict(Reply):
@@ -69,6 +79,8 @@ class Verdict(Reply):
     detectors: list[DetectorResult]
     calibration: str
     """The id of the calibration that gave this verdict."""
+    predicted_class: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The class whose budget applied, if the calibration has one for each."""
     explanation: Explanation | None = Field(default=None, exclude_if=lambda value: value is None)
     """Only with `explain`."""
 
@@ -80,6 +92,7 @@ class Verdict(Reply):
         alpha: float,
         rule: str,
         calibration: str,
+        predicted_class: str | None = None,
     ) -> Self:
         return cls(
             verdict="ood" if p_value <= alpha else "id",
@@ -89,6 +102,7 @@ class Verdict(Reply):
             active_models=list(dict.fromkeys(x.model for x in detectors if x.active)),
             detectors=detectors,
             calibration=calibration,
+            predicted_class=predicted_class,
         )
 
     @property

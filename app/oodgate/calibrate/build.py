@@ -1,17 +1,21 @@
 """From folders to a calibration: read, split, weigh, fit, score."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from oodgate import defaults
 from oodgate.arrays import Ints
+from oodgate.calibrate.adapting import with_outliers, without_labels, without_outliers
+from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.gallery import make_gallery
 from oodgate.calibrate.reading import read_samples
-from oodgate.calibrate.samples import Samples, Sources
+from oodgate.calibrate.samples import Samples, Sources, model_vectors
 from oodgate.calibrate.tables import tabulate
+from oodgate.calibrate.trial import try_out
 from oodgate.calibrate.weighting import choose_weights
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Progress, Skipped, silent
@@ -22,8 +26,12 @@ from oodgate.gate.probes import make_probes, run_probes
 from oodgate.imaging.image_set import Images
 from oodgate.store import Calibration, Manifest
 from oodgate.store.calibration import quantised_key
+from oodgate.store.kept import KeptOutputs
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
+
+_FITTING = "Fitting detectors"
+_KEPT_REFERENCE = 2000
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Outcome:
     skipped: list[Skipped]
     notes: list[str]
     """What the user should know about this calibration, in sentences."""
+    trial: list[str] = field(default_factory=list)
+    """What it caught and missed, of stand-ins and of held-out known outliers."""
 
 
 def calibrate(
@@ -46,39 +56,60 @@ def calibrate(
     runtime: Runtime | None = None,
     ray: str | None = None,
     progress: Progress = silent,
+    ood: Images | Sequence[Images] = (),
+    per_class: bool = False,
 ) -> Outcome:
     """Build a calibration, without storing it. `alpha` is the budget to plan for.
 
-    `ray` is the address of a Ray cluster that is to run the models.
+    `ray` is the address of a Ray cluster that is to run the models. `ood` is known outliers to
+    learn from. With `per_class`, alpha holds within each predicted class.
     """
     check_alpha(alpha)
     spec = load_zoo(zoo)
+    if per_class:
+        spec = spec.model_copy(update={"per_class": True})
+    if spec.per_class and not labels:
+        raise UsageError("a budget for each class needs labels, so it does not go with --no-labels")
     for name, model in spec.models.items():
         if model.trained_on_reference and calibration_images is None:
             raise UsageError(
                 f"'{name}' was trained on the reference images, which therefore look too normal "
                 "to it. Give --calibration-images: normal images that it has never seen"
             )
-    sources = Sources(folder, calibration_images, alpha)
+    sources = Sources(
+        folder,
+        calibration_images,
+        alpha,
+        ood if isinstance(ood, Sequence) and not isinstance(ood, str) else [ood],
+    )
     models, samples = read_samples(sources, spec, runtime or Runtime(), labels, seed, ray, progress)
     reference, tested, notes = samples.reference.images, samples.calibration, samples.notes
 
+    spec, names = models.zoo, samples.labels.names if samples.labels else ()
     numbers = samples.labels.numbers if samples.labels else None
     if numbers is None or len(np.unique(numbers)) < 2:
-        numbers, spec = None, _without_heads(spec, notes)
+        numbers, spec = None, without_labels(spec, notes)
+    known = model_vectors(samples.outliers) if samples.outliers else {}
+    spec = with_outliers(spec) if samples.outliers else without_outliers(spec)
     if spec.tune_weights:
         spec = _reweighted(spec, models, samples, numbers, alpha, seed, progress)
 
-    states = fit(spec, reference.outputs, numbers, seed)
+    progress(_FITTING, 0, 2)
+    states = fit(spec, reference.outputs, numbers, seed, samples.reference.groups, known)
+    progress(_FITTING, 1, 2)
     states |= {quantised_key(model): graph for model, graph in models.quantised.items()}
     detectors = Detectors(spec, states, models.indexes)
-    scores, facts = tabulate(spec, detectors, tested.images.outputs, tested.groups, alpha)
+    gallery = make_gallery(reference.files, reference.paths, numbers, thumbnails, progress)
+    sizes = np.bincount(gallery.labels, minlength=len(names))
+    scores, facts = tabulate(spec, detectors, tested.images.outputs, tested.groups, alpha, sizes)
+    progress(_FITTING, 2, 2)
     probes = make_probes()
     manifest = Manifest(
         zoo=spec,
         models=models.fingerprints,
         reference_images=len(reference),
-        classes=samples.labels.names if samples.labels else (),
+        classes=names,
+        known_outliers=len(samples.outliers or ()),
         seed=seed,
         **facts,
     )
@@ -90,9 +121,17 @@ def calibrate(
         calibration_hashes=frozenset(tested.images.hashes),
         probes=probes,
         probe_outputs=run_probes(models, probes),
-        gallery=make_gallery(reference.files, reference.paths, numbers, thumbnails, progress),
+        gallery=gallery,
+        outlier_hashes=frozenset(samples.outliers.hashes if samples.outliers else ()),
+        kept=KeptOutputs(
+            calibration=model_vectors(tested.images),
+            reference=model_vectors(reference.take(range(min(len(reference), _KEPT_REFERENCE)))),
+            outliers=known,
+        ),
     )
-    return Outcome(calibration, samples.skipped, notes + Judge(calibration).warnings(alpha))
+    notes += describe_tables(manifest) + Judge(calibration).warnings(alpha)
+    trial = try_out(calibration, detectors, models, samples, progress)
+    return Outcome(calibration, samples.skipped, notes, trial)
 
 
 def _reweighted(
@@ -116,6 +155,7 @@ def _reweighted(
             n=n,
             seed=seed,
             progress=progress,
+            outliers=samples.outliers.outputs if samples.outliers else None,
         )
     except CalibrationError as error:
         samples.notes.append(
@@ -123,15 +163,7 @@ def _reweighted(
         )
         return zoo
     samples.notes.append("The weights were chosen with unseen classes and corruptions as outliers.")
-    by_name = dict(zip(zoo.detectors, chosen.tolist(), strict=True))
-    return zoo.with_detectors(lambda name, x: x.model_copy(update={"weight": by_name[name]}))
-
-
-def _without_heads(zoo: Zoo, notes: list[str]) -> Zoo:
-    rest = zoo.with_detectors(lambda _, detector: None if detector.reads_head else detector)
-    how = "two or more sub-folders of images, one a class"
-    if idle := zoo.models.keys() - rest.models.keys():
-        raise CalibrationError(f"every detector of '{min(idle)}' needs labels: {how}")
-    if left_out := [name for name in zoo.detectors if name not in rest.detectors]:
-        notes.append(f"Left out {', '.join(left_out)}, for want of labels: {how}.")
-    return rest
+    by_name = dict(zip(zoo.voters, chosen.tolist(), strict=True))
+    return zoo.with_detectors(
+        lambda name, x: x.model_copy(update={"weight": by_name.get(name, x.weight)})
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from oodgate.arrays import Floats, Ints, in_chunks, unit_length
+from oodgate.features.patches import vectors_of
 from oodgate.imaging.decoding import decode
 from oodgate.scores.index import ON_CPU, pack
 
@@ -21,6 +22,9 @@ _NEIGHBOURS = 32
 # In this many dimensions, unrelated neighbours are at nearly equal distances, and score near 1.
 _SAME_FRAME = 0.33
 _SAME_SCENE = 0.7
+# Images that vary in few ways, such as parts, all have some neighbours much nearer than the rest.
+# Shots of one scene are also nearer by this much.
+_SCENE_MARGIN = 0.3
 # A long burst is its own neighbourhood, so distance counts too. Unrelated images are √2 apart.
 _SAME_FRAME_DISTANCE = 0.3
 
@@ -41,6 +45,7 @@ def embed(outputs: Mapping[str, Floats]) -> Floats:
 
     By content alone, all images of a class can be twins: a classifier is trained to make them so.
     """
+    outputs = vectors_of(outputs)
     centres = {name: values.mean(axis=0) for name, values in outputs.items()}
     kinds = [is_appearance(name) for name in outputs]
     count = len(next(iter(outputs.values())))
@@ -67,7 +72,7 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
     distances, neighbours = ON_CPU.open(pack(vectors)).search(vectors, min(_NEIGHBOURS + 1, count))
     reach = np.minimum(distances[:, -1:], distances[neighbours, -1])
     same_frame = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
-    same_scene = distances < _SAME_SCENE * reach
+    same_scene = distances < np.minimum(_SAME_SCENE * reach, reach - _SCENE_MARGIN)
     if labels is None:
         largest_scene = np.full(count, max(4, alpha * held_out / 2))
     else:

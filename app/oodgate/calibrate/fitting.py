@@ -1,16 +1,67 @@
-"""Everything that is learnt from the reference images: heads first, then the scores."""
+"""Everything that is learnt from the reference images: heads, scores, and then their fusion."""
 
-from oodgate.arrays import Ints
+import numpy as np
+
+from oodgate.arrays import Bools, Floats, Ints
 from oodgate.errors import CalibrationError
 from oodgate.features.models import Outputs
-from oodgate.gate.detectors import head_key, with_heads
+from oodgate.gate.detectors import Detectors, head_key, input_of, with_heads
 from oodgate.scores import State
-from oodgate.zoo.spec import Zoo
+from oodgate.scores.classes import fit_classes
+from oodgate.scores.fused import Fused
+from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
 _SAMPLE = 1000
+_FOLDS = 4
+_UNSEEN = 300  # scores enough for a mean and a spread
 
 
-def fit(zoo: Zoo, reference: Outputs, labels: Ints | None, seed: int) -> dict[str, State]:
+def fit(
+    zoo: Zoo,
+    reference: Outputs,
+    labels: Ints | None,
+    seed: int,
+    groups: Ints | None = None,
+    outliers: Outputs | None = None,
+) -> dict[str, State]:
+    """The images must be in a random order. Look-alikes share a number in `groups`."""
+    states = _fit_detectors(zoo, reference, labels, seed, outliers)
+    if fused := [name for name in zoo.voters if zoo.members(name)]:
+        members = [member for name in fused for member in zoo.members(name)]
+        parts = zoo.with_detectors(lambda name, x: x if name in members else None)
+        unseen = _unseen_scores(parts, reference, labels, seed, groups, outliers)
+        for name in fused:
+            own = zoo.members(name)
+            scores, method = (
+                np.column_stack([unseen[x] for x in own]),
+                zoo.detectors[name][1].method,
+            )
+            weights = np.array([zoo.detectors[member][1].weight for member in own])
+            states[name] = (
+                method.fit_weighted(scores, weights)
+                if isinstance(method, Fused)
+                else method.fit(scores, None)
+            )
+    if zoo.per_class:
+        assert labels is not None, "a zoo is not per class where there are no labels"
+        states[CLASS_COLUMN] = fit_classes(reference[zoo.class_output], labels)
+    return states
+
+
+def rows_of(outputs: Outputs, rows: Ints | slice) -> Outputs:
+    return {name: values[rows] for name, values in outputs.items()}
+
+
+def fit_to_outliers(zoo: Zoo, name: str, reference: Outputs, outliers: Outputs) -> State:
+    model, detector = zoo.detectors[name]
+    sample = rows_of(reference, slice(detector.method.most_images))
+    sides = [input_of(zoo, model, detector.output, x) for x in (sample, outliers)]
+    return detector.method.fit(np.concatenate(sides), np.repeat([0, 1], list(map(len, sides))))
+
+
+def _fit_detectors(
+    zoo: Zoo, reference: Outputs, labels: Ints | None, seed: int, outliers: Outputs | None
+) -> dict[str, State]:
     states: dict[str, State] = {}
     for model, spec in zoo.models.items():
         if spec.has_head:
@@ -21,14 +72,58 @@ def fit(zoo: Zoo, reference: Outputs, labels: Ints | None, seed: int) -> dict[st
             states[head_key(model)] = train_head(features, labels, spec.dims, seed)
 
     for name, (model, detector) in zoo.detectors.items():
-        # With many images and many classes, all of a head's logits would fill the memory.
-        rows = slice(None if detector.method.learns else _SAMPLE)
-        outputs = {key: values[rows] for key, values in reference.items()}
-        outputs = with_heads(zoo, states, outputs) if detector.reads_head else outputs
-        try:
-            states[name] = detector.method.fit(
-                outputs[f"{model}/{detector.output}"], None if labels is None else labels[rows]
-            )
-        except CalibrationError as error:
-            raise CalibrationError(f"{name}: {error}") from error
+        if detector.method.learns_from_outliers:
+            assert outliers, "a zoo loses such detectors where there are no known outliers"
+            states[name] = fit_to_outliers(zoo, name, reference, outliers)
+        elif not detector.reads_scores:
+            # With many images and many classes, all of a head's logits would fill the memory.
+            rows = slice(detector.method.most_images if detector.method.learns else _SAMPLE)
+            outputs = rows_of(reference, rows)
+            outputs = with_heads(zoo, states, outputs) if detector.reads_head else outputs
+            values = input_of(zoo, model, detector.output, outputs)
+            try:
+                states[name] = detector.method.fit(values, None if labels is None else labels[rows])
+            except CalibrationError as error:
+                raise CalibrationError(f"{name}: {error}") from error
     return states
+
+
+def _unseen_scores(
+    zoo: Zoo,
+    reference: Outputs,
+    labels: Ints | None,
+    seed: int,
+    groups: Ints | None,
+    outliers: Outputs | None,
+) -> dict[str, Floats]:
+    """Scores of reference images, each under detectors that were fitted without it or its twins."""
+    zoo, scores, failure = zoo.model_copy(update={"per_class": False}), list[Floats](), None
+    for left_out in _folds(len(next(iter(reference.values()))), groups, seed):
+        rest = np.flatnonzero(~left_out)
+        try:
+            states = _fit_detectors(
+                zoo,
+                rows_of(reference, rest),
+                None if labels is None else labels[rest],
+                seed,
+                outliers,
+            )
+        except CalibrationError as error:  # such as a fold that holds all of one of two classes
+            failure = error
+            continue
+        unseen = rows_of(reference, np.flatnonzero(left_out)[:_UNSEEN])
+        scores.append(Detectors(zoo, states).table(unseen).of(zoo.detectors))
+        if sum(map(len, scores)) >= _UNSEEN:
+            break
+    if not scores:
+        raise CalibrationError(f"a fused score fits its detectors on part of the images: {failure}")
+    return dict(zip(zoo.detectors, np.concatenate(scores).T, strict=True))
+
+
+def _folds(count: int, groups: Ints | None, seed: int) -> list[Bools]:
+    if groups is None or len(np.unique(groups)) < 2 * _FOLDS:
+        groups = np.arange(count)
+    names, members = np.unique(groups, return_inverse=True)
+    folds = max(_FOLDS, count // _UNSEEN)
+    fold = (np.random.default_rng(seed).permutation(len(names)) % folds)[members]
+    return [fold == number for number in np.unique(fold)[:_FOLDS]]

@@ -6,8 +6,10 @@ from oodgate.calibrate.quantising import check_available, quantise
 from oodgate.calibrate.samples import Part, Samples, Sources
 from oodgate.errors import CalibrationError
 from oodgate.features.cluster import prefetch
-from oodgate.features.extraction import Progress, extract
+from oodgate.features.extraction import Extracted, Progress, extract
 from oodgate.features.models import Models
+from oodgate.imaging.framing import typical_shape
+from oodgate.imaging.image_set import ImageSet
 from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import Zoo
 
@@ -21,29 +23,47 @@ def read_samples(
     ray: str | None,
     progress: Progress,
 ) -> tuple[Models, Samples]:
-    """For int8 the images are read twice: only after the split is it known which to quantise on."""
+    """The images are read again if the reference images call for other models than the first.
+
+    Only after the split is it known which images may set the input's shape, and int8's ranges.
+    """
     int8 = runtime.precision == INT8
     if int8:
         check_available(runtime.engine, runtime.device)
-    models = Models(zoo, replace(runtime, precision=None, device="cpu") if int8 else runtime)
+    plain = replace(runtime, precision=None, device="cpu") if int8 else runtime
+    first = models = Models(_framed(zoo, sources.sets[0]), plain)
     if ray is not None:
         for images in sources.sets:
             prefetch(models, images, ray, progress)
     samples = sources.read(models, use_labels, seed, progress)
-    if not int8:
+
+    reference = samples.reference.images.files
+    if (framed := _framed(zoo, reference)) != models.zoo:
+        models = Models(framed, plain)
+    if int8:
+        graphs = quantise(models, reference, progress)
+        models = Models(framed, replace(runtime, device="cpu"), quantised=graphs)
+    if models is first:
         return models, samples
 
-    graphs = quantise(models, samples.reference.images.files, progress)
-    models = Models(zoo, replace(runtime, device="cpu"), quantised=graphs)
-
-    def again(part: Part, name: str) -> Part:
+    def again(before: Extracted, name: str) -> Extracted:
         if ray is not None:
-            prefetch(models, part.images.files, ray, progress)
-        images, lost = extract(models, part.images.files, f"{name} images, in int8", progress)
+            prefetch(models, before.files, ray, progress)
+        task = f"{name}, in {'int8' if int8 else 'their own shape'}"
+        images, lost = extract(models, before.files, task, progress)
         if lost:
             raise CalibrationError(f"{lost[0].path} changed meanwhile: {lost[0].reason}")
-        return Part(images, part.groups)
+        return images
 
-    reference = again(samples.reference, "Reference")
-    calibration = again(samples.calibration, "Calibration")
-    return models, replace(samples, reference=reference, calibration=calibration)
+    fitted, tested = samples.reference, samples.calibration
+    return models, replace(
+        samples,
+        reference=Part(again(fitted.images, "Reference images"), fitted.groups),
+        calibration=Part(again(tested.images, "Calibration images"), tested.groups),
+        outliers=again(samples.outliers, "Known outliers") if samples.outliers else None,
+    )
+
+
+def _framed(zoo: Zoo, images: ImageSet) -> Zoo:
+    adapts = any(spec.whole_frame for spec in zoo.models.values())
+    return zoo.framed(typical_shape(images)) if adapts else zoo

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from oodgate.calibrate.build import Outcome
+from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.duplicates import embed, group_twins
-from oodgate.calibrate.samples import ImageFiles
+from oodgate.calibrate.samples import ImageFiles, model_vectors
 from oodgate.calibrate.tables import tabulate
 from oodgate.errors import ImageError
 from oodgate.features.extraction import Progress, silent
@@ -26,9 +27,12 @@ def recalibrate(gate: Gate, folder: Images, progress: Progress = silent) -> Outc
     """Build a new version for the gate's alpha, without storing it."""
     old, alpha = gate.calibration, gate.alpha
     files = ImageFiles.to_calibrate(gate.limited(image_set(folder)), alpha)
-    images, skipped = files.distinct(gate.models, "Reading images", progress, old.reference_hashes)
+    images, skipped = files.distinct(
+        gate.models, "Reading images", progress, old.reference_hashes, old.outlier_hashes
+    )
     groups = group_twins(embed(images.outputs), None, len(images) // 3, alpha)
-    scores, facts = tabulate(old.manifest.zoo, gate.detectors, images.outputs, groups, alpha)
+    sizes = np.bincount(old.gallery.labels, minlength=len(old.manifest.classes))
+    scores, facts = tabulate(old.manifest.zoo, gate.detectors, images.outputs, groups, alpha, sizes)
     changes = facts | {"models": gate.models.fingerprints, "parent": old.id}
     new = dataclasses.replace(
         old,
@@ -36,9 +40,10 @@ def recalibrate(gate: Gate, folder: Images, progress: Progress = silent) -> Outc
         scores=scores,
         calibration_hashes=frozenset(images.hashes),
         probe_outputs=run_probes(gate.models, old.probes),
+        kept=dataclasses.replace(old.kept, calibration=model_vectors(images)),
     )
 
-    flagged = np.mean([gate.judge.decide(row, alpha, gate.rule).is_ood for row in scores])
+    flagged = np.mean(gate.judge.p_values(scores, gate.rule) <= alpha)
     notes = [f"Calibration {old.id} flags {flagged:.1%} of these images."]
     if flagged == 0 and alpha * len(scores) >= 5:
         notes.append(
@@ -47,4 +52,4 @@ def recalibrate(gate: Gate, folder: Images, progress: Progress = silent) -> Outc
         )
     elif flagged > 0.5:
         notes.append("If they are normal, the reference images no longer fit: calibrate afresh.")
-    return Outcome(new, skipped, notes + Judge(new).warnings(alpha))
+    return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))

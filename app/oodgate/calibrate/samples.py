@@ -1,7 +1,7 @@
 """Sets of normal images, read and divided into reference and calibration images."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,11 +13,15 @@ from oodgate.calibrate.duplicates import SKETCH, embed, group_twins, is_appearan
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, extract
-from oodgate.features.models import Models
+from oodgate.features.models import Models, Outputs
+from oodgate.features.patches import vectors_of
 from oodgate.imaging.folders import Labels, read_file
-from oodgate.imaging.image_set import Images, ImageSet, image_set
+from oodgate.imaging.image_set import Images, ImageSet, image_set, joined
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
+
+FEWEST_OUTLIERS = 5
+ALSO_AN_OUTLIER = "it is also a known outlier"
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Samples:
     """Of the reference images."""
     skipped: list[Skipped]
     notes: list[str]
+    outliers: Extracted | None = None
 
 
 @dataclass(frozen=True)
@@ -63,15 +68,22 @@ class ImageFiles:
         self._require(len(self.paths), "file")
 
     def distinct(
-        self, models: Models, task: str, progress: Progress, reference: Collection[bytes] = ()
+        self,
+        models: Models,
+        task: str,
+        progress: Progress,
+        reference: Collection[bytes] = (),
+        outliers: Collection[bytes] = (),
     ) -> tuple[Extracted, list[Skipped]]:
-        """Leave out repeats and `reference` images. Ordered by content, so names do not matter."""
+        """Leave out repeats, `reference` images and `outliers`. Ordered by content, not by name."""
         images, skipped = extract(
             models, self.source or self.paths, task, progress, self.read, self.max_pixels
         )
         rows: dict[bytes, int] = {}
         for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):
-            if pixels in reference:
+            if pixels in outliers:
+                skipped.append(Skipped(path, ALSO_AN_OUTLIER))
+            elif pixels in reference:
                 skipped.append(Skipped(path, "it is also a reference image"))
             elif rows.setdefault(pixels, row) != row:
                 skipped.append(Skipped(path, "it repeats another image"))
@@ -97,6 +109,11 @@ class ImageFiles:
             )
 
 
+def model_vectors(images: Extracted) -> Outputs:
+    """Without patches, and without the sketch that only the search for twins reads."""
+    return {name: x for name, x in vectors_of(images.outputs).items() if name != SKETCH}
+
+
 def calibration_files(name: str, paths: list[Path], alpha: float) -> ImageFiles:
     return ImageFiles.to_calibrate(ImageSet(name, paths), alpha)
 
@@ -104,15 +121,20 @@ def calibration_files(name: str, paths: list[Path], alpha: float) -> ImageFiles:
 class Sources:
     """One set of images to be split, or one for each part."""
 
-    def __init__(self, folder: Images, second: Images | None, alpha: float) -> None:
-        self._alpha, self._second = alpha, None
-        self.sets = [image_set(folder, [] if second is None else [second])]
+    def __init__(
+        self, folder: Images, second: Images | None, alpha: float, outliers: Sequence[Images] = ()
+    ) -> None:
+        self._alpha, self._second, self._outliers = alpha, None, None
+        self.sets = [image_set(folder, [*outliers, *([] if second is None else [second])])]
+        if outliers:
+            known = joined([image_set(x, [folder, second or folder]) for x in outliers])
+            self._outliers = ImageFiles.of(known, FEWEST_OUTLIERS, "to learn outliers from")
         if second is None:
             needed = images_needed(alpha)
             self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {alpha:g}"
             self._first = ImageFiles.of(self.sets[0], MIN_REFERENCE + needed, f"({self._why})")
             return
-        self.sets.append(image_set(second, [folder]))
+        self.sets.append(image_set(second, [folder, *outliers]))
         roots = [x.root.resolve() for x in self.sets if x.root]
         if len(set(roots)) < len(roots):
             raise UsageError("the calibration images must be others than the reference images")
@@ -124,13 +146,32 @@ class Sources:
         return [path for images in self.sets for path in images.paths]
 
     def read(self, models: Models, use_labels: bool, seed: int, progress: Progress) -> Samples:
-        images, skipped = self._first.distinct(models, "Reading images", progress)
+        if self._outliers is None:
+            return self._read_normal(models, use_labels, seed, progress, ())
+        outliers, skipped = self._outliers.distinct(models, "Reading known outliers", progress)
+        samples = self._read_normal(models, use_labels, seed, progress, set(outliers.hashes))
+        if both := [str(x.path) for x in samples.skipped if x.reason == ALSO_AN_OUTLIER]:
+            samples.notes.append(
+                f"Known outliers are also among the normal images, and count only as outliers: "
+                f"{', '.join(both[:10])}{' and more' if both[10:] else ''}."
+            )
+        return replace(samples, outliers=outliers, skipped=samples.skipped + skipped)
+
+    def _read_normal(
+        self,
+        models: Models,
+        use_labels: bool,
+        seed: int,
+        progress: Progress,
+        outliers: Collection[bytes],
+    ) -> Samples:
+        images, skipped = self._first.distinct(models, "Reading images", progress, (), outliers)
         labels = images.files.labels() if use_labels else None
         if self._second is None:
-            return self._split(images, labels, skipped, seed)
+            return self._split(images, labels, skipped, seed, models.zoo.per_class)
 
         task, known = "Reading calibration images", set(images.hashes)
-        more, left_out = self._second.distinct(models, task, progress, known)
+        more, left_out = self._second.distinct(models, task, progress, known, outliers)
 
         def groups(part: Extracted, labels: Labels | None = None) -> Ints:
             numbers = labels.numbers if labels else None
@@ -142,10 +183,17 @@ class Sources:
         return Samples(*parts, labels, skipped + left_out, notes)
 
     def _split(
-        self, images: Extracted, labels: Labels | None, skipped: list[Skipped], seed: int
+        self,
+        images: Extracted,
+        labels: Labels | None,
+        skipped: list[Skipped],
+        seed: int,
+        per_class: bool,
     ) -> Samples:
         numbers = labels.numbers if labels else None
-        size = calibration_size(len(images), self._alpha)
+        size = calibration_size(
+            len(images), self._alpha, len(labels.names) if labels and per_class else 1
+        )
         groups = group_twins(embed(images.outputs), numbers, size, self._alpha)
         held_out = hold_out(groups, numbers, size, seed)
         if held_out.sum() < images_needed(self._alpha):

@@ -9,11 +9,13 @@ from oodgate.stats.budget import images_needed
 
 MIN_REFERENCE = 20
 _FALSE_ALARMS = 75  # at this many, the true rate is within about a fifth of alpha
+_FALSE_ALARMS_A_CLASS = 15
 
 
-def calibration_size(images: int, alpha: float) -> int:
+def calibration_size(images: int, alpha: float, budgets: int = 1) -> int:
     """A third of the images, but enough for `alpha`, and no more than is of use: 1,500 at 5%."""
-    return max(images_needed(alpha), min(images // 3, math.ceil(_FALSE_ALARMS / alpha)))
+    useful = max(_FALSE_ALARMS, _FALSE_ALARMS_A_CLASS * budgets) / alpha
+    return max(images_needed(alpha), min(images // 3, math.ceil(useful)))
 
 
 def hold_out(groups: Ints, labels: Ints | None, size: int, seed: int) -> Bools:

@@ -15,7 +15,8 @@ from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.split import hold_out
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Extracted, Progress, extract
-from oodgate.features.models import Models
+from oodgate.features.models import Models, Outputs
+from oodgate.features.patches import vectors_of
 from oodgate.gate.detectors import Detectors
 from oodgate.imaging.corruptions import CORRUPTIONS
 from oodgate.stats.bh import bh_statistic
@@ -59,8 +60,9 @@ def choose_weights(
     n: int,
     seed: int,
     progress: Progress,
+    outliers: Outputs | None = None,
 ) -> Floats:
-    """Weights for the zoo's detectors, to be used with `n` calibration images."""
+    """Weights for the zoo's voters, to be used with `n` calibration images."""
     if len(reference) < _MIN_REFERENCE:
         raise CalibrationError(f"that takes {_MIN_REFERENCE} reference images")
     # The images are in the order of their hashes, so the first ones are a random sample.
@@ -75,13 +77,15 @@ def choose_weights(
     def rehearse(seen: Bools, outlier_sets: list[Extracted]) -> list[Trial]:
         learn = np.flatnonzero(fitted & seen)
         known = None if labels is None else labels[learn]
-        detectors = Detectors(zoo, fit(zoo, reference.take(learn).outputs, known, seed))
+        detectors = Detectors(
+            zoo, fit(zoo, reference.take(learn).outputs, known, seed, groups[learn], outliers)
+        )
         unseen = reference.take(np.flatnonzero(tested & seen))
-        table = ScoreTable(detectors.table(unseen.outputs).of(zoo.detectors))
+        table = ScoreTable(detectors.table(unseen.outputs).of(zoo.voters))
         normal = table.at_least(table.scores) / table.n
         trials = []
-        for outliers in outlier_sets:
-            higher = table.at_least(detectors.table(outliers.outputs).of(zoo.detectors))
+        for stand_ins in outlier_sets:
+            higher = table.at_least(detectors.table(stand_ins.outputs).of(zoo.voters))
             # Past the highest normal score, the real table's resolution is what counts.
             p = np.where(higher == 0, 1 / (max(n, table.n) + 1), (1 + higher) / (1 + table.n))
             trials.append(Trial(normal, p, levels))
@@ -104,13 +108,16 @@ def choose_weights(
     progress("Stand-in outliers: unseen classes", len(folds), len(folds))
     if not content:
         raise CalibrationError("no class can be left out with enough images remaining")
-    return _search(zoo.weights, content, damage, alpha, n)
+    given = np.array([zoo.detectors[name][1].weight for name in zoo.voters])
+    return _search(given, content, damage, alpha, n)
 
 
 def _clusters(reference: Extracted, seed: int) -> Ints:
     from sklearn.cluster import KMeans
 
-    content = {name: x for name, x in reference.outputs.items() if not is_appearance(name)}
+    content = {
+        name: x for name, x in vectors_of(reference.outputs).items() if not is_appearance(name)
+    }
     means = KMeans(_CLUSTERS, random_state=seed)
     clusters: Ints = means.fit_predict(embed(content or reference.outputs))
     return clusters

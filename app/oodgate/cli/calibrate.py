@@ -9,6 +9,7 @@ from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.summary import describe_outcome
 from oodgate.cli.terminal import progress_bars, say
+from oodgate.errors import UsageError
 
 
 def calibrate(
@@ -35,6 +36,14 @@ def calibrate(
     precision: options.Precision = None,
     threads: options.Threads = None,
     cache: options.Cache = None,
+    ood: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR...", help="Known outliers to learn from: five or more."),
+    ] = None,
+    more_ood: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    per_class: Annotated[
+        bool, typer.Option("--per-class", help="Hold alpha within each predicted class.")
+    ] = False,
 ) -> None:
     """Build, store and activate a calibration from a folder of normal images.
 
@@ -44,11 +53,16 @@ def calibrate(
     \b
     Examples:
       oodgate calibrate photos/
+      oodgate calibrate parts/ --ood scratched/ bent/
       oodgate calibrate train/ --calibration-images recent-traffic/ --alpha 0.01
     """
     from oodgate.calibrate import calibrate
     from oodgate.store import open_store
 
+    if more_ood and not ood:
+        raise UsageError(
+            f"calibrate takes one folder. Put --ood before {more_ood[0]} if it is outliers"
+        )
     destination = open_store(store)
     destination.check_writable()
     with progress_bars() as progress:
@@ -62,6 +76,8 @@ def calibrate(
             runtime=options.runtime(device, engine, precision, threads, cache),
             thumbnails=thumbnails,
             ray=ray,
+            ood=[*(ood or []), *(more_ood or [])],
+            per_class=per_class,
             progress=progress,
         )
     destination.save(outcome.calibration, activate=not no_activate)

@@ -67,6 +67,8 @@ def evaluate(
             heading = f"{name}: {outliers.images:,} outliers, in percent"
             say("", heading, *table(tables.detection_table(outliers)))
         say("", *textwrap.wrap(summary.definitions, 100))
+        if advice := tables.advice(summary):
+            say("", *textwrap.wrap(advice, 100))
     for warning in summary.warnings:
         tell(f"Warning: {warning}")
     if report:

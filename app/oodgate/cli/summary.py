@@ -22,11 +22,20 @@ def describe(manifest: Manifest) -> list[str]:
     worth = manifest.independent_images
     twins = f", worth {worth:,} unrelated ones" if worth < 0.9 * manifest.calibration_images else ""
     low, high = manifest.false_alarm_range(manifest.alpha)
-    shares = [(name, f"{x / len(manifest.weights):.0%}") for name, x in manifest.weights.items()]
+    shares = [
+        (name, f"{weight / len(manifest.weights):.0%}" if weight else "fused")
+        for name, weight in manifest.weights.items()
+    ]
+    sizes = {"{} x {}".format(*x.preprocessing.size[::-1]) for x in manifest.models.values()}
+    known = (
+        [f"  Outliers      {manifest.known_outliers:,} known"] if manifest.known_outliers else []
+    )
     return [
         f"  Zoo           {manifest.zoo.name}: {made.engine} {made.precision} on {made.device}",
+        f"  Input         {' and '.join(sorted(sizes))} px",
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
         f"  Calibration   {count(manifest.calibration_images, 'image')}{twins}",
+        *known,
         *(f"  {'' if i else 'Weights':14}{line}" for i, line in enumerate(table(shares))),
         f"  False alarms  {low:.1%} to {high:.1%} at alpha {manifest.alpha:g} "
         "(95% range, for traffic like the calibration images)",
@@ -51,6 +60,7 @@ def describe_outcome(outcome: Outcome, store: object, active: bool) -> list[str]
         f"Calibration {outcome.calibration.id} is in {store}, and {state}.",
         *describe(outcome.calibration.manifest),
         *outcome.notes,
+        *outcome.trial,
     ]
 
 
@@ -60,4 +70,12 @@ def describe_explanation(detectors: list[DetectorResult], explanation: Explanati
         for x, y in zip(detectors, explanation.thresholds, strict=True)
     ]
     near = [f"near {x.file}, at {x.distance:.3f} by {x.detector}" for x in explanation.neighbours]
+    if heatmap := explanation.heatmap:
+        cells = [(x, i, j) for i, row in enumerate(heatmap.values) for j, x in enumerate(row)]
+        value, row, column = max(cells)
+        down, across = (row + 0.5) / len(heatmap.values), (column + 0.5) / len(heatmap.values[0])
+        near.append(
+            f"most unusual {across:.0%} across and {down:.0%} down: {value:.3f}, "
+            f"where normal images reach {heatmap.normal_up_to:.3f}"
+        )
     return [f"       {line}" for line in table(rows) + near]

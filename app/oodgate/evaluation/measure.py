@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from oodgate.arrays import Bools, Floats
+from oodgate.arrays import Bools
 from oodgate.errors import UsageError
+from oodgate.evaluation.pruning import dispensable, missed_without
 from oodgate.evaluation.results import (
     Detection,
     DetectorDetection,
@@ -23,8 +24,7 @@ from oodgate.imaging.corruptions import CORRUPTIONS
 from oodgate.imaging.folders import Labels
 from oodgate.imaging.image_set import Images, ImageSet, image_set
 from oodgate.stats.metrics import auroc, fpr95, rate_interval
-from oodgate.stats.pvalues import ScoreTable
-from oodgate.stats.rules import RULES, Rule
+from oodgate.stats.rules import RULES
 from oodgate.text import count, printable
 
 CORRUPTED = 200  # images of each kind, which puts a rate within about 5 points
@@ -51,9 +51,10 @@ def evaluate(
             for x in skipped[:1]
         )
         warnings.extend(_reused(gate, name, images.hashes))
-        scores = gate.detectors.table(images.outputs).of(gate.calibration.manifest.weights)
-        p_values = {name: _p_values(rule, scores) for name, rule in gate.judge.rules.items()}
-        return Scored(images.paths, source.read, scores, p_values)
+        table = gate.detectors.table(images.outputs)
+        p_values = {rule: gate.judge.p_values(table.values, rule) for rule in RULES}
+        scores = table.of(gate.calibration.manifest.weights)
+        return Scored(images.paths, source.read, scores, p_values, table.values)
 
     tested = score(normal_files)
     names = [x.root.resolve().name if x.root else x.name for x in files]
@@ -76,6 +77,7 @@ def evaluate(
         rule=gate.rule,
         false_alarms=false_alarms,
         outliers={name: _detection(gate, tested, x) for name, x in sets.items()},
+        dispensable=dispensable(gate, [x.rows for x in sets.values()]) if files else [],
         warnings=[printable(x) for x in warnings + _excess(gate, false_alarms)],
     )
     return Evaluation(summary, tested, sets)
@@ -85,8 +87,12 @@ def _identity(images: Images) -> object:
     return id(images) if isinstance(images, ImageSet) else Path(images)
 
 
-def _p_values(rule: Rule, scores: Floats) -> Floats:
-    return np.array([rule.p_value(row) for row in scores])
+def _alone(gate: Gate, images: Scored) -> Bools:
+    """Whether each detector, used alone at alpha, flags each image."""
+    tables = (gate.judge.rules_for(row)[gate.rule].table for row in images.rows)
+    return (
+        np.array([x.p_values(y) for x, y in zip(tables, images.scores, strict=True)]) <= gate.alpha
+    )
 
 
 def _rate(flagged: Bools) -> Rate:
@@ -96,7 +102,7 @@ def _rate(flagged: Bools) -> Rate:
 
 def _false_alarms(gate: Gate, normal: Scored, labels: Labels | None) -> FalseAlarms:
     flagged = normal.p_values[gate.rule] <= gate.alpha
-    alone = gate.judge.table.p_values(normal.scores) <= gate.alpha
+    alone = _alone(gate, normal)
     classes = {}
     if labels:
         classes = {name: _rate(flagged[labels.numbers == i]) for i, name in enumerate(labels.names)}
@@ -117,33 +123,25 @@ def _detection(gate: Gate, normal: Scored, outliers: Scored) -> OutlierSet:
         )
         for name, p in outliers.p_values.items()
     }
-    caught = gate.judge.table.p_values(outliers.scores) <= gate.alpha
+    caught = _alone(gate, outliers)
     detectors = {
         name: DetectorDetection(
             auroc=auroc(normal.scores[:, j], outliers.scores[:, j]),
             fpr95=fpr95(normal.scores[:, j], outliers.scores[:, j]),
             missed=float(np.mean(~caught[:, j])),
             only=float(np.mean(caught[:, j] & (caught.sum(axis=1) == 1))),
-            without=_missed_without(gate, j, outliers.scores),
+            without=missed_without(gate, [name], outliers.rows),
         )
         for j, name in enumerate(gate.calibration.manifest.weights)
     }
     return OutlierSet(images=len(outliers.paths), rules=rules, detectors=detectors)
 
 
-def _missed_without(gate: Gate, detector: int, scores: Floats) -> float | None:
-    whole = gate.judge.rules[gate.rule]
-    if not (rest := np.arange(whole.table.m) != detector).any():
-        return None
-    weights = whole.weights[rest] / whole.weights[rest].mean()
-    pruned = RULES[gate.rule](ScoreTable(whole.table.scores[:, rest]), weights)
-    return float(np.mean(_p_values(pruned, scores[:, rest]) > gate.alpha))
-
-
 def _reused(gate: Gate, name: str, hashes: list[bytes]) -> list[str]:
     parts = {
         "reference": gate.calibration.reference_hashes,
         "calibration": gate.calibration.calibration_hashes,
+        "known outlier": gate.calibration.outlier_hashes,
     }
     return [
         f"{reused:,} of the {count(len(hashes), 'image')} in {name} were used to calibrate, as "
@@ -166,8 +164,13 @@ def _excess(gate: Gate, false_alarms: FalseAlarms) -> list[str]:
     if blocked := [
         x for x, rate in false_alarms.classes.items() if rate.interval[0] > 3 * gate.alpha
     ]:
+        cause = (
+            "Alpha holds in each predicted class, which is not always the true one"
+            if gate.calibration.manifest.class_tables
+            else "Alpha holds over all images, unless you calibrate with --per-class"
+        )
         warnings.append(
-            f"Flagged at over three times alpha: {', '.join(blocked)}. Alpha holds over all "
-            "images, not in each class. More reference images of such a class help."
+            f"Flagged at over three times alpha: {', '.join(blocked)}. {cause}. "
+            "More reference images of such a class help."
         )
     return warnings

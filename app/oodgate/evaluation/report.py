@@ -45,6 +45,7 @@ def render(evaluation: Evaluation) -> str:
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     return pages.get_template("report.html").render(
         summary=summary,
+        advice=tables.advice(summary),
         headline=tables.headline(summary),
         normal={
             "tables": tables.false_alarm_tables(summary),

@@ -1,8 +1,11 @@
 """What an evaluation finds. Rates are shares, from 0 to 1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
+from pydantic import Field
 
 from oodgate.arrays import Floats
 from oodgate.verdict import Reply
@@ -11,8 +14,7 @@ DEFINITIONS = (
     "Normal is the positive class, as in the papers: FPR95 is the share of outliers missed at the "
     "threshold that keeps 95% of the normal test images. Missed is the share missed at alpha. "
     "Only is the share that this detector catches and no other does. Without is the share that "
-    "the gate would miss without this detector: if it is no higher than the gate's own, for every "
-    "kind of outlier, the detector can go."
+    "the gate would miss without this detector, while all the others stay."
 )
 
 
@@ -59,6 +61,8 @@ class Summary(Reply):
     false_alarms: FalseAlarms
     outliers: dict[str, OutlierSet]
     warnings: list[str]
+    dispensable: list[str] = Field(default_factory=list)
+    """Detectors that can all go at once, with no more of these outliers missed."""
     definitions: str = DEFINITIONS
 
 
@@ -72,6 +76,8 @@ class Scored:
     """(images, detectors)."""
     p_values: dict[str, Floats]
     """By rule, (images,)."""
+    rows: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    """(images, all of the zoo's columns)."""
 
 
 @dataclass(frozen=True)

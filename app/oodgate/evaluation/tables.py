@@ -43,3 +43,13 @@ def detection_table(outliers: OutlierSet) -> Rows:
     for name, x in outliers.detectors.items():
         rows.append([name, *map(_percent, (x.auroc, x.fpr95, x.missed, x.only, x.without))])
     return rows
+
+
+def advice(summary: Summary) -> str:
+    """Empty if no detector can go."""
+    if not summary.dispensable:
+        return ""
+    return (
+        f"Without {' and '.join(summary.dispensable)}, the gate would miss no more of these "
+        "outliers. It may then miss kinds that were not tested."
+    )

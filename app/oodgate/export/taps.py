@@ -12,8 +12,8 @@ from oodgate.schema import Record
 class Tap(Record):
     layer: str
     """A torch module's name, a key of what the model returns, or a tensor of an ONNX graph."""
-    pool: Literal["mean", "first", "moments"] = "mean"
-    """Over positions or tokens: their mean, the first one, or the texture score's moments."""
+    pool: Literal["mean", "first", "moments", "patches"] = "mean"
+    """Over positions or tokens: their mean, the first, the texture score's moments, or all."""
     channels_last: bool = False
     """Whether a feature map is (height, width, channels). Tokens always have channels last."""
 
@@ -23,7 +23,15 @@ class Tap(Record):
         return {"layer": value} if isinstance(value, str) else value
 
     def pooled(self, tensor: Any, library: ModuleType) -> Any:
-        """Reduce a batch to (images, dimensions). `library` is numpy or torch."""
+        """Reduce a batch to (images, dimensions). `library` is numpy or torch.
+
+        `patches` leaves the positions as they are, with the channels last.
+        """
+        if self.pool == "patches":
+            if tensor.ndim not in (3, 4):
+                raise ZooError(f"'{self.layer}' has no patches: it has {tensor.ndim} axes")
+            last = tensor.ndim == 3 or self.channels_last
+            return tensor if last else library.moveaxis(tensor, 1, -1)
         if tensor.ndim == 2:
             return tensor
         if tensor.ndim not in (3, 4):

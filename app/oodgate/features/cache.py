@@ -6,13 +6,17 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import PIL
+import safetensors.numpy
 
-from oodgate.arrays import Floats
+from oodgate.arrays import Array, Floats
 from oodgate.errors import StoreError
 from oodgate.features.models import Models
 from oodgate.schema import digest
 
 _DECODER_VERSION = 1  # raise it when the same file would decode to different pixels
+
+MOST_WITH_PATCHES = 10_000
+"""Of a larger set, patches are cached only for the few images whose patches are used."""
 
 CachedOutputs = dict[str, tuple[bytes, Floats]]
 """One file's outputs by `model/output`, each behind the hash of the pixels that the model saw."""
@@ -21,7 +25,10 @@ CachedOutputs = dict[str, tuple[bytes, Floats]]
 class FeatureCache:
     """Every write is committed at once, so an interrupted run loses one batch at most."""
 
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: Models, keep_patches: bool = True) -> None:
+        zoo = models.zoo.models
+        self._patches = {f"{name}/{x}" for name, spec in zoo.items() for x in spec.patch_outputs}
+        self._unkept = set() if keep_patches else self._patches
         self._path = models.runtime.cache / "features.sqlite"
         self._keys = {
             f"{name}/{output}": bytes.fromhex(
@@ -56,16 +63,27 @@ class FeatureCache:
                 name: self._database.execute(query, (key, file)).fetchone()
                 for name, key in self._keys.items()
             }
-        return {name: (row[0], np.frombuffer(row[1], "<f4")) for name, row in rows.items() if row}
+        return {name: (row[0], self._array(name, row[1])) for name, row in rows.items() if row}
 
     def put(self, files: Mapping[bytes, CachedOutputs]) -> None:
         rows = [
-            (self._keys[name], file, pixels, vector.astype("<f4").tobytes())
+            (self._keys[name], file, pixels, self._blob(name, vector))
             for file, known in files.items()
             for name, (pixels, vector) in known.items()
+            if name not in self._unkept
         ]
         with self._errors(), self._database:
             self._database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?)", rows)
+
+    def _blob(self, name: str, values: Array) -> bytes:
+        if name in self._patches:
+            return safetensors.numpy.save({"patches": np.ascontiguousarray(values)})
+        return values.astype("<f4").tobytes()
+
+    def _array(self, name: str, blob: bytes) -> Array:
+        if name in self._patches:
+            return safetensors.numpy.load(blob)["patches"]
+        return np.frombuffer(blob, "<f4")
 
     def close(self) -> None:
         self._database.close()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from oodgate.errors import EngineError, OodgateError, UsageError
-from oodgate.features.cache import CachedOutputs, FeatureCache
+from oodgate.features.cache import MOST_WITH_PATCHES, CachedOutputs, FeatureCache
 from oodgate.features.extraction import File, Progress, complete, look_up
 from oodgate.features.models import Fingerprint, Models
 from oodgate.imaging.image_set import ImageSet, as_set
@@ -70,7 +70,7 @@ def _spread(ray: Any, models: Models, images: ImageSet, progress: Progress) -> N
     running: dict[Any, int] = {}
     done = 0
 
-    with contextlib.closing(FeatureCache(models)) as cache:
+    with contextlib.closing(FeatureCache(models, len(paths) <= MOST_WITH_PATCHES)) as cache:
 
         def collect(until: float) -> None:
             nonlocal done

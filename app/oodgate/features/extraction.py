@@ -1,18 +1,21 @@
 """Model outputs for many files: streamed, cached, and tolerant of files that are not images."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from oodgate import defaults
-from oodgate.arrays import Ints
+from oodgate.arrays import Array, Floats, Ints, in_chunks
 from oodgate.errors import ImageError
-from oodgate.features.cache import CachedOutputs, FeatureCache
+from oodgate.features.cache import MOST_WITH_PATCHES, CachedOutputs, FeatureCache
 from oodgate.features.models import ModelInputs, Models, Outputs
+from oodgate.features.patches import LazyPatches, vectors_of
 from oodgate.imaging.folders import read_file
 from oodgate.imaging.image_set import ImageSet, as_set
 from oodgate.zoo.spec import Zoo
@@ -59,9 +62,9 @@ class Extracted:
         )
 
     def joined(self, other: "Extracted") -> "Extracted":
-        outputs = {
-            name: np.concatenate([x, other.outputs[name]]) for name, x in self.outputs.items()
-        }
+        """Without their patches."""
+        vectors = vectors_of(self.outputs)
+        outputs = {name: np.concatenate([x, other.outputs[name]]) for name, x in vectors.items()}
         return Extracted(self.paths + other.paths, self.hashes + other.hashes, outputs)
 
 
@@ -74,9 +77,12 @@ class File:
     data: bytes | None = None
     """Its content, for as long as a model has yet to see it."""
     error: str | None = None
+    wants_patches: bool = False
 
     def lacks(self, zoo: Zoo, model: str) -> bool:
-        return any(f"{model}/{x}" not in self.known for x in zoo.models[model].needed)
+        spec = zoo.models[model]
+        names = spec.needed if self.wants_patches else spec.vector_outputs or spec.needed
+        return any(f"{model}/{x}" not in self.known for x in names)
 
 
 def extract(
@@ -87,7 +93,7 @@ def extract(
     read: Callable[[Path], bytes] = read_file,
     max_pixels: int = defaults.MAX_PIXELS,
 ) -> tuple[Extracted, list[Skipped]]:
-    """Run the zoo on each file that is an image. Only outputs stay in memory.
+    """Run the zoo on each file that is an image. Only vectors stay in memory.
 
     `read` and `max_pixels` go with plain paths: an `ImageSet` has its own.
     """
@@ -96,9 +102,12 @@ def extract(
         source = ImageSet(task, source, read, max_pixels=max_pixels)
     paths, read, max_pixels = source.paths, source.read, source.max_pixels
     kept: list[Path] = []
-    hashes, skipped = [], []
+    hashes, skipped, keys = [], [], []
+    patches = [
+        f"{name}/{x}" for name, spec in models.zoo.models.items() for x in spec.patch_outputs
+    ]
     outputs: Outputs = {}
-    with contextlib.closing(FeatureCache(models)) as cache:
+    with contextlib.closing(FeatureCache(models, len(paths) <= MOST_WITH_PATCHES)) as cache:
         for start in range(0, len(paths), models.batch_size):
             progress(task, start, len(paths))
             batch = paths[start : start + models.batch_size]
@@ -109,14 +118,38 @@ def extract(
                     skipped.append(Skipped(path, file.error))
                     continue
                 for name, (_, vector) in sorted(file.known.items()):
+                    if name in patches:
+                        continue
                     if name not in outputs:
                         outputs[name] = np.empty((len(paths), len(vector)), dtype=np.float32)
                     outputs[name][len(kept)] = vector
                 kept.append(path)
+                keys.append((path, file.hash))
                 hashes.append(_hash(b"".join(sorted({x for x, _ in file.known.values()}))))
     progress(task, len(paths), len(paths))
     outputs = {name: x[: len(kept)] for name, x in outputs.items()}
+    for name in patches if kept else ():
+        lazy = LazyPatches(functools.partial(_patches, models, source, name), keys)
+        outputs[name] = cast(Floats, lazy)
     return Extracted(kept, hashes, outputs, source), skipped
+
+
+def _patches(
+    models: Models, source: ImageSet, name: str, keys: Sequence[tuple[Path, bytes]]
+) -> list[Array]:
+    """One output's patches for these files: from the cache, or else computed again."""
+    found = []
+    with contextlib.closing(FeatureCache(models)) as cache:
+        for rows in in_chunks(len(keys), models.batch_size):
+            files = [File(key, cache.get(key), wants_patches=True) for _, key in keys[rows]]
+            for (path, key), file in zip(keys[rows], files, strict=True):
+                if name not in file.known:
+                    file.data = source.read(path)
+                    if _hash(file.data) != key:
+                        raise ImageError(f"{path} changed meanwhile")
+            cache.put(complete(files, models, source.max_pixels))
+            found += [file.known[name][1] for file in files]
+    return found
 
 
 def look_up(

@@ -13,6 +13,7 @@ from oodgate import defaults
 from oodgate.arrays import Floats, Pixels
 from oodgate.errors import EngineError, ImageError, OodgateError, UsageError, ZooError
 from oodgate.export.graph import read_graph
+from oodgate.features.patches import as_patches
 from oodgate.imaging.decoding import decode, memory_needed
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import Record, digest
@@ -30,7 +31,7 @@ ModelInputs = Mapping[str, Pixels]
 """One image, resized for each model."""
 
 Outputs = dict[str, Floats]
-"""Arrays of (images, dimensions), keyed by `model/output`."""
+"""Arrays of (images, dimensions), keyed by `model/output`. Patches have two more axes."""
 
 
 class Fingerprint(Record):
@@ -157,4 +158,8 @@ class Models:
                 raise EngineError(f"'{name}/{output}' does not have one row an image")
             if not np.isfinite(values).all():
                 raise EngineError(f"'{name}/{output}' holds values that are not finite")
-        return {f"{name}/{output}": x.astype(np.float32) for output, x in outputs.items()}
+        size, patches = self._engines[name].preprocessing.size, self.zoo.models[name].patch_outputs
+        return {
+            f"{name}/{output}": as_patches(x, size) if output in patches else x.astype(np.float32)
+            for output, x in outputs.items()
+        }

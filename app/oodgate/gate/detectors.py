@@ -1,19 +1,23 @@
 """All of a zoo's detectors at once: from model outputs to a row of scores an image."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from oodgate.arrays import Floats, in_chunks
+from oodgate.arrays import Array, Floats, in_chunks, unit_length
 from oodgate.errors import EngineError
 from oodgate.features.models import Outputs
+from oodgate.features.patches import vectors_of
 from oodgate.scores import State
+from oodgate.scores.base import ALL_VECTORS, Located
+from oodgate.scores.classes import predict_classes
 from oodgate.scores.head import nested_logits
 from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.scores.knn import Neighbours
 from oodgate.scores.table import NamedScores
-from oodgate.zoo.spec import HEAD, Zoo
+from oodgate.zoo.detector_spec import HEAD
+from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
 
 def head_key(model: str) -> str:
@@ -32,47 +36,99 @@ def with_heads(zoo: Zoo, states: Mapping[str, State], outputs: Outputs) -> Outpu
     return outputs
 
 
+def input_of(zoo: Zoo, model: str, output: str, outputs: Outputs) -> Floats:
+    """What a detector reads of its model's outputs."""
+    if output != ALL_VECTORS:
+        return np.asarray(outputs[f"{model}/{output}"])
+    return np.hstack(
+        [unit_length(outputs[f"{model}/{x}"]) for x in zoo.models[model].vector_outputs]
+    )
+
+
 @dataclass(frozen=True)
 class ScoredImage:
-    """One image's row of scores, and the outputs that they came from."""
+    """One image's row of scores, and the vectors that they came from."""
 
     scores: Floats
     outputs: Outputs
+    maps: Mapping[str, Floats] = field(default_factory=dict)
+    """By detector, where in the model's input its score comes from, (rows, columns)."""
 
 
 class Detectors:
     def __init__(self, zoo: Zoo, states: Mapping[str, State], indexes: Indexes = ON_CPU) -> None:
-        self._zoo, self._states = zoo, states
-        self._scorers = [
-            (name, f"{model}/{x.output}", x.method.load(states.get(name, {}), indexes))
-            for name, model, x in zoo.columns
-        ]
-        self._names = zoo.column_names
+        self._zoo, self._states, self._names = zoo, states, zoo.column_names
+        self._members = {name: own for name in zoo.voters if (own := zoo.members(name))}
+        self._inputs = {name: (model, x.output) for name, model, x in zoo.columns}
+        self._scorers = {
+            name: x.method.load(states.get(name, {}), indexes) for name, _, x in zoo.columns
+        }
+        self._chunk = 32 if any(x.patch_outputs for x in zoo.models.values()) else 2048
 
     def table(self, outputs: Outputs) -> NamedScores:
         return NamedScores(self._names, self(outputs))
 
     def __call__(self, outputs: Outputs) -> Floats:
         """(images, the zoo's columns), in float64."""
-        chunks = in_chunks(len(next(iter(outputs.values()))))
+        chunks = in_chunks(len(next(iter(outputs.values()))), self._chunk)
         return np.concatenate(
-            [self._rows({name: x[rows] for name, x in outputs.items()}) for rows in chunks]
+            [self._score({name: x[rows] for name, x in outputs.items()})[0] for rows in chunks]
         )
 
+    def each(self, outputs: Outputs) -> list[ScoredImage]:
+        """For one batch."""
+        (scores, maps), vectors = self._score(outputs), vectors_of(outputs)
+        return [
+            ScoredImage(
+                scores[row],
+                {name: values[row : row + 1] for name, values in vectors.items()},
+                {name: values[row] for name, values in maps.items()},
+            )
+            for row in range(len(scores))
+        ]
+
+    def fused(self, scores: Floats, replaced: Mapping[str, float]) -> Floats:
+        """Rows of scores with some columns replaced, and the fused ones computed again."""
+        columns = dict(zip(self._names, scores.T, strict=True))
+        columns |= {name: np.full(len(scores), value) for name, value in replaced.items()}
+        return self._fuse(columns)
+
     def nearest(self, image: ScoredImage, count: int) -> Iterator[tuple[str, float, int]]:
-        """For each KNN detector: its name, and a reference image's distance and row."""
+        """For each KNN detector but those in a subspace: its name, and a distance and its row."""
         outputs = with_heads(self._zoo, self._states, image.outputs)
-        for name, output, scorer in self._scorers:
-            if isinstance(scorer, Neighbours):
-                [distances], [rows] = scorer.nearest(outputs[output], count)
+        for name, (_, detector) in self._zoo.detectors.items():
+            scorer, subspace = self._scorers[name], getattr(detector, "components", None)
+            if isinstance(scorer, Neighbours) and not (subspace or detector.reads_scores):
+                values = input_of(self._zoo, *self._inputs[name], outputs)
+                [distances], [rows] = scorer.nearest(values, count)
                 pairs = zip(distances.tolist(), rows.tolist(), strict=True)
                 yield from ((name, distance, row) for distance, row in pairs if row >= 0)
 
-    def _rows(self, outputs: Outputs) -> Floats:
+    def _score(self, outputs: Outputs) -> tuple[Floats, dict[str, Floats]]:
         outputs = with_heads(self._zoo, self._states, outputs)
-        columns = [scorer(outputs[output]) for _, output, scorer in self._scorers]
-        scores = np.stack(columns, axis=1, dtype=np.float64)
-        if not (finite := np.isfinite(scores).all(axis=0)).all():
-            name, *_ = self._scorers[finite.argmin()]
-            raise EngineError(f"the detector '{name}' gave a score that is not finite")
-        return scores
+        columns, maps = dict[str, Array](), dict[str, Floats]()
+        for name, scorer in self._scorers.items():
+            if name in self._members:
+                continue
+            values = input_of(self._zoo, *self._inputs[name], outputs)
+            if isinstance(scorer, Located):
+                columns[name], maps[name] = scorer.locate(values)
+            else:
+                columns[name] = scorer(values)
+            _check_finite(name, columns[name])
+        if self._zoo.per_class:
+            features = outputs[self._zoo.class_output]
+            columns[CLASS_COLUMN] = predict_classes(self._states[CLASS_COLUMN], features)
+        return self._fuse(columns), maps
+
+    def _fuse(self, columns: dict[str, Array]) -> Floats:
+        for name, members in self._members.items():
+            scores = np.stack([columns[member] for member in members], axis=1, dtype=np.float64)
+            columns[name] = self._scorers[name](scores)
+            _check_finite(name, columns[name])
+        return np.stack([columns[name] for name in self._names], axis=1, dtype=np.float64)
+
+
+def _check_finite(name: str, scores: Floats) -> None:
+    if not np.isfinite(scores).all():
+        raise EngineError(f"the detector '{name}' gave a score that is not finite")

@@ -1,4 +1,4 @@
-"""Why an image got its verdict: each detector's threshold, and the nearest reference images."""
+"""Why an image got its verdict: thresholds, the nearest reference images, and a heatmap."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.imaging.thumbnails import data_url
 from oodgate.stats.rules import Rule
 from oodgate.store import Calibration
-from oodgate.verdict import Explanation, Neighbour, Threshold, Verdict
+from oodgate.verdict import Explanation, Heatmap, Neighbour, Threshold, Verdict
 
 _NEIGHBOURS = 5
 
@@ -26,8 +26,24 @@ def explained(
             for detector, threshold, alpha in zip(*columns, strict=True)
         ],
         neighbours=_neighbours(image, scoring, calibration),
+        heatmap=_heatmap(verdict, image, rule, calibration),
     )
     return verdict.model_copy(update={"explanation": explanation})
+
+
+def _heatmap(
+    verdict: Verdict, image: ScoredImage, rule: Rule, calibration: Calibration
+) -> Heatmap | None:
+    """From the most alarmed detector that has a map of the whole image."""
+    for column, found in sorted(enumerate(verdict.detectors), key=lambda x: x[1].p_value):
+        steps = calibration.manifest.models[found.model].preprocessing
+        if found.name in image.maps and steps.stretch and steps.crop == 1:
+            return Heatmap(
+                detector=found.name,
+                values=image.maps[found.name].astype(float).round(4).tolist(),
+                normal_up_to=float(np.quantile(rule.table.scores[:, column], 1 - verdict.alpha)),
+            )
+    return None
 
 
 def _neighbours(

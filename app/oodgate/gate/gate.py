@@ -168,17 +168,14 @@ class Gate:
 
     def examine(self, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
         """Run each model once, and score its outputs."""
-        outputs = self.models.run(batch)
-        return [
-            ScoredImage(scores, {name: values[row : row + 1] for name, values in outputs.items()})
-            for row, scores in enumerate(self.detectors(outputs))
-        ]
+        return self.detectors.each(self.models.run(batch))
 
     def decide(self, image: ScoredImage, alpha: float, rule: str, explain: bool = False) -> Verdict:
         verdict = self.judge.decide(image.scores, alpha, rule)
         if not explain:
             return verdict
-        return explained(verdict, image, self.judge.rules[rule], self.detectors, self.calibration)
+        used = self.judge.rules_for(image.scores)[rule]
+        return explained(verdict, image, used, self.detectors, self.calibration)
 
     def _examine_each(
         self, images: Iterable[ImageSource | ImageError]

@@ -1,15 +1,20 @@
 """From scores to verdicts, under one calibration. It needs no models."""
 
+from collections.abc import Collection
+
 import numpy as np
 
-from oodgate.arrays import Floats
+from oodgate import defaults
+from oodgate.arrays import Floats, Ints
 from oodgate.errors import UsageError
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import images_needed
+from oodgate.stats.fusion import OverVoters
 from oodgate.stats.pvalues import ScoreTable
-from oodgate.stats.rules import RULES
+from oodgate.stats.rules import RULES, Rule
 from oodgate.store import Calibration
 from oodgate.verdict import DetectorResult, Verdict
+from oodgate.zoo.spec import CLASS_COLUMN
 
 
 def check_alpha(alpha: float) -> None:
@@ -23,29 +28,57 @@ def check_rule(rule: str) -> None:
 
 
 class Judge:
-    def __init__(self, calibration: Calibration) -> None:
-        self._id = calibration.id
-        self._weights = calibration.manifest.weights
-        self._columns = calibration.table.names
-        self.table = ScoreTable(calibration.table.of(self._weights))
-        weights = np.array(list(self._weights.values()))
-        self.rules = {name: rule(self.table, weights) for name, rule in RULES.items()}
+    def __init__(self, calibration: Calibration, silent: Collection[str] = ()) -> None:
+        """Voters that are `silent` have no say in the p-value."""
+        self._calibration, manifest = calibration, calibration.manifest
+        self._weights, self._columns = manifest.weights, calibration.table.names
+        names, voter_of = list(self._weights), manifest.zoo.voter_of
+        speaker = next(name for name in manifest.zoo.voters if name not in silent)
+        voters = np.array([names.index(speaker if x in silent else x) for x in voter_of.values()])
+        scores = calibration.table.of(names)
+
+        self.table = ScoreTable(scores)
+        self.rules = _rules(self.table, np.array(list(self._weights.values())), voters)
+        """Over all calibration images. `rules_for` has those of an image's own class."""
+        self._by_class: list[dict[str, Rule]] = []
+        if tables := manifest.class_tables:
+            numbers = np.array(tables)[calibration.table[CLASS_COLUMN].astype(int)]
+            own = {number: ScoreTable(scores[numbers == number]) for number in set(tables)}
+            rules = {
+                number: _rules(table, manifest.zoo.vote_weights(manifest.alpha, table.n), voters)
+                for number, table in own.items()
+            }
+            self._by_class = [rules[number] for number in tables]
+        self._fewest = min(x[defaults.RULE].table.n for x in self._by_class or [self.rules])
+
+    def rules_for(self, scores: Floats) -> dict[str, Rule]:
+        """Those that judge an image with this row of scores."""
+        return self._by_class[self._class_of(scores)] if self._by_class else self.rules
+
+    def p_values(self, scores: Floats, rule: str = defaults.RULE) -> Floats:
+        """The p-value of the verdict, for each row of scores."""
+        own = NamedScores(self._columns, scores).of(self._weights)
+        return np.array(
+            [self.rules_for(x)[rule].p_value(y) for x, y in zip(scores, own, strict=True)]
+        )
 
     def check(self, alpha: float, rule: str) -> None:
         """Refuse settings under which nothing could be flagged."""
         check_rule(rule)
         check_alpha(alpha)
-        if self.table.n < images_needed(alpha):
+        if self._fewest < images_needed(alpha):
+            where = " in its smallest class" if self._by_class else ""
             raise UsageError(
                 f"alpha {alpha:g} could never flag anything: it needs {images_needed(alpha):,} "
-                f"calibration images, and calibration {self._id} has {self.table.n:,}"
+                f"calibration images, and calibration {self._calibration.id} has {self._fewest:,}"
+                f"{where}"
             )
 
     def warnings(self, alpha: float) -> list[str]:
         """About each detector whose weight is too small to flag an image by itself."""
         found = []
         for name, weight in self._weights.items():
-            needed = images_needed(alpha, weight / len(self._weights))
+            needed = images_needed(alpha, weight / len(self._weights)) if weight else 0
             if needed > self.table.n:
                 found.append(
                     f"At alpha {alpha:g}, {name} cannot flag an image by itself: its weight needs "
@@ -55,20 +88,29 @@ class Judge:
 
     def decide(self, scores: Floats, alpha: float, rule: str) -> Verdict:
         """The verdict on one image's row of scores."""
+        used, manifest = self.rules_for(scores)[rule], self._calibration.manifest
+        predicted = manifest.classes[self._class_of(scores)] if self._by_class else None
         scores = NamedScores(self._columns, scores).of(self._weights)
-        p = self.table.p_values(scores)
-        p_value = self.rules[rule].p_value(scores)
-        flagged = p_value <= alpha
-        active = self.rules[rule].active(p, alpha) if flagged else np.zeros(len(p), dtype=bool)
+        p, p_value = used.table.p_values(scores), used.p_value(scores)
+        active = used.active(p, alpha) if p_value <= alpha else np.zeros(len(p), dtype=bool)
         detectors = [
             DetectorResult(
                 name=name,
                 model=name.partition("/")[0],
                 score=float(scores[j]),
                 p_value=float(p[j]),
-                weight=weight,
+                weight=float(used.weights[j]),
                 active=bool(active[j]),
             )
-            for j, (name, weight) in enumerate(self._weights.items())
+            for j, name in enumerate(self._weights)
         ]
-        return Verdict.of(detectors, p_value, alpha, rule, self._id)
+        return Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted)
+
+    def _class_of(self, scores: Floats) -> int:
+        return int(NamedScores(self._columns, scores)[CLASS_COLUMN])
+
+
+def _rules(table: ScoreTable, weights: Floats, voters: Ints) -> dict[str, Rule]:
+    if (voters == np.arange(table.m)).all():
+        return {name: kind(table, weights) for name, kind in RULES.items()}
+    return {name: OverVoters(kind, table, weights, voters) for name, kind in RULES.items()}

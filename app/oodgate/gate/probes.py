@@ -7,6 +7,7 @@ from PIL import Image
 
 from oodgate.errors import CalibrationError
 from oodgate.features.models import Models, Outputs
+from oodgate.scores.patches import patch_directions
 from oodgate.store import Calibration
 from oodgate.zoo.runtime import Runtime
 
@@ -67,6 +68,8 @@ def verify(calibration: Calibration, models: Models) -> None:
         expected = calibration.probe_outputs.get(name)
         if expected is None or expected.shape != outputs.shape:
             raise refusal(f"the shape of '{name}' has changed")
+        if outputs.dtype == np.int8:
+            outputs, expected = (patch_directions(x) for x in (outputs, expected))
         error = np.linalg.norm(outputs - expected) / max(float(np.linalg.norm(expected)), 1e-12)
         exact = then.precision == models.precision == "fp32"
         if not error <= (_EXACT_TOLERANCE if exact else _ROUNDED_TOLERANCE):

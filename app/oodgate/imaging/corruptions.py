@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from oodgate.imaging.decoding import decode
 from oodgate.imaging.folders import read_file
@@ -40,12 +40,38 @@ def _compression(image: Image.Image) -> Image.Image:
     return decode(file.getvalue())
 
 
+def _somewhere(image: Image.Image, side: int) -> tuple[np.random.Generator, int, int]:
+    """The corner of a square within the picture, which is itself the seed."""
+    random = np.random.default_rng(list(hashlib.sha256(image.tobytes()).digest()))
+    left, top = (int(random.integers(length - side + 1)) for length in image.size)
+    return random, left, top
+
+
+def _foreign_patch(image: Image.Image) -> Image.Image:
+    """A square of random colours, a quarter of the shorter side wide."""
+    random, left, top = _somewhere(image, side := max(1, min(image.size) // 4))
+    patch = Image.fromarray(random.integers(0, 256, (5, 5, 3), dtype=np.uint8))
+    image = image.copy()
+    image.paste(patch.resize((side, side)), (left, top))
+    return image
+
+
+def _scratch(image: Image.Image) -> Image.Image:
+    """A thin diagonal line across a third of the shorter side, half-way to black or to white."""
+    _, left, top = _somewhere(image, side := max(1, min(image.size) // 3))
+    box, image = (left, top, left + side, top + side), image.copy()
+    shade = 0 if np.mean(np.asarray(image.crop(box))) > 127 else 255
+    ImageDraw.Draw(image, "RGBA").line(box, (shade, shade, shade, 128), max(1, side // 36))
+    return image
+
+
 CORRUPTIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "blur": _blur,
     "noise": _noise,
     "darkness": _darkness,
     "compression": _compression,
 }
+STAND_INS = CORRUPTIONS | {"foreign patch": _foreign_patch, "scratch": _scratch}
 
 
 def corrupt(data: bytes, kind: str) -> bytes:
@@ -54,7 +80,7 @@ def corrupt(data: bytes, kind: str) -> bytes:
     if (zoom := _SIDE / min(image.size)) < 1:
         image = image.resize((round(image.width * zoom), round(image.height * zoom)))
     file = io.BytesIO()
-    CORRUPTIONS[kind](image).save(file, "PNG", compress_level=1)
+    STAND_INS[kind](image).save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 

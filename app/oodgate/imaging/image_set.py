@@ -89,3 +89,18 @@ def image_set(images: Images, without: Collection[Images] = ()) -> ImageSet:
 
 def as_set(images: ImageSet | Sequence[Path]) -> ImageSet:
     return images if isinstance(images, ImageSet) else ImageSet("the files", images)
+
+
+def joined(sets: Sequence[ImageSet]) -> ImageSet:
+    """One set without classes. Images that are not files get their set's number before the name."""
+    homes = {
+        path if images.read is read_file else Path(str(number), path): (images, path)
+        for number, images in enumerate(sets)
+        for path in images.paths
+    }
+    return ImageSet(
+        ", ".join(images.name for images in sets),
+        list(homes),
+        lambda name: homes[name][0].read(homes[name][1]),
+        max_pixels=max(images.max_pixels for images in sets),
+    )

@@ -1,9 +1,12 @@
 """Scores, by the name that a zoo file uses. Higher always means more unusual."""
 
 from oodgate.scores.base import Score, Scorer, State
+from oodgate.scores.fused import Fused
 from oodgate.scores.knn import Knn
+from oodgate.scores.known import Known
 from oodgate.scores.logits import Energy, MaxLogit, Msp
 from oodgate.scores.mahalanobis import Mahalanobis
+from oodgate.scores.patches import Patches
 from oodgate.scores.texture import Texture
 
 __all__ = ["SCORES", "Score", "Scorer", "State"]
@@ -15,4 +18,7 @@ SCORES: dict[str, type[Score]] = {
     "msp": Msp,
     "maxlogit": MaxLogit,
     "energy": Energy,
+    "patches": Patches,
+    "known": Known,
+    "fused": Fused,
 }

@@ -1,6 +1,6 @@
 """What every score provides. Higher always means more unusual."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
@@ -15,6 +15,23 @@ Scorer = Callable[[Floats], Floats]
 """From a model's output, (images, dimensions), to one score an image."""
 
 
+OTHER_SCORES = "@scores"
+"""As an output: the scores of the model's other detectors, (images, detectors)."""
+ALL_VECTORS = "@vectors"
+"""As an output: all of the model's vectors, each at unit length, end to end."""
+
+
+class Located(ABC):
+    """A scorer that also says where in the image its score comes from."""
+
+    @abstractmethod
+    def locate(self, outputs: Array) -> tuple[Floats, Floats]:
+        """The scores, (images,), and maps over the model's input, (images, rows, columns)."""
+
+    def __call__(self, outputs: Array) -> Floats:
+        return self.locate(outputs)[0]
+
+
 class Score(Record):
     """A way to score one output of a model. Its fields are its keys in a zoo file.
 
@@ -25,6 +42,10 @@ class Score(Record):
     """The output that the score reads unless the zoo names another."""
     learns: ClassVar[bool] = True
     """If not, `fit` only checks the output, and a sample of the reference images will do."""
+    most_images: ClassVar[int | None] = None
+    """A random sample of this many reference images is all that `fit` needs."""
+    learns_from_outliers: ClassVar[bool] = False
+    """If so, `fit` also gets the known outliers, and its labels say which rows they are."""
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         """Learn from the reference images' outputs, (images, dimensions), and class numbers."""

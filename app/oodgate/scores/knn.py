@@ -1,17 +1,22 @@
 """The distance to the k-th nearest reference image (Sun et al., ICML 2022).
 
 score(x) = ‖z - z_(k)‖,  with z = x / ‖x‖
+
+With `components` or `whiten`, z is first centred, projected on its principal axes, and scaled to
+unit length again.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from pydantic import PositiveInt
 
-from oodgate.arrays import Floats, Ints, unit_length
+from oodgate.arrays import Floats, Ints, in_chunks, unit_length
 from oodgate.errors import CalibrationError
 from oodgate.scores.base import Score, State
 from oodgate.scores.index import ON_CPU, Index, Indexes, pack
+
+_SAMPLE = 20_000  # enough for the principal axes
 
 
 def suitable_k(references: int) -> int:
@@ -28,18 +33,23 @@ class Neighbours:
 
     index: Index
     k: int
+    projection: State = field(default_factory=dict)
 
     def __call__(self, outputs: Floats) -> Floats:
         return self.nearest(outputs, self.k)[0][:, -1]
 
     def nearest(self, outputs: Floats, count: int) -> tuple[Floats, Ints]:
-        return self.index.search(unit_length(outputs), count)
+        return self.index.search(unit_length(_projected(outputs, self.projection)), count)
 
 
 class Knn(Score):
     k: PositiveInt | None = None
     compress: bool | None = None
     """Whether to search a compressed, approximate index. By default the size decides."""
+    components: PositiveInt | None = None
+    """Keep only this many of the directions in which the reference images differ most."""
+    whiten: bool = False
+    """Give the directions in which they differ little more of a say."""
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         k = self.k or suitable_k(len(reference))
@@ -47,10 +57,33 @@ class Knn(Score):
             raise CalibrationError(
                 f"k = {k} needs at least {k} reference images, and there are {len(reference)}"
             )
-        return pack(reference, self.compress) | {"k": np.array([k])}
+        projection = self._projection(reference) if self.components or self.whiten else {}
+        packed = pack(_projected(reference, projection), self.compress)
+        return packed | projection | {"k": np.array([k])}
+
+    def _projection(self, reference: Floats) -> dict[str, Floats]:
+        sample = unit_length(reference[:_SAMPLE].astype(np.float64))
+        centre = sample.mean(axis=0)
+        variances, axes = np.linalg.eigh((sample - centre).T @ (sample - centre))
+        if self.whiten:  # with half of the covariance replaced by its mean variance
+            axes = axes * np.sqrt(
+                (variances.mean() + 1e-12) / (variances + variances.mean() + 1e-9)
+            )
+        kept = axes[:, -self.components :] if self.components else axes
+        return {"centre": centre.astype(np.float32), "axes": kept.astype(np.float32, order="C")}
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Neighbours:
         k, references = int(state["k"][0]), len(state.get("vectors", state.get("codes", ())))
         if not 0 < k <= references:
             raise ValueError(f"k is {k}, with {references} reference images")
-        return Neighbours(indexes.open(state), k)
+        names = ("centre", "axes") if self.components or self.whiten else ()
+        return Neighbours(indexes.open(state), k, {name: state[name] for name in names})
+
+
+def _projected(outputs: Floats, projection: State) -> Floats:
+    if not projection:
+        return outputs
+    centre, axes = projection["centre"], projection["axes"]
+    return np.concatenate(
+        [(unit_length(outputs[x]) - centre) @ axes for x in in_chunks(len(outputs))]
+    )

@@ -32,7 +32,7 @@ RuleName = Annotated[
     ),
 ]
 Explain = Annotated[
-    bool, Query(description="Add each detector's threshold, and the nearest reference images.")
+    bool, Query(description="Add thresholds, the nearest reference images, and a heatmap.")
 ]
 Select = Annotated[
     Literal["silhouette"] | None,

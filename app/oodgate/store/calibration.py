@@ -14,7 +14,9 @@ from oodgate.scores import State
 from oodgate.scores.table import NamedScores
 from oodgate.store.format import id_of, read_file, write_file
 from oodgate.store.gallery import Gallery
+from oodgate.store.kept import KeptOutputs
 from oodgate.store.manifest import Manifest
+from oodgate.zoo.spec import CLASS_COLUMN
 
 
 def quantised_key(model: str) -> str:
@@ -36,6 +38,8 @@ class Calibration:
     probe_outputs: Outputs
     """What the models made of the probes."""
     gallery: Gallery = field(default_factory=lambda: Gallery({}))
+    outlier_hashes: frozenset[bytes] = frozenset()
+    kept: KeptOutputs = field(default_factory=KeptOutputs)
     _stored: bytes | None = field(default=None, init=False, repr=False)
     """The file that it was read from, whichever release wrote it. A changed copy has none."""
 
@@ -60,7 +64,9 @@ class Calibration:
             "scores": self.scores,
             "hashes:reference": _pack(self.reference_hashes),
             "hashes:calibration": _pack(self.calibration_hashes),
+            "hashes:outliers": _pack(self.outlier_hashes),
         }
+        arrays |= {f"kept:{name}": x for name, x in self.kept.to_arrays().items()}
         arrays |= {f"probe:{i}": np.frombuffer(x, np.uint8) for i, x in enumerate(self.probes)}
         arrays |= {f"output:{name}": x for name, x in self.probe_outputs.items()}
         arrays |= {f"gallery:{name}": x for name, x in self.gallery.arrays.items()}
@@ -85,21 +91,39 @@ class Calibration:
                 probes=tuple(x.tobytes() for x in _section(arrays, "probe").values()),
                 probe_outputs=_section(arrays, "output"),
                 gallery=Gallery(_section(arrays, "gallery")),
+                outlier_hashes=_unpack(arrays["hashes:outliers"]),
+                kept=KeptOutputs.from_arrays(_section(arrays, "kept")),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CalibrationError(f"the calibration's arrays are damaged: {error}") from error
-        expected = (manifest.calibration_images, len(manifest.zoo.columns))
-        if (
-            calibration.scores.shape != expected
-            or not np.isfinite(calibration.scores).all()
-            or list(manifest.weights) != list(manifest.zoo.detectors)
-            or manifest.models.keys() != manifest.zoo.models.keys()
-            or not calibration.probes
-            or not calibration.gallery.fits(manifest.reference_images, len(manifest.classes))
-        ):
+        if not calibration._is_whole():
             raise CalibrationError("the calibration's arrays do not match its manifest")
         vars(calibration)["_stored"] = data
         return calibration
+
+    def _is_whole(self) -> bool:
+        manifest, zoo = self.manifest, self.manifest.zoo
+        return (
+            self.scores.shape == (manifest.calibration_images, len(zoo.column_names))
+            and bool(np.isfinite(self.scores).all())
+            and list(manifest.weights) == list(zoo.detectors)
+            and [name for name, weight in manifest.weights.items() if weight] == zoo.voters
+            and manifest.models.keys() == zoo.models.keys()
+            and bool(self.probes)
+            and self.gallery.fits(manifest.reference_images, len(manifest.classes))
+            and self.kept.fits(manifest.calibration_images, manifest.known_outliers)
+            and (self._classes_fit() if zoo.per_class else not manifest.class_tables)
+        )
+
+    def _classes_fit(self) -> bool:
+        """Whether every class that can be predicted has a table, and every table has images."""
+        tables, predicted = np.array(self.manifest.class_tables), self.table[CLASS_COLUMN]
+        possible = self.states.get(CLASS_COLUMN, {}).get("classes", [-1])
+        return (
+            len(tables) == len(self.manifest.classes)
+            and bool(np.isin(np.append(predicted, possible), range(len(tables))).all())
+            and set(tables[predicted.astype(int)]) == set(tables)
+        )
 
 
 def _section(arrays: dict[str, Array], name: str) -> dict[str, Array]:

@@ -35,6 +35,11 @@ class Gallery:
             ((labels >= 0) & (labels < classes)).all()
         )
 
+    @property
+    def labels(self) -> Ints:
+        """Empty if the images have no classes."""
+        return self.arrays.get("labels", np.empty(0, dtype=int))
+
     def name(self, row: int) -> str | None:
         return self._piece("names", row).decode(errors="replace") or None
 

@@ -2,19 +2,21 @@
 
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from oodgate.features.models import Fingerprint
 from oodgate.schema import Record
 from oodgate.stats.budget import false_alarm_range
 from oodgate.zoo.spec import Zoo
 
+POOLED = 0
+
 
 class Manifest(Record):
     zoo: Zoo
     models: dict[str, Fingerprint]
-    weights: dict[str, PositiveFloat]
-    """By detector. They average 1."""
+    weights: dict[str, NonNegativeFloat]
+    """By detector. They average 1, and are 0 for one that votes through a fused score."""
     alpha: Annotated[float, Field(gt=0, lt=1)]
     """The budget that the split and the weights were planned for."""
     reference_images: PositiveInt
@@ -25,6 +27,14 @@ class Manifest(Record):
     seed: int
     parent: str | None = None
     """The calibration that this one was recalibrated from."""
+    known_outliers: NonNegativeInt = 0
+    class_tables: tuple[NonNegativeInt, ...] = ()
+    """With a budget for each class: the number of each one's score table."""
+
+    @property
+    def pooled_classes(self) -> list[str]:
+        """Those that are too small for a budget of their own, and share one."""
+        return [self.classes[i] for i, table in enumerate(self.class_tables) if table == POOLED]
 
     @property
     def backbones(self) -> object:

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from oodgate.arrays import Array
+from oodgate.features.extraction import HASH_BYTES
 
 Keys = dict[str, Any]
 Arrays = dict[str, Array]
@@ -18,5 +21,10 @@ class Migration:
     arrays: Callable[[Arrays], Arrays] = dict
 
 
-MIGRATIONS: dict[int, Migration] = {}
+MIGRATIONS = {
+    1: Migration(
+        manifest=lambda keys: keys | {"known_outliers": 0, "class_tables": []},
+        arrays=lambda arrays: arrays | {"hashes:outliers": np.empty((0, HASH_BYTES), np.uint8)},
+    ),
+}
 """By the format that each starts from."""

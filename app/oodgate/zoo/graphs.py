@@ -106,5 +106,7 @@ def export(spec: ModelSpec, path: Path, network: "Network | None" = None) -> Mod
     network = network or build_network(spec)
     weights = network.weights_hash()
     taps = {name: Tap(layer=f"output.{name}") for name in spec.needed}
+    for name in spec.patch_outputs:
+        taps[name] = Tap(layer=taps[name].layer, pool="patches", channels_last=True)
     write_onnx(network, network.example(), [tap.layer for tap in taps.values()], path)
     return ModelCard(weights=weights, preprocessing=network.preprocessing, taps=taps)

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import tomllib
 from collections import Counter
 from collections.abc import Callable
@@ -12,10 +11,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import (
-    AfterValidator,
-    ConfigDict,
     Field,
-    PositiveFloat,
     PositiveInt,
     ValidationError,
     ValidationInfo,
@@ -28,52 +24,16 @@ from oodgate.errors import ZooError
 from oodgate.export.taps import Tap
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import Record, explain
-from oodgate.scores import SCORES, Score
+from oodgate.scores.base import ALL_VECTORS
+from oodgate.stats.budget import workable_weights
+from oodgate.zoo.detector_spec import DERIVED, HEAD, DetectorSpec, Name
 
 SOURCES = ("hub", "timm", "torchvision", "onnx", "factory")
-HEAD = "head"  # the output that a head trained at calibration time adds to a model
+CLASS_COLUMN = "#class"  # with `per_class`, the number of the predicted class
 NESTED_SCORES = ("energy", "msp", "maxlogit")
 
 
-def _safe_name(name: str) -> str:
-    """Names end up in headers, metric labels and the keys of stored arrays."""
-    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
-        raise ValueError("a name may hold letters, digits, '.', '_' and '-', and 64 at most")
-    return name
-
-
-Name = Annotated[str, AfterValidator(_safe_name)]
 Place = Annotated[str, Field(min_length=1)]
-
-
-class DetectorSpec(Record):
-    """One output of a model and one score. Any further keys are the score's options."""
-
-    model_config = ConfigDict(extra="allow")
-
-    score: str
-    name: Name
-    output: Name
-    weight: PositiveFloat = 1.0
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_in(cls, keys: Any) -> Any:
-        if not isinstance(keys, dict):
-            return keys
-        score = keys.get("score")
-        if not isinstance(score, str) or score not in SCORES:
-            raise ValueError(f"score is {score!r}, and must be one of {', '.join(SCORES)}")
-        SCORES[score](**{key: value for key, value in keys.items() if key not in cls.model_fields})
-        return {"name": score, "output": SCORES[score].reads} | keys
-
-    @property
-    def reads_head(self) -> bool:
-        return self.output.partition("-")[0] == HEAD
-
-    @property
-    def method(self) -> Score:
-        return SCORES[self.score](**self.model_extra or {})
 
 
 class ModelSpec(Record):
@@ -87,6 +47,8 @@ class ModelSpec(Record):
     checkpoint: Place | None = None
     preprocessing: dict[str, Any] = Field(default_factory=dict)
     """Changes to the model's own preprocessing."""
+    whole_frame: Annotated[int, Field(ge=32, le=1024)] | None = None
+    """Show the model all of the image, with this shorter side, in the reference images' shape."""
     outputs: dict[Name, Tap] = Field(default_factory=dict)
     """Outputs beyond those that the source offers by itself."""
     detectors: tuple[DetectorSpec, ...] = Field(min_length=1)
@@ -156,6 +118,23 @@ class ModelSpec(Record):
         [(name, count)] = Counter(detector.name for detector in self.detectors).most_common(1)
         if count > 1:
             raise ValueError(f"{count} detectors are called '{name}'; give each its own name")
+        if self.whole_frame and self.onnx:
+            raise ValueError(
+                "an ONNX file has its own shape: give `stretch = true`, not whole_frame"
+            )
+        fused = sum(detector.reads_scores for detector in self.detectors)
+        if fused > 1 or not self.needed:
+            raise ValueError(
+                "a model can have one fused score, and needs other detectors beside it"
+            )
+        for detector in self.detectors:
+            if (detector.output in self.patch_outputs) != (detector.score == "patches"):
+                raise ValueError(
+                    f"'{detector.name}' reads '{detector.output}', but the patches score and an "
+                    'output with pool = "patches" go only with each other'
+                )
+            if detector.output == ALL_VECTORS and not self.vector_outputs:
+                raise ValueError(f"'{detector.name}' needs a detector that reads a vector")
         heads = [HEAD, *(f"{HEAD}-{m}" for m in self.dims)]
         for detector in self.detectors:
             if detector.reads_head and detector.output not in heads:
@@ -177,7 +156,21 @@ class ModelSpec(Record):
     def needed(self) -> list[str]:
         """The outputs that the backbone has to compute."""
         names = {"features" if x.reads_head else x.output for x in self.detectors}
+        names -= set(DERIVED)
         return sorted(names | {f"{self.nested}-{m}" for m in self.dims if self.nested})
+
+    @property
+    def patch_outputs(self) -> list[str]:
+        return [x for x in self.needed if x in self.outputs and self.outputs[x].pool == "patches"]
+
+    @property
+    def vector_outputs(self) -> list[str]:
+        return [name for name in self.needed if name not in self.patch_outputs]
+
+    @property
+    def fused(self) -> DetectorSpec | None:
+        """The detector that reads the others, and votes for them."""
+        return next((x for x in self.detectors if x.reads_scores), None)
 
     @property
     def has_head(self) -> bool:
@@ -194,6 +187,8 @@ class Zoo(Record):
     models: dict[Name, ModelSpec] = Field(min_length=1)
     tune_weights: bool = False
     """Whether calibration adapts the detectors' weights to the reference images."""
+    per_class: bool = False
+    """Whether alpha holds within each predicted class."""
 
     @property
     def detectors(self) -> dict[str, tuple[str, DetectorSpec]]:
@@ -207,6 +202,36 @@ class Zoo(Record):
     @property
     def weights(self) -> Floats:
         return np.array([detector.weight for _, detector in self.detectors.values()])
+
+    @property
+    def voter_of(self) -> dict[str, str]:
+        """For each detector, the one that votes for it: its model's fused score, or itself."""
+        return {
+            name: f"{model}/{(self.models[model].fused or detector).name}"
+            for name, (model, detector) in self.detectors.items()
+        }
+
+    @property
+    def voters(self) -> list[str]:
+        return [name for name, voter in self.voter_of.items() if name == voter]
+
+    def members(self, voter: str) -> list[str]:
+        """The detectors whose scores a fused one reads."""
+        return [name for name, other in self.voter_of.items() if other == voter != name]
+
+    def vote_weights(self, alpha: float, n: int) -> Floats:
+        """The rules' weights with `n` calibration images: 1 on average, and 0 without a vote."""
+        votes, weights = np.isin(list(self.detectors), self.voters), np.zeros(len(self.detectors))
+        weights[votes] = workable_weights(self.weights[votes], alpha, n) / votes.mean()
+        return weights
+
+    @property
+    def class_output(self) -> str:
+        """The output from which an image's class is predicted."""
+        names = [f"{model}/{x}" for model, spec in self.models.items() for x in spec.vector_outputs]
+        if not names:
+            raise ZooError("no detector of this zoo reads a vector, so it cannot predict classes")
+        return next((name for name in names if name.endswith("/features")), names[0])
 
     @property
     def nested_model(self) -> str | None:
@@ -228,15 +253,25 @@ class Zoo(Record):
 
     @property
     def column_names(self) -> tuple[str, ...]:
-        return tuple(name for name, *_ in self.columns)
+        return tuple(name for name, *_ in self.columns) + (CLASS_COLUMN,) * self.per_class
 
     def with_detectors(self, change: Callable[[str, DetectorSpec], DetectorSpec | None]) -> "Zoo":
         """Replace each detector, given with its full name. None drops it, and any idle model."""
         models = {}
         for model, spec in self.models.items():
             changed = (change(f"{model}/{detector.name}", detector) for detector in spec.detectors)
-            if detectors := tuple(filter(None, changed)):
+            detectors = tuple(filter(None, changed))
+            if any(detector.output not in DERIVED for detector in detectors):
                 models[model] = spec.model_copy(update={"detectors": detectors})
+        return self.model_copy(update={"models": models})
+
+    def framed(self, shape: tuple[float, float]) -> "Zoo":
+        """Give each `whole_frame` model this shape of input, in multiples of its shorter side."""
+        models = dict(self.models)
+        for name, spec in self.models.items():
+            if side := spec.whole_frame:
+                frame = {"size": [round(side * x) for x in shape], "crop": 1.0, "stretch": True}
+                models[name] = spec.model_copy(update={"preprocessing": spec.preprocessing | frame})
         return self.model_copy(update={"models": models})
 
 
@@ -250,7 +285,8 @@ def load_zoo(name: str | Path) -> Zoo:
     path = presets().get(str(name), Path(name))
     try:
         keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Zoo.model_validate({"name": path.stem} | keys, context={"folder": path.parent})
+        zoo = Zoo.model_validate({"name": path.stem} | keys, context={"folder": path.parent})
+        return zoo.framed((1, 1))
     except OSError as error:
         raise ZooError(
             f"the zoo '{name}' is not a preset ({', '.join(presets())}) "

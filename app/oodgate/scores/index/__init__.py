@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -30,6 +30,13 @@ class Indexes:
         from oodgate.scores.index.faiss import FaissIndex, flat
 
         return FaissIndex(flat(vectors))
+
+    def best_match(self, vectors: Floats) -> Callable[[Floats], Floats]:
+        """For each of a few hundred queries, its largest dot product with these vectors.
+
+        With no rows to keep track of, this is twice as quick as an index.
+        """
+        return lambda queries: (queries @ vectors.T).max(axis=1)
 
     def compressed(self, packed: Mapping[str, Array]) -> Index:
         from oodgate.scores.index.faiss import FaissIndex, unpack

@@ -1,5 +1,7 @@
 """Exact search with torch, on the device that the models run on."""
 
+from collections.abc import Callable
+
 import torch
 
 from oodgate.arrays import Floats, Ints
@@ -32,3 +34,7 @@ class TorchIndexes(Indexes):
 
     def exact(self, vectors: Floats) -> Index:
         return TorchIndex(vectors, self._device)
+
+    def best_match(self, vectors: Floats) -> Callable[[Floats], Floats]:
+        bank = torch.tensor(vectors, device=self._device)
+        return lambda queries: (torch.tensor(queries).to(bank) @ bank.T).amax(dim=1).cpu().numpy()

@@ -1,0 +1,75 @@
+"""What a new calibration catches and misses, in plain words. It changes nothing in it."""
+
+import numpy as np
+
+from oodgate.arrays import Floats
+from oodgate.calibrate.fitting import fit_to_outliers, rows_of
+from oodgate.calibrate.samples import Samples
+from oodgate.errors import EngineError
+from oodgate.features.extraction import Extracted, Progress, extract
+from oodgate.features.models import Models
+from oodgate.gate.detectors import Detectors
+from oodgate.gate.judge import Judge
+from oodgate.imaging.corruptions import STAND_INS
+from oodgate.store import Calibration
+
+_EACH = 16
+_FOLDS = 5
+
+
+def try_out(
+    calibration: Calibration,
+    detectors: Detectors,
+    models: Models,
+    samples: Samples,
+    progress: Progress,
+) -> list[str]:
+    judge, alpha = Judge(calibration), calibration.manifest.alpha
+
+    def caught(scores: Floats) -> int:
+        return int((judge.p_values(scores) <= alpha).sum())
+
+    normal, results = samples.calibration.images, []
+    for kind in STAND_INS:
+        damaged = normal.files.only(normal.paths[:_EACH]).corrupted(kind)
+        try:
+            images, _ = extract(models, damaged, f"Stand-in outliers: {kind}", progress)
+            if images:
+                results.append((kind, caught(detectors(images.outputs)), len(images)))
+        except EngineError as error:
+            return [f"On normal images with {kind}, there is no verdict: {error}."]
+
+    lines = [f"Tried at alpha {alpha:g} on normal images with damage added:"]
+    lines += [f"  {kind}: {_outcome(hits, total)}" for kind, hits, total in results]
+    if samples.outliers is None:
+        return [
+            *lines,
+            "That says nothing of unfamiliar content or real defects. If you have five real "
+            "outliers or more, give them with --ood.",
+        ]
+    hits = caught(_held_out(calibration, models, samples.reference.images, samples.outliers))
+    return [
+        *lines,
+        f"Known outliers, each held out of the learning: {_outcome(hits, len(samples.outliers))}. "
+        "If they are much alike, or traffic holds other kinds, expect more misses.",
+    ]
+
+
+def _outcome(caught: int, total: int) -> str:
+    return f"caught {caught:,} of {total:,}, missed {total - caught or 'none'}"
+
+
+def _held_out(
+    calibration: Calibration, models: Models, reference: Extracted, outliers: Extracted
+) -> Floats:
+    """The known outliers' scores, each from detectors that learnt from the others alone."""
+    zoo, fold = calibration.manifest.zoo, np.arange(len(outliers)) % _FOLDS
+    learners = [name for name, (_, x) in zoo.detectors.items() if x.method.learns_from_outliers]
+    scores = []
+    for number in np.unique(fold):
+        shown, unseen = (
+            rows_of(outliers.outputs, np.flatnonzero(x)) for x in (fold != number, fold == number)
+        )
+        states = {name: fit_to_outliers(zoo, name, reference.outputs, shown) for name in learners}
+        scores.append(Detectors(zoo, {**calibration.states, **states}, models.indexes)(unseen))
+    return np.concatenate(scores)

@@ -1,0 +1,75 @@
+"""Local defects: how far an image's most unusual patches are from every normal patch.
+
+    map(x)_i = 1 - max over b in the bank of cos(x_i, b),    score(x) = mean of the top 1% of map(x)
+
+This is the idea of PatchCore (Roth et al., CVPR 2022) and AnomalyDINO (Damm et al., WACV 2025).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from oodgate.arrays import Array, Floats, Ints, unit_length
+from oodgate.scores.base import Located, Score, State
+from oodgate.scores.index import ON_CPU, Indexes
+
+_CANDIDATES = 4  # times the bank's size
+_ROUNDS = 24
+
+
+@dataclass(frozen=True)
+class PatchSearch(Located):
+    best_match: Callable[[Floats], Floats]
+    top: float
+
+    def locate(self, outputs: Array) -> tuple[Floats, Floats]:
+        # An image at a time, so that its arithmetic is the same in any batch.
+        maps = 1 - np.stack([self.best_match(patch_directions(x)) for x in outputs])
+        count = max(1, round(self.top * maps.shape[1]))
+        return np.sort(maps)[:, -count:].mean(axis=1), maps.reshape(outputs.shape[:-1])
+
+
+class Patches(Score):
+    reads: ClassVar[str] = "patches"
+    most_images: ClassVar[int] = 1000
+
+    bank: int = Field(default=4096, ge=16, le=2**17)
+    """The most patches that are kept. The time for an image grows with it."""
+    top: float = Field(default=0.01, gt=0, le=1)
+    """The share of an image's patches that make its score."""
+
+    def fit(self, reference: Array, labels: Ints | None) -> State:
+        random, patches = np.random.default_rng(0), reference.reshape(-1, reference.shape[-1])
+        candidates = patches[random.permutation(len(patches))[: _CANDIDATES * self.bank]]
+        return {"bank": candidates[_spread_out(patch_directions(candidates), self.bank, random)]}
+
+    def load(self, state: State, indexes: Indexes = ON_CPU) -> PatchSearch:
+        if state["bank"].ndim != 2 or not state["bank"].size:
+            raise ValueError("the bank of patches is empty")
+        return PatchSearch(indexes.best_match(patch_directions(state["bank"])), self.top)
+
+
+def patch_directions(patches: Array) -> Floats:
+    """As (patches, channels), at unit length."""
+    return unit_length(patches.reshape(-1, patches.shape[-1]).astype(np.float32))
+
+
+def _spread_out(vectors: Floats, size: int, random: np.random.Generator) -> Ints:
+    """Rows that cover the rest: a random quarter, and then mostly those far from all chosen so far.
+
+    A plain sample spends the bank on background, and then takes every rare normal patch for a flaw.
+    """
+    if len(vectors) <= size:
+        return np.arange(len(vectors))
+    chosen = np.zeros(len(vectors), dtype=bool)
+    distances, new = np.full(len(vectors), 2.0), np.arange(size // 4)
+    for total in np.linspace(len(new), size, _ROUNDS + 1).round().astype(int)[1:]:
+        chosen[new] = True
+        distances = np.minimum(distances, 1 - (vectors @ vectors[new].T).max(axis=1, initial=-1))
+        odds = np.where(chosen, 0, distances.clip(1e-3) ** 4)
+        new = random.choice(len(vectors), total - chosen.sum(), replace=False, p=odds / odds.sum())
+    chosen[new] = True
+    return np.flatnonzero(chosen)
