@@ -12,7 +12,8 @@ services:
     environment:
       OODGATE_DEMO: "true"
       # Each folder has its own prefix, so that changing IMAGES calibrates anew.
-      OODGATE_STORE: redis://redis:6379/0?prefix=oodgate:${IMAGES:-demo}
+      OODGATE_REDIS_PREFIX: oodgate:${IMAGES:-demo}
+      OODGATE_STORE: redis://redis:6379/0
       OODGATE_UPSTREAM: http://classifier:9000
       OODGATE_PROXY_PORT: "8080"
     ports:

@@ -1,4 +1,4 @@
-"""A server at its default limits, against requests that try to fill its memory or its queue.
+"""Servers against faults, and against requests that try to fill their memory or their queue.
 
 The server is killed if its resident memory passes the cap, as a container's would be. Linux only.
 """
@@ -17,6 +17,7 @@ import aiohttp
 import numpy as np
 from PIL import Image
 
+from faults import stage_faults
 from harness import OODGATE, free_port, per_second, sample, serving
 from throughput import UPSTREAM
 
@@ -131,8 +132,12 @@ def main():
     parser.add_argument("images", type=Path)
     parser.add_argument("--store", default="calibration_store")
     parser.add_argument("--cap-mib", type=int, default=2048)
+    parser.add_argument("--faults-only", action="store_true")
     options = parser.parse_args()
     image, port = sample(options.images, 1)[0].read_bytes(), free_port()
+    stage_faults(options.store, image)
+    if options.faults_only:
+        return
     with contextlib.ExitStack() as stack:
         upstream = stack.enter_context(serving([sys.executable, "-c", UPSTREAM]))
         flags = ["--store", options.store, "--upstream", upstream.url, "--proxy-port", port]

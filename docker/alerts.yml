@@ -1,8 +1,20 @@
-# Example Prometheus alert rules.
+# Example Prometheus alert rules. They expect the scrape job's name to contain "oodgate".
 
 groups:
   - name: oodgate
     rules:
+      - alert: OodgateDown
+        expr: up{job=~".*oodgate.*"} == 0
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      - alert: OodgateAbsent
+        expr: absent(oodgate_alpha)
+        for: 5m
+        annotations:
+          summary: No gate is being scraped.
+
       - alert: OodgateDrift
         expr: max by (job) (oodgate_drift_alarm) == 1
         for: 5m
@@ -25,7 +37,12 @@ groups:
         expr: oodgate_store_up == 0
         for: 5m
         annotations:
-          summary: "{{ $labels.instance }} is serving without its store."
+          summary: "{{ $labels.instance }} cannot read or write its store. See /info."
+
+      - alert: OodgateStoreLostData
+        expr: increase(oodgate_calibration_restored_total[30m]) > 0
+        annotations:
+          summary: The store lost the active calibration. It is back, but other versions may be gone.
 
       - alert: OodgateModelsDown
         expr: oodgate_models_up == 0
@@ -49,6 +66,14 @@ groups:
         for: 5m
         annotations:
           summary: "The gate is failing, and requests are {{ $labels.action }} unchecked."
+
+      - alert: OodgateUpstreamFailing
+        expr: |
+          sum by (job) (rate(oodgate_requests_total{route="sidecar", status=~"502|504"}[5m]))
+            / sum by (job) (rate(oodgate_requests_total{route="sidecar"}[5m])) > 0.01
+        for: 5m
+        annotations:
+          summary: The classifier fails, or is silent, on over 1% of the sidecar's requests.
 
       - alert: OodgateSlow
         expr: |

@@ -22,7 +22,9 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
-        with contextlib.suppress(ConnectionError):  # Some tests hang up before the reply ends.
+        with contextlib.suppress(
+            ConnectionError, ValueError
+        ):  # Some tests hang up before the reply ends.
             super().handle()
 
     def read_body(self):
@@ -42,6 +44,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         target = self.requestline.split()[1]
+        if target == "/deaf":
+            self.close_connection = self.server.release.wait(120)
+            return
         seen = SimpleNamespace(
             method=self.command, target=target, headers=self.headers, body=self.read_body()
         )
@@ -56,6 +61,10 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             if target == "/streams" and self.server.release.wait(60):
                 self.wfile.write(b"4\r\nlast\r\n0\r\n\r\n")
+        elif target in ("/drips", "/floods"):  # without end
+            self.begin(200, ("Connection", "close"))
+            while not self.server.release.wait(0.1 * (target == "/drips")):
+                self.wfile.write(bytes(1 if target == "/drips" else 2**16))
         elif target == "/redirects":
             self.begin(
                 307,
@@ -74,6 +83,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Classifier(ThreadingHTTPServer):
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.seen, self.release = [], threading.Event()

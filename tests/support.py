@@ -148,6 +148,9 @@ class Redis:
         wait_for(answers)
         return self
 
+    def send_signal(self, number):
+        self._process.send_signal(number)
+
     def kill(self, *_):
         self._process.kill()
         self._process.wait()
@@ -159,10 +162,10 @@ class Redis:
 class Server:
     """`oodgate serve` as a process of its own, on a free loopback port."""
 
-    def __init__(self, *arguments, cwd=None, **environment):
+    def __init__(self, *arguments, cwd=None, under=(), **environment):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [*COMMAND, "serve", "--port", "0", *map(str, arguments)],
+            [*under, *COMMAND, "serve", "--port", "0", *map(str, arguments)],
             stdout=self._log,
             stderr=subprocess.STDOUT,
             cwd=cwd,
@@ -172,6 +175,10 @@ class Server:
     @property
     def output(self):
         return Path(self._log.name).read_text()
+
+    @property
+    def descriptors(self):
+        return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
 
     def __enter__(self):
         def address():

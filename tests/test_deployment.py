@@ -13,7 +13,8 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from support import ROOT, free_port, tool, wait_for
+from oodgate import open_store
+from support import FIXTURES, ROOT, free_port, tool, wait_for
 
 
 def compose(*files, **variables):
@@ -30,6 +31,16 @@ def compose(*files, **variables):
 
 def test_hadolint():
     assert subprocess.call([tool("hadolint"), ROOT / "Dockerfile"]) == 0
+
+
+def test_the_alerts_fire():
+    assert subprocess.call([tool("promtool"), "test", "rules", FIXTURES / "alerts.yml"]) == 0
+
+
+def test_compose_takes_any_folders_name(monkeypatch):
+    environment = compose(IMAGES="./me@work & co")["gate"]["environment"]
+    monkeypatch.setenv("OODGATE_REDIS_PREFIX", environment["OODGATE_REDIS_PREFIX"])
+    assert str(open_store(environment["OODGATE_STORE"])).endswith("oodgate:./me@work & co")
 
 
 def test_kubernetes_manifests_fit_the_schema():

@@ -41,3 +41,9 @@ def test_a_jump_to_20_percent_alarms_within_500_images():
         rates = np.repeat([true_rate(random), 0.2], 2000)
         delays.append(np.flatnonzero(alarms(random.random(4000) < rates)[2000:])[0])
     assert np.quantile(delays, 0.95) < 500
+
+
+@pytest.mark.parametrize(("n", "rate"), [(100, 0.08), (500, 0.074), (25_000, 0.0013), (3, 0.5)])
+def test_the_count_that_raises_the_alarm_is_the_binomials(n, rate):
+    count = alarm_count(n, rate)
+    assert stats.binom.sf(count - 1, n, rate) < 1e-5 <= stats.binom.sf(count - 2, n, rate)

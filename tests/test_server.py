@@ -236,3 +236,12 @@ def test_sigterm_lets_requests_finish(store, normal):
         connection.sendall(normal)
         assert connection.recv(12) == b"HTTP/1.1 200"
         server.process.wait(60)
+
+
+@pytest.mark.parametrize("route", ["/detect", "/detect/batch"])
+def test_a_mistyped_parameter_is_named(server, normal, route):
+    assert "warnings" not in server.post(f"{route}?alpha=0.1", content=normal).json()
+    near, far = server.post(f"{route}?alpah=0.01&token=secret", content=normal).json()["warnings"]
+    assert near == "The query parameter 'alpah' was ignored. Did you mean 'alpha'?"
+    assert "'token'" in far
+    assert "secret" not in far

@@ -83,6 +83,8 @@ class Verdict(Reply):
     """The class whose budget applied, if the calibration has one for each."""
     explanation: Explanation | None = Field(default=None, exclude_if=lambda value: value is None)
     """Only with `explain`."""
+    warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
+    """Only if something in the request was ignored."""
 
     @classmethod
     def of(

@@ -11,6 +11,7 @@ from PIL import Image
 from torchvision.transforms import v2
 
 SIDE, CANDIDATES, BANK = 224, 32_768, 4096
+HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
 TO_TENSOR = v2.Compose(
     [
         v2.Resize((SIDE, SIDE)),
@@ -30,7 +31,7 @@ class PatchCore:
     def _embedding(self, path):
         if path not in self._patches:
             pixels = TO_TENSOR(Image.open(path).convert("RGB"))[None]
-            with torch.autocast("cpu", torch.bfloat16):
+            with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BF16):
                 self._model.train().feature_extractor.eval()
                 self._patches[path] = self._model(pixels).bfloat16()
             self._model.embedding_store.clear()

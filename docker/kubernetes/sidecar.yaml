@@ -24,6 +24,9 @@ spec:
           image: registry.example.com/oodgate:0.1.0
           restartPolicy: Always
           command: [python, /opt/classifier.py, --host, 127.0.0.1, --port, "9000"]
+          readinessProbe:  # its own readiness route, through the sidecar
+            httpGet: { path: /readyz, port: 8080 }
+            timeoutSeconds: 3
       containers:
         - name: oodgate
           image: registry.example.com/oodgate:0.1.0
@@ -41,8 +44,8 @@ spec:
             httpGet: { path: /readyz, port: api }
             periodSeconds: 5
             failureThreshold: 120
-          readinessProbe:  # the classifier's own readiness route, through the sidecar
-            httpGet: { path: /readyz, port: proxy }
+          readinessProbe:  # leave it out if traffic is to go on while the gate's models fail
+            httpGet: { path: /readyz, port: api }
             timeoutSeconds: 3
           livenessProbe:
             httpGet: { path: /healthz, port: api }

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image
 
-from oodgate.arrays import Floats, Ints, in_chunks, unit_length
+from oodgate.arrays import Bools, Floats, Ints, in_chunks, unit_length
 from oodgate.features.patches import vectors_of
 from oodgate.imaging.decoding import decode
 from oodgate.scores.index import ON_CPU, pack
@@ -69,9 +69,7 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
     half of the false alarms that alpha allows.
     """
     count = len(vectors)
-    distances, neighbours = ON_CPU.open(pack(vectors)).search(vectors, min(_NEIGHBOURS + 1, count))
-    reach = np.minimum(distances[:, -1:], distances[neighbours, -1])
-    same_frame = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
+    distances, neighbours, reach, same_frame = _neighbourhoods(vectors)
     same_scene = distances < np.minimum(_SAME_SCENE * reach, reach - _SCENE_MARGIN)
     if labels is None:
         largest_scene = np.full(count, max(4, alpha * held_out / 2))
@@ -95,6 +93,22 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
             parents[second] = first
             sizes[first] += sizes[second]
     return np.unique([root(image) for image in range(count)], return_inverse=True)[1]
+
+
+def repeats_of_first(vectors: Floats, first: int) -> Bools:
+    """For each row after the `first` so many, whether it is all but the same as one of those."""
+    _, neighbours, _, same_frame = _neighbourhoods(vectors)
+    repeats = same_frame & (neighbours >= 0) & (neighbours < first)
+    return np.asarray(repeats[first:].any(axis=1))
+
+
+def _neighbourhoods(vectors: Floats) -> tuple[Floats, Ints, Floats, Bools]:
+    """Distances, rows, the way to the farthest neighbour, and which are frames of one burst."""
+    index, listed = ON_CPU.open(pack(vectors)), min(_NEIGHBOURS + 1, len(vectors))
+    distances, neighbours = index.search(vectors, listed)
+    reach = np.minimum(distances[:, -1:], distances[neighbours, -1])
+    same_frame = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
+    return distances, neighbours, reach, same_frame
 
 
 def independent_images(scores: Floats, groups: Ints) -> int:

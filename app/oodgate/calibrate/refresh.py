@@ -5,17 +5,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oodgate.arrays import Floats, unit_length
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
-from oodgate.calibrate.duplicates import embed, group_twins
+from oodgate.calibrate.duplicates import embed, group_twins, repeats_of_first
 from oodgate.calibrate.samples import ImageFiles, model_vectors
 from oodgate.calibrate.tables import tabulate
 from oodgate.errors import ImageError
-from oodgate.features.extraction import Progress, silent
+from oodgate.features.extraction import Extracted, Progress, silent
+from oodgate.features.models import Outputs
 from oodgate.gate import Gate
-from oodgate.gate.judge import Judge
+from oodgate.gate.judge import Judge, check_alpha
 from oodgate.gate.probes import run_probes
 from oodgate.imaging.image_set import Images, ImageSet, image_set
+from oodgate.scores.table import NamedScores
+from oodgate.stats.budget import rarely_reached
+from oodgate.store import Calibration
+
+OVERTAKEN = "It was not activated, since another version was while it was being built."
+_SUSPICIOUS = 0.01  # the chance that normal images are flagged as often
+_MANY_REPEATS = 0.1  # which raise the false alarms by a ninth
+_NAMED = 10
 
 
 def recalibrate_from(gate: Gate, uploads: Sequence[bytes | ImageError]) -> Outcome:
@@ -23,9 +33,12 @@ def recalibrate_from(gate: Gate, uploads: Sequence[bytes | ImageError]) -> Outco
     return recalibrate(gate, ImageSet.in_memory("the request", uploads))
 
 
-def recalibrate(gate: Gate, folder: Images, progress: Progress = silent) -> Outcome:
-    """Build a new version for the gate's alpha, without storing it."""
-    old, alpha = gate.calibration, gate.alpha
+def recalibrate(
+    gate: Gate, folder: Images, progress: Progress = silent, *, alpha: float | None = None
+) -> Outcome:
+    """Build a new version, without storing it. It plans for `alpha`, or else the gate's."""
+    old, alpha = gate.calibration, gate.alpha if alpha is None else alpha
+    check_alpha(alpha)
     files = ImageFiles.to_calibrate(gate.limited(image_set(folder)), alpha)
     images, skipped = files.distinct(
         gate.models, "Reading images", progress, old.reference_hashes, old.outlier_hashes
@@ -42,8 +55,16 @@ def recalibrate(gate: Gate, folder: Images, progress: Progress = silent) -> Outc
         probe_outputs=run_probes(gate.models, old.probes),
         kept=dataclasses.replace(old.kept, calibration=model_vectors(images)),
     )
+    notes = _as_judged_before(gate, images, scores)
+    notes += _like_the_reference(old, images)
+    return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))
 
-    flagged = np.mean(gate.judge.p_values(scores, gate.rule) <= alpha)
+
+def _as_judged_before(gate: Gate, images: Extracted, scores: Floats) -> list[str]:
+    """Far too few flagged, and far too many, are both signs of the wrong images."""
+    old, alpha = gate.calibration, gate.alpha
+    p = gate.judge.p_values(scores, gate.rule)
+    flagged, (_, ceiling) = np.mean(p <= alpha), old.manifest.false_alarm_range(alpha)
     notes = [f"Calibration {old.id} flags {flagged:.1%} of these images."]
     if flagged == 0 and alpha * len(scores) >= 5:
         notes.append(
@@ -52,4 +73,45 @@ def recalibrate(gate: Gate, folder: Images, progress: Progress = silent) -> Outc
         )
     elif flagged > 0.5:
         notes.append("If they are normal, the reference images no longer fit: calibrate afresh.")
-    return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))
+    if (p <= alpha).sum() >= rarely_reached(len(p), ceiling, _SUSPICIOUS):
+        # p-values tie beyond the last calibration image, and scores do not.
+        fresh, then = (
+            x.of(old.manifest.zoo.voters) for x in (NamedScores(old.table.names, scores), old.table)
+        )
+        far = ((fresh - then.mean(axis=0)) / (then.std(axis=0) + 1e-12)).max(axis=1)
+        worst = [row for row in np.lexsort((-far, p))[:_NAMED] if p[row] <= alpha]
+        files = images.files
+        notes.append(
+            f"That is far above alpha {alpha:g}. If they include outliers, the new version takes "
+            "those for normal, and misses more. Look at the most unusual: "
+            f"{', '.join(files.short_name(images.paths[row]) for row in worst)}."
+        )
+    return notes
+
+
+def _like_the_reference(old: Calibration, fresh: Extracted) -> list[str]:
+    reference, outputs = old.kept.reference, fresh.outputs
+    if not reference:
+        reference = _searched_vectors(old)
+        outputs = {name: unit_length(outputs[name]) for name in reference}
+    if not reference:
+        return []
+    vectors = embed({name: np.concatenate([x, outputs[name]]) for name, x in reference.items()})
+    rows, files = np.flatnonzero(repeats_of_first(vectors, len(vectors) - len(fresh))), fresh.files
+    if len(rows) < _MANY_REPEATS * len(fresh):
+        return []
+    return [
+        f"{len(rows):,} of the {len(fresh):,} images look much like a reference image, such as "
+        f"{', '.join(files.short_name(fresh.paths[row]) for row in rows[:3])}. "
+        "Unless traffic does too, the gate will flag more than alpha."
+    ]
+
+
+def _searched_vectors(old: Calibration) -> Outputs:
+    """All that a calibration of format 1 holds of its reference images: what its KNNs search."""
+    return {
+        name: old.states[detector]["vectors"]
+        for detector, (model, spec) in old.manifest.zoo.detectors.items()
+        if "vectors" in old.states.get(detector, {})
+        and (name := f"{model}/{spec.output}") in old.probe_outputs
+    }

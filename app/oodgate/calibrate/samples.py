@@ -90,9 +90,10 @@ class ImageFiles:
         self._require(len(rows), "usable image", skipped)
         images = images.take([rows[pixels] for pixels in sorted(rows)])
         if not any(map(is_appearance, images.outputs)):
-            sketches = []
+            sketches, decoding = [], images.files.decoding
             for done, path in enumerate(images.paths, start=1):
-                sketches.append(sketch(self.read(path), self.max_pixels))
+                with decoding(data := self.read(path)):
+                    sketches.append(sketch(data, self.max_pixels))
                 progress(f"{task}, for near-duplicates", done, len(images))
             images.outputs[SKETCH] = np.stack(sketches)
         return images, skipped

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -14,7 +15,7 @@ from oodgate.cli.calibrations import calibrations
 from oodgate.cli.detect import detect
 from oodgate.cli.evaluate import evaluate
 from oodgate.cli.serve import serve
-from oodgate.cli.terminal import tell
+from oodgate.cli.terminal import exit_on_sigterm, tell
 from oodgate.cli.train import train
 from oodgate.errors import OodgateError
 
@@ -53,6 +54,7 @@ def oodgate(
 
 
 def main() -> None:
+    exit_on_sigterm(128 + signal.SIGTERM)
     # NumPy's idle threads would spin on the cores that the models need. It reads this on import.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if isinstance(sys.stdout, io.TextIOWrapper):

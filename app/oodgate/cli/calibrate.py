@@ -27,7 +27,9 @@ def calibrate(
     thumbnails: options.Thumbnails = False,
     ray: Annotated[
         str | None,
-        typer.Option(metavar="ADDRESS", help="Run the models on this Ray cluster, or on `auto`."),
+        typer.Option(
+            metavar="ADDRESS", help="Run the models on a Ray cluster: ray://HOST:10001, or auto."
+        ),
     ] = None,
     no_activate: options.NoActivate = False,
     store: options.Store = defaults.STORE,
@@ -108,14 +110,18 @@ def recalibrate(
       oodgate recalibrate last-week/
     """
     from oodgate.calibrate import recalibrate
+    from oodgate.calibrate.refresh import OVERTAKEN
     from oodgate.gate import Gate
     from oodgate.store import open_store
 
     destination = open_store(store)
-    old = destination.load(calibration)
+    before, old = destination.active(), destination.load(calibration)
     runtime = options.runtime(device, engine, precision, threads, cache)
-    gate = Gate(old, runtime, alpha=old.manifest.alpha if alpha is None else alpha)
     with progress_bars() as progress:
-        outcome = recalibrate(gate, folder, progress)
-    destination.save(outcome.calibration, activate=not no_activate)
-    say(*describe_outcome(outcome, destination, active=not no_activate))
+        gate = Gate(old, runtime, alpha=old.manifest.alpha)
+        outcome = recalibrate(gate, folder, progress, alpha=alpha)
+    destination.save(outcome.calibration, activate=False)
+    active = not no_activate and destination.activate_after(outcome.calibration.id, before)
+    say(*describe_outcome(outcome, destination, active))
+    if not (active or no_activate):
+        say(OVERTAKEN)

@@ -8,8 +8,8 @@ import typer
 from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.summary import describe
-from oodgate.cli.terminal import say, table
-from oodgate.errors import UsageError
+from oodgate.cli.terminal import say, table, tell
+from oodgate.errors import OodgateError, UsageError
 from oodgate.zoo.runtime import default_cache
 
 calibrations = typer.Typer(no_args_is_help=True)
@@ -64,13 +64,36 @@ def show(
 
 
 @calibrations.command()
-def activate(version: Id, store: options.Store = defaults.STORE) -> None:
+def activate(
+    version: Id,
+    store: options.Store = defaults.STORE,
+    check: Annotated[
+        bool | None,
+        typer.Option(
+            help="Refuse a version that does not load on this machine, or do not try it at all. "
+            "By default it is activated first, and then tried."
+        ),
+    ] = None,
+    cache: options.Cache = None,
+) -> None:
     """Make a version the active one. Running servers swap to it."""
+    from oodgate.gate import Gate
     from oodgate.store import open_store
 
-    source = open_store(store)
-    source.activate(source.load(version).id)  # loading it refuses a damaged one
+    source, runtime = open_store(store), options.runtime("auto", None, None, None, cache)
+    calibration = source.load(version)  # which refuses a damaged one
+    if check:
+        Gate(calibration, runtime, alpha=calibration.manifest.alpha)
+    source.activate(calibration.id)
     say(f"Calibration {version} is active.")
+    if check is None:
+        try:
+            Gate(calibration, runtime, alpha=calibration.manifest.alpha)
+        except OodgateError as error:
+            tell(
+                f"Warning: it does not load on this machine: {error}.",
+                "A server that cannot load it keeps its present version, and says so in /info.",
+            )
 
 
 @calibrations.command()

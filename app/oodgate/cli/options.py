@@ -86,6 +86,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def runtime(
     device: str, engine: str | None, precision: str | None, threads: int | None, cache: Path | None
 ) -> Runtime:
+    """It also suits this process's libraries to the work."""
+    from oodgate.imaging.decoding import tune_pillow
+
+    tune_pillow()
     chosen = Runtime(
         engine, precision, threads or available_cpus(), cache or default_cache(), device
     )

@@ -2,6 +2,7 @@
 
 from oodgate.cli import options
 from oodgate.cli.settings import Settings
+from oodgate.cli.terminal import exit_on_sigterm
 from oodgate.errors import UsageError
 
 
@@ -15,6 +16,7 @@ def serve(settings: Settings) -> None:
       oodgate serve --host 0.0.0.0 --store redis://redis:6379 --reference photos/
       oodgate serve --upstream http://localhost:8501 --proxy-port 8080 --mode shadow
     """
+    exit_on_sigterm(0)
     from oodgate.cli import startup
     from oodgate.gate.judge import check_alpha, check_rule
     from oodgate.replica.service import Service

@@ -4,6 +4,7 @@ import functools
 import logging
 import socket
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from oodgate.cli.summary import describe_outcome
 from oodgate.cli.terminal import progress_bars, say
 from oodgate.errors import StoreError
 from oodgate.gate import Gate
-from oodgate.replica.versions import Versions
+from oodgate.replica.last_good import LastGood
+from oodgate.replica.versions import RESTORE_SECONDS, Versions
 from oodgate.server.logs import log_as_json
 from oodgate.server.run import listen
 from oodgate.server.sidecar.settings import SidecarSettings, tensor_format
@@ -70,8 +72,12 @@ def load(
         from oodgate.cli.demo import write_demo
 
         folder, samples = write_demo(_DEMO_FOLDER)
-    if folder:
-        _calibrate_if_empty(store, folder, first, alpha, runtime)
+    restorable = LastGood(store, runtime.cache).exists
+    empty = bool(folder or restorable) and _stays_empty(store)
+    if folder and empty and not restorable:
+        _calibrate(store, folder, first, alpha, runtime)
+    elif folder:
+        log.info("Not calibrating on %s, since %s has, or had, a calibration.", folder, store)
     build = functools.partial(Gate, alpha=alpha, rule=rule, max_pixels=max_pixels)
     return Versions(store, runtime, build), samples
 
@@ -97,30 +103,35 @@ def announce(
     log_as_json()  # a person at a terminal has had the start in plain words
 
 
-def _calibrate_if_empty(
+def _stays_empty(store: Store) -> bool:
+    """If a shared store has just been flushed, the replicas in service know best what it held."""
+    try:
+        if store.remote and store.active() is None:
+            time.sleep(RESTORE_SECONDS)
+        return store.active() is None
+    except StoreError:
+        return False  # there may be a last good version on disk, and if not, the error comes again
+
+
+def _calibrate(
     store: Store, folder: Path, first: FirstCalibration, alpha: float, runtime: Runtime
 ) -> None:
-    try:
-        empty = store.active() is None
-    except StoreError:
-        return  # there may be a last good version on disk, and if not, the error comes again
-    if empty:
-        from oodgate.calibrate import calibrate
+    from oodgate.calibrate import calibrate
 
-        with store.exclusive():
-            if store.active() is None:  # unless another replica did it meanwhile
-                log.info("Calibrating on %s.", folder)
-                with progress_bars() as progress:
-                    outcome = calibrate(
-                        folder,
-                        first.zoo,
-                        alpha=alpha,
-                        thumbnails=first.thumbnails or first.demo,
-                        runtime=runtime,
-                        progress=progress,
-                    )
-                store.save(outcome.calibration)
-                for line in describe_outcome(outcome, store, active=True):
-                    log.info("%s", printable(line))
-                return
-    log.info("Not calibrating on %s, since %s has an active calibration.", folder, store)
+    with store.exclusive():
+        if store.active() is not None:  # another replica did it meanwhile
+            return
+        log.info("Calibrating on %s.", folder)
+        with progress_bars() as progress:
+            outcome = calibrate(
+                folder,
+                first.zoo,
+                alpha=alpha,
+                thumbnails=first.thumbnails or first.demo,
+                runtime=runtime,
+                progress=progress,
+            )
+        store.save(outcome.calibration, activate=False)
+        active = store.activate_after(outcome.calibration.id, None)
+    for line in describe_outcome(outcome, store, active):
+        log.info("%s", printable(line))

@@ -2,13 +2,18 @@
 
 import contextlib
 import logging
+import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from oodgate.text import printable
 
 log = logging.getLogger(__name__)
+
+_LINE_SECONDS = 10
 
 
 def say(*lines: str) -> None:
@@ -33,11 +38,15 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
 
 @contextlib.contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar for each task with the time left, or in a log, a line every ten seconds."""
+    """A bar for each task with the time left, or in a log, a line every ten seconds.
+
+    Both go on through steps that report nothing, such as exporting a model.
+    """
     from rich import progress
     from rich.console import Console
 
     bars = progress.Progress(
+        progress.SpinnerColumn(),
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
@@ -46,27 +55,32 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
         disable=not sys.stderr.isatty(),
     )
     tasks: dict[str, progress.TaskID] = {}
-    last_line = time.monotonic()
+    start, finished, state = time.monotonic(), threading.Event(), "Loading the models"
 
     def report(task: str, done: int, total: int) -> None:
-        nonlocal last_line
+        nonlocal state
         if task not in tasks:
             bars.start()
-            last_line = time.monotonic()
             tasks[task] = bars.add_task(printable(task), total=total)
         bars.update(tasks[task], completed=done, total=total)
-        if bars.disable and done < total and time.monotonic() - last_line > 10:
-            last_line, left = time.monotonic(), bars.tasks[tasks[task]].time_remaining
-            log.info(
-                "%s: %d of %d%s",
-                printable(task),
-                done,
-                total,
-                f", {left:.0f} s left" if left else "",
-            )
+        left = bars.tasks[tasks[task]].time_remaining
+        state = f"{printable(task)}: {done} of {total}" + (f", {left:.0f} s left" if left else "")
 
+    def show_life() -> None:
+        while not finished.wait(_LINE_SECONDS):
+            if bars.disable or all(task.finished for task in bars.tasks):
+                log.info("%s (after %.0f s)", state, time.monotonic() - start)
+
+    threading.Thread(target=show_life, daemon=True).start()
     try:
         yield report
     finally:
+        finished.set()
         if tasks and not bars.disable:
             bars.stop()
+
+
+def exit_on_sigterm(status: int) -> None:
+    """A container's first process is sent only the signals that it handles."""
+    if os.getpid() == 1:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(status))

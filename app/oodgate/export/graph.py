@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
 from pydantic import Field, ValidationError
 
 from oodgate.export.taps import Tap
@@ -46,11 +47,22 @@ def file_hash(path: Path) -> str:
 def replacing(folder: Path) -> Iterator[Path]:
     """An empty folder, which takes the place of `folder` once it has been filled."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        (draft := Path(scratch) / "graph").mkdir()
+    with contextlib.ExitStack() as stack:
+        with FileLock(folder.parent / "scratch.lock"):
+            _remove_abandoned(folder.parent)
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder.parent)))
+            stack.enter_context(FileLock(scratch / "lock"))
+        (draft := scratch / "graph").mkdir()
         yield draft
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
+
+
+def _remove_abandoned(graphs: Path) -> None:
+    """The scratch folders of exports that were killed, whose locks went with them."""
+    for draft in graphs.glob("tmp*/graph"):
+        with contextlib.suppress(OSError), FileLock(draft.with_name("lock"), blocking=False):
+            shutil.rmtree(draft.parent)
 
 
 def read_graph(folder: Path) -> Graph | None:

@@ -30,6 +30,7 @@ class FeatureCache:
         self._patches = {f"{name}/{x}" for name, spec in zoo.items() for x in spec.patch_outputs}
         self._unkept = set() if keep_patches else self._patches
         self._path = models.runtime.cache / "features.sqlite"
+        self._limit = models.runtime.max_cache_bytes
         self._keys = {
             f"{name}/{output}": bytes.fromhex(
                 digest(
@@ -74,6 +75,27 @@ class FeatureCache:
         ]
         with self._errors(), self._database:
             self._database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?)", rows)
+        if rows:
+            with self._errors():
+                self._evict()
+
+    def _evict(self) -> None:
+        """The oldest rows go, a twentieth at a time. New ones take their place in the file."""
+        oldest = (
+            "SELECT rowid FROM outputs ORDER BY rowid LIMIT 1 + (SELECT count(*) FROM outputs) / 20"
+        )
+        while self._bytes("page_count") - self._bytes("freelist_count") > self._limit:
+            with self._database:
+                if not self._database.execute(
+                    f"DELETE FROM outputs WHERE rowid IN ({oldest})"
+                ).rowcount:
+                    return
+        if self._bytes("freelist_count") > self._limit / 4:  # the limit has been lowered
+            self._database.execute("VACUUM")
+
+    def _bytes(self, pages: str) -> int:
+        query = f"SELECT {pages} * page_size FROM pragma_{pages}, pragma_page_size"
+        return int(self._database.execute(query).fetchone()[0])
 
     def _blob(self, name: str, values: Array) -> bytes:
         if name in self._patches:

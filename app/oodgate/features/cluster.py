@@ -22,6 +22,7 @@ from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import Zoo
 
 _TASK = "Reading images on Ray"
+_WAYS = "ray://HOST:10001 from outside it, and auto or HOST:6379 on one of its nodes"
 _loaded: dict[str, Models] = {}  # in a worker, which Ray keeps between tasks
 
 
@@ -46,11 +47,13 @@ def prefetch(
         if not ray.is_initialized():
             # A cluster's head asks cloud metadata services about itself, so we never start one.
             if address in ("", "local"):
-                raise UsageError("--ray joins a running cluster: give its HOST:PORT, or auto")
+                raise UsageError(f"--ray joins a running cluster: give {_WAYS}")
             try:
                 ray.init(address, logging_level="ERROR", log_to_driver=False)
             except (ConnectionError, RuntimeError, ValueError) as error:
-                raise UsageError(f"cannot join the Ray cluster at {address}: {error}") from error
+                raise UsageError(
+                    f"cannot join the Ray cluster at {address}: {error}. Give {_WAYS}"
+                ) from error
             stack.callback(ray.shutdown)
         try:
             _spread(ray, models, as_set(paths), progress)

@@ -17,7 +17,7 @@ from oodgate.features.cache import MOST_WITH_PATCHES, CachedOutputs, FeatureCach
 from oodgate.features.models import ModelInputs, Models, Outputs
 from oodgate.features.patches import LazyPatches, vectors_of
 from oodgate.imaging.folders import read_file
-from oodgate.imaging.image_set import ImageSet, as_set
+from oodgate.imaging.image_set import Decoding, ImageSet, as_set
 from oodgate.zoo.spec import Zoo
 
 HASH_BYTES = 16
@@ -112,7 +112,7 @@ def extract(
             progress(task, start, len(paths))
             batch = paths[start : start + models.batch_size]
             files = [look_up(path, models.zoo, cache, read) for path in batch]
-            cache.put(complete(files, models, max_pixels))
+            cache.put(complete(files, models, max_pixels, source.decoding))
             for path, file in zip(batch, files, strict=True):
                 if file.error:
                     skipped.append(Skipped(path, file.error))
@@ -147,7 +147,7 @@ def _patches(
                     file.data = source.read(path)
                     if _hash(file.data) != key:
                         raise ImageError(f"{path} changed meanwhile")
-            cache.put(complete(files, models, source.max_pixels))
+            cache.put(complete(files, models, source.max_pixels, source.decoding))
             found += [file.known[name][1] for file in files]
     return found
 
@@ -166,12 +166,16 @@ def look_up(
 
 
 def complete(
-    files: list[File], models: Models, max_pixels: int = defaults.MAX_PIXELS
+    files: list[File],
+    models: Models,
+    max_pixels: int = defaults.MAX_PIXELS,
+    decoding: Decoding = contextlib.nullcontext,
 ) -> dict[bytes, CachedOutputs]:
     """Run each model on the files that it has not seen. Returns what there is to cache."""
     waiting = {i: file.data for i, file in enumerate(files) if file.data is not None}
     decoded: list[tuple[File, ModelInputs]] = []
-    for i, image in zip(waiting, models.prepare_all(waiting.values(), max_pixels), strict=True):
+    prepared = models.prepare_all(waiting.values(), max_pixels, decoding)
+    for i, image in zip(waiting, prepared, strict=True):
         files[i].data = None
         if isinstance(image, ImageError):
             files[i].error = str(image)

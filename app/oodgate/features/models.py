@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from oodgate.errors import EngineError, ImageError, OodgateError, UsageError, Zo
 from oodgate.export.graph import read_graph
 from oodgate.features.patches import as_patches
 from oodgate.imaging.decoding import decode, memory_needed
+from oodgate.imaging.image_set import Decoding
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import Record, digest
 from oodgate.scores import State
@@ -128,19 +130,24 @@ class Models:
         resized = {step: step.pixels(pictures[step.working_side]) for step in set(steps.values())}
         return {name: resized[step] for name, step in steps.items()}
 
-    def try_to_prepare(self, source: ImageOrError, max_pixels: int) -> ModelInputs | ImageError:
+    def try_to_prepare(
+        self, source: ImageOrError, max_pixels: int, decoding: Decoding = nullcontext
+    ) -> ModelInputs | ImageError:
+        if isinstance(source, ImageError):
+            return source
         try:
-            return source if isinstance(source, ImageError) else self.prepare(source, max_pixels)
+            with decoding(source) if isinstance(source, bytes) else nullcontext():
+                return self.prepare(source, max_pixels)
         except ImageError as error:
             # Its traceback would keep the half-decoded picture alive.
             return type(error)(*error.args)
 
     def prepare_all(
-        self, sources: Collection[ImageOrError], max_pixels: int
+        self, sources: Collection[ImageOrError], max_pixels: int, decoding: Decoding = nullcontext
     ) -> list[ModelInputs | ImageError]:
         """In order, with the work spread over the cores."""
         spread = self._decoders.map if len(sources) > 1 else map
-        return list(spread(self.try_to_prepare, sources, [max_pixels] * len(sources)))
+        return list(spread(lambda x: self.try_to_prepare(x, max_pixels, decoding), sources))
 
     def run(self, batch: Sequence[ModelInputs]) -> Outputs:
         """Run every model once."""

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from PIL import Image
@@ -13,7 +14,7 @@ from oodgate.features.models import ImageOrError, ModelInputs, Models
 from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.gate.explaining import explained
 from oodgate.gate.judge import Judge
-from oodgate.gate.probes import load_models, verify
+from oodgate.gate.probes import load_models, moved_scores, verify
 from oodgate.gate.selection import Selector
 from oodgate.imaging.folders import read_file
 from oodgate.imaging.image_set import ImageSet
@@ -23,6 +24,8 @@ from oodgate.zoo.runtime import Runtime
 
 ImageSource = bytes | str | os.PathLike[str] | Image.Image
 """An image file's content, its path, or an image that Pillow has opened."""
+
+_MOST_MOVED = 1.5  # times alpha
 
 
 class Gate:
@@ -51,11 +54,11 @@ class Gate:
             self.models = runtime
         else:
             self.models = load_models(calibration, runtime or Runtime())
-        verify(calibration, self.models)
+        probed = verify(calibration, self.models)
         zoo, states = calibration.manifest.zoo, calibration.states
         try:
             self.detectors = Detectors(zoo, states, self.models.indexes)
-            self.detectors(calibration.probe_outputs)  # so that no request is the first to try
+            self._probe_scores = self.detectors(calibration.probe_outputs), self.detectors(probed)
         except (AssertionError, LookupError, TypeError, ValueError) as error:
             raise CalibrationError(
                 f"calibration {calibration.id} is damaged: its arrays do not fit its zoo: {error!r}"
@@ -137,7 +140,21 @@ class Gate:
 
     def warnings(self) -> list[str]:
         """What keeps this calibration from doing its best at the gate's alpha."""
-        return self.judge.warnings(self.alpha)
+        found, flagged = self.judge.warnings(self.alpha), self.moved_false_alarms
+        if flagged > _MOST_MOVED * self.alpha:
+            made, now = next(iter(self.calibration.manifest.models.values())), self.runtime
+            found.append(
+                f"The calibration was made with {made.engine} {made.precision} on {made.device}. "
+                f"With {now.engine} {now.precision} on {now.device}, scores move enough to flag "
+                f"up to {flagged:.1%} of normal images. Run `oodgate recalibrate` on this machine."
+            )
+        return found
+
+    @cached_property
+    def moved_false_alarms(self) -> float:
+        """The share of normal images flagged, if all scores rose as far as the probes' moved."""
+        scores = moved_scores(self.calibration, *self._probe_scores)
+        return float((self.judge.p_values(scores) <= self.alpha).mean())
 
     @property
     def runtime(self) -> Runtime:

@@ -1,20 +1,24 @@
 """The check that the models at hand are the ones that a calibration was made with."""
 
 import io
+import math
 
 import numpy as np
 from PIL import Image
 
+from oodgate.arrays import Floats
 from oodgate.errors import CalibrationError
 from oodgate.features.models import Models, Outputs
 from oodgate.scores.patches import patch_directions
 from oodgate.store import Calibration
 from oodgate.zoo.runtime import Runtime
+from oodgate.zoo.spec import CLASS_COLUMN
 
 # How far an output may move, relative to its length. Engines agree to about 1e-5 in fp32.
 # bf16 keeps a cosine of 0.999 with fp32 on photographs, which is a distance of 0.045.
 _EXACT_TOLERANCE = 0.005
 _ROUNDED_TOLERANCE = 0.1
+_SAMPLE = 2000
 
 
 def make_probes() -> tuple[bytes, ...]:
@@ -41,8 +45,8 @@ def load_models(calibration: Calibration, runtime: Runtime) -> Models:
     return Models(manifest.zoo, runtime, manifest.models, calibration.int8_graphs)
 
 
-def verify(calibration: Calibration, models: Models) -> None:
-    """Refuse models that would score images differently. This also warms them up."""
+def verify(calibration: Calibration, models: Models) -> Outputs:
+    """Refuse models that are not the calibration's, and return what they make of its probes."""
 
     def refusal(cause: str) -> CalibrationError:
         return CalibrationError(
@@ -63,7 +67,8 @@ def verify(calibration: Calibration, models: Models) -> None:
         ]:
             raise refusal(f"the preprocessing of '{name}' has changed: {'; '.join(changes)}")
 
-    for name, outputs in run_probes(models, calibration.probes).items():
+    found = run_probes(models, calibration.probes)
+    for name, outputs in found.items():
         then = calibration.manifest.models[name.partition("/")[0]]
         expected = calibration.probe_outputs.get(name)
         if expected is None or expected.shape != outputs.shape:
@@ -77,3 +82,15 @@ def verify(calibration: Calibration, models: Models) -> None:
                 f"on the probe images, '{name}' is {error:.1%} off what it was "
                 f"({then.engine} {then.precision} then, {models.engine} {models.precision} now)"
             )
+    return found
+
+
+def moved_scores(calibration: Calibration, then: Floats, now: Floats) -> Floats:
+    """A sample of the calibration images' scores, raised by as much as any probe's score moved.
+
+    Probes lie far outside the normal scores, where rounding counts for more: so this errs high.
+    """
+    scores, moves = calibration.scores, np.abs(now - then).max(axis=0)
+    moves[np.array(calibration.table.names) == CLASS_COLUMN] = 0
+    moved: Floats = scores[:: math.ceil(len(scores) / _SAMPLE)] + moves
+    return moved

@@ -5,7 +5,6 @@ import io
 import math
 import warnings
 
-import pi_heif
 from PIL import AvifImagePlugin, ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
@@ -13,6 +12,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
+from oodgate.imaging import heif
 from oodgate.imaging.flattening import flatten, shrinking
 
 # Large images shrink by whole factors while their shorter side stays at least this long.
@@ -25,26 +25,35 @@ _ORIENTATION = ExifTags.Base.Orientation
 
 # The formats that are read, each with the bytes a pixel that its decoder takes at worst.
 # Pillow would otherwise try some forty, among them EPS, which runs Ghostscript.
-_COSTS = {"JPEG": 8, "PNG": 4, "WEBP": 16, "GIF": 4, "BMP": 4, "TIFF": 8, "AVIF": 14, "HEIF": 10}
+_COSTS = {"JPEG": 8, "PNG": 4, "WEBP": 16, "GIF": 4, "BMP": 4, "TIFF": 8, "AVIF": 14}
 _FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
 
-pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-AvifImagePlugin.DEFAULT_MAX_THREADS = 4  # like HEIF's, not one for each of the host's cores
-# glibc keeps freed blocks of up to 32 MiB, so each thread would keep its largest image's memory.
-Image.core.set_block_size(64 * 2**20)  # type: ignore[attr-defined]
-Image.init()
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # we check the size
+Image.init()  # Pillow's own plug-ins, which it would otherwise load when first needed
+
+
+def tune_pillow() -> None:
+    """Settings that hold for the whole process, and so are for a program that owns it."""
+    AvifImagePlugin.DEFAULT_MAX_THREADS = 4  # not one for each of the host's cores
+    # glibc keeps freed blocks of up to 32 MiB, so each thread would hold on to its largest image.
+    Image.core.set_block_size(64 * 2**20)  # type: ignore[attr-defined]
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # we check the size
 
 
 def decode(
     source: bytes | Image.Image, max_pixels: int = MAX_PIXELS, side: int = WORKING_SIDE
 ) -> Image.Image:
     """The first frame of an image file: upright, 8-bit sRGB, on white where it is transparent."""
+    if isinstance(source, bytes) and _is_heif(source):
+        return heif.decode(source, max_pixels, side)
     image = _open(source, max_pixels) if isinstance(source, bytes) else source
-    _check_size(image, max_pixels)
+    check_size(image, max_pixels)
+    return as_seen(image, side, copy=image is source)
+
+
+def as_seen(image: Image.Image, side: int, copy: bool = False) -> Image.Image:
+    """Load an opened image. With `copy`, the caller's own stays as it is."""
     try:
-        if image is source:
-            image = image.copy()  # the caller's own stays as it is
+        image = image.copy() if copy else image
         _scale_colour_key(image)
         image.draft(None, (side, side))
         image.load()
@@ -59,11 +68,19 @@ def decode(
     return picture
 
 
+def _is_heif(data: bytes) -> bool:
+    """AVIF files may carry one of its general brands, and then name their own among the rest."""
+    brands = data[16 : min(int.from_bytes(data[:4]), 256)]
+    return bool(heif.BRANDS.match(data)) and b"avif" not in brands and b"avis" not in brands
+
+
 def memory_needed(data: bytes, max_pixels: int, side: int) -> int:
     """About the most bytes that `decode` takes, by the header. 0 if it would refuse at once."""
+    if _is_heif(data):
+        return heif.memory_needed(data, max_pixels)
     try:
         image = _open(data, max_pixels)
-        _check_size(image, max_pixels)
+        check_size(image, max_pixels)
     except ImageError:
         return 0
     pixels, cost = image.width * image.height, _COSTS[format_of(data) or "PNG"]
@@ -115,7 +132,7 @@ def _open(data: bytes, max_pixels: int) -> Image.Image:
         raise NotAnImageError(f"not an image: expected {_FORMAT_NAMES}") from error
 
 
-def _check_size(image: Image.Image, max_pixels: int) -> None:
+def check_size(image: Image.Image, max_pixels: int) -> None:
     size = f"the image is {image.width} x {image.height}"
     if image.width * image.height > max_pixels:
         raise ImageTooLargeError(f"{size}, over {_limit(max_pixels)}")
@@ -133,6 +150,8 @@ def _limit(max_pixels: int) -> str:
 
 def format_of(data: bytes) -> str | None:
     """The supported format that the first bytes announce, if any."""
+    if _is_heif(data):
+        return "HEIF"
     for name in _COSTS:
         _, accepts = Image.OPEN[name]
         # BMP's signature is two letters, with which text can begin too.

@@ -1,6 +1,7 @@
 """Named, optionally labelled images, wherever they come from. Each is read only when asked for."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -10,6 +11,8 @@ from oodgate.errors import ImageError
 from oodgate.imaging.corruptions import corrupt
 from oodgate.imaging.folders import Labels, find_files, labels_of, numbered, read_file
 from oodgate.text import printable
+
+Decoding = Callable[[bytes], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class ImageSet:
     root: Path | None = None
     """The folder that the paths are under, if there is one."""
     max_pixels: int = MAX_PIXELS
+    decoding: Decoding = nullcontext
+    """Entered with a file's bytes while they are decoded. It may wait, or raise `ImageError`."""
 
     @classmethod
     def in_folder(cls, folder: str | Path, without: Collection[Path] = ()) -> Self:

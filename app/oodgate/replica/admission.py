@@ -96,6 +96,25 @@ class Decoders:
         if memory <= LIGHT:
             return await loop.run_in_executor(self._light, work)
 
+        release = await self._reserve(memory)
+        # A thread cannot be stopped, so its memory is free when it ends, not on cancellation.
+        running = self._heavy.submit(work)
+        running.add_done_callback(lambda _: loop.call_soon_threadsafe(release))
+        return await asyncio.wrap_future(running)
+
+    @contextlib.contextmanager
+    def reserved(self, memory: int, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+        """The same wait, for a thread that is not one of these."""
+        if memory <= LIGHT:
+            yield
+            return
+        release = asyncio.run_coroutine_threadsafe(self._reserve(memory), loop).result()
+        try:
+            yield
+        finally:
+            loop.call_soon_threadsafe(release)
+
+    async def _reserve(self, memory: int) -> Callable[[], None]:
         memory = min(memory, self._capacity)
         async with self._line:
             while memory > self._free:
@@ -107,7 +126,4 @@ class Decoders:
             self._free += memory
             self._freed.set()
 
-        # A thread cannot be stopped, so its memory is free when it ends, not on cancellation.
-        running = self._heavy.submit(work)
-        running.add_done_callback(lambda _: loop.call_soon_threadsafe(release))
-        return await asyncio.wrap_future(running)
+        return release

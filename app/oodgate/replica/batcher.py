@@ -42,7 +42,7 @@ class Batcher:
 
     @property
     def waiting(self) -> int:
-        return sum(map(len, self._waiting.values()))
+        return sum(map(len, list(self._waiting.values())))  # any thread may ask
 
     async def examine(self, gate: Gate, image: ModelInputs, request: object) -> ScoredImage:
         """One image's scores. Cancel the call, and the image is skipped."""

@@ -58,9 +58,13 @@ class DriftWindow:
         """While the store is down the window is this replica's own, and that time is not pooled."""
         records = [self._unshared.popleft() for _ in range(len(self._unshared))]
         try:
-            self._pooled = store.pool(self._topic, records, self._size)
+            pooled = store.pool(self._topic, records, self._size)
         except StoreError:
-            self._pooled = None
+            pooled = None
+        self._pooled = None if pooled is None else list(filter(self._is_record, pooled))
+
+    def _is_record(self, data: bytes) -> bool:
+        return len(data) == 1 + len(self._detectors) and data[0] <= 1 and max(data) < _BINS
 
     def report(self) -> Drift:
         pooled = self._pooled

@@ -35,7 +35,11 @@ class Metrics:
         self.queue_images = gauge("queue_images", "Decoded images waiting for the models.")
         self.calibration = gauge("calibration_info", "The calibration in use.", "id", "zoo")
         self.load_failed = gauge("calibration_load_failed", "1 if the active one cannot be loaded.")
-        self.store_up = gauge("store_up", "1 if the store answers.")
+        self.store_up = gauge("store_up", "1 if the store answers, and takes writes.")
+        self.restored = counter("calibration_restored", "Times that a lost one was put back.")
+        self.connections_closed = counter(
+            "connections_closed", "Connections that held the server up.", "reason"
+        )
         self.drift_alarm = gauge("drift_alarm", "1 if recent traffic does not fit.")
         self.drift_rate = gauge("drift_flagged_ratio", "The share of recent images flagged.")
         self.alpha = gauge("alpha", "The server's false-alarm budget.")

@@ -1,11 +1,14 @@
 """One request's way through the gate: decoding, a batch, scores, verdicts."""
 
 import asyncio
+import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from prometheus_client import generate_latest
@@ -14,6 +17,7 @@ from oodgate.errors import DeadlineError, EngineError, ImageError, ImageTooLarge
 from oodgate.features.models import ImageOrError, ModelInputs
 from oodgate.gate import Gate
 from oodgate.gate.detectors import ScoredImage
+from oodgate.imaging.image_set import ImageSet
 from oodgate.replica.admission import LIGHT, Admission, Decoders, MemoryAccount
 from oodgate.replica.batcher import Batcher
 from oodgate.replica.limits import MIB, Limits
@@ -28,6 +32,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _WATCH_SECONDS = 0.5
+_FATAL = re.compile(
+    r"^(?!.*(out of memory|alloc_failed)).*cu(da|blas|dnn)[ _](error|failure|status)", re.I | re.S
+)
+
+Failed = ImageError | EngineError
+"""What stands in the place of one image's result."""
 
 
 class Service:
@@ -43,6 +53,7 @@ class Service:
         """Why the models cannot judge a probe image."""
         self.max_batch = limits.max_batch or gate.batch_size
         self._batcher = Batcher(self.max_batch, self.metrics)
+        self._scraping, self._restorations = threading.Lock(), 0
         self.metrics.queue_requests.set_function(lambda: self.admission.requests)
         self.metrics.queue_bytes.set_function(lambda: self.admission.held)
         self.metrics.queue_images.set_function(lambda: self._batcher.waiting)
@@ -54,6 +65,12 @@ class Service:
         if (seconds := self._batcher.running_for) > self.limits.timeout:
             return f"a run of the models has not ended after {seconds:.0f} seconds"
         return None
+
+    @property
+    def needs_restart(self) -> str | None:
+        """Most CUDA errors spoil the process's context for good."""
+        failure = self.failure or ""
+        return self.stuck or (failure if _FATAL.search(failure) else None)
 
     @property
     def not_ready(self) -> str | None:
@@ -82,8 +99,15 @@ class Service:
         self.metrics.sidecar.labels(action, verdict, reason).inc()
 
     def scrape(self) -> bytes:
-        """The metrics, in Prometheus's text format."""
+        """The metrics, in Prometheus's text format. Call it off the loop."""
+        with self._scraping:
+            return self._scrape()
+
+    def _scrape(self) -> bytes:
         metrics, gate, drift = self.metrics, self.current.gate, self.current.drift.report()
+        restorations = self.versions.restorations
+        metrics.restored.inc(restorations - self._restorations)
+        self._restorations = restorations
         metrics.calibration.clear()
         metrics.calibration.labels(gate.calibration.id, gate.calibration.manifest.zoo.name).set(1)
         metrics.load_failed.set(self.versions.failure is not None)
@@ -100,10 +124,14 @@ class Service:
     def stored_versions(self) -> list[StoredVersion]:
         return list_versions(self.versions.store)
 
-    def save(self, calibration: Calibration, activate: bool) -> None:
+    @property
+    def active_version(self) -> str:
+        return self.versions.wanted
+
+    def save(self, calibration: Calibration, activate: bool, expected: str | None = None) -> bool:
+        """Whether it is now active: not if another than `expected` has been activated meanwhile."""
         self.versions.store.save(calibration, activate=False)
-        if activate:
-            self.activate(calibration.id)
+        return activate and self.versions.activate(calibration.id, expected)
 
     def activate(self, version: str) -> None:
         self.versions.activate(version)
@@ -134,11 +162,11 @@ class Service:
 
     async def examine(
         self, gate: Gate, pictures: Sequence[ImageOrError]
-    ) -> list[ScoredImage | ImageError]:
-        """Each image's scores, in order."""
+    ) -> list[ScoredImage | Failed]:
+        """Each image's scores, in order. It raises if the models fail on all that they get."""
         if self.stuck:
             raise EngineError(self.stuck)
-        results: dict[int, ScoredImage | ImageError] = {}
+        results: dict[int, ScoredImage | Failed] = {}
         todo = enumerate(pictures)
 
         async def lane() -> None:
@@ -154,6 +182,9 @@ class Service:
             finally:
                 for task in lanes:
                     task.cancel()
+        broken = [x for x in results.values() if isinstance(x, EngineError)]
+        if broken and not any(isinstance(x, ScoredImage) for x in results.values()):
+            raise broken[0]
         return [results[i] for i in range(len(pictures))]
 
     async def judge(
@@ -163,12 +194,12 @@ class Service:
         alpha: float,
         rule: str,
         explain: bool = False,
-    ) -> tuple[list[ScoredImage | ImageError], list[Verdict | ImageError]]:
+    ) -> tuple[list[ScoredImage | Failed], list[Verdict | Failed]]:
         """Each image's scores and its verdict, which is counted."""
-        gate, results = live.gate, list[Verdict | ImageError]()
+        gate, results = live.gate, list[Verdict | Failed]()
         batch = await self.examine(gate, pictures)
         for image in batch:
-            if isinstance(image, ImageError):
+            if not isinstance(image, ScoredImage):
                 results.append(image)
                 continue
             with self.timed("decide"):
@@ -187,7 +218,7 @@ class Service:
 
     async def _examine_one(
         self, gate: Gate, picture: ImageOrError, request: object
-    ) -> ScoredImage | ImageError:
+    ) -> ScoredImage | Failed:
         try:
             async with asyncio.timeout(self.limits.timeout):
                 with self.timed("decode"):
@@ -195,6 +226,9 @@ class Service:
                 if isinstance(image, ImageError):
                     return image
                 return await self._batcher.examine(gate, image, request)
+        except EngineError as error:
+            log.error("%s", error)
+            return EngineError(*error.args)  # without the traceback, which holds the images
         except TimeoutError:
             raise DeadlineError(f"no verdict within {self.limits.timeout:g} seconds") from None
 
@@ -210,9 +244,25 @@ class Service:
         result = await self.decoders.run(prepare_if_light)
         if not isinstance(result, int):
             return result
-        if result > self.limits.max_decode_bytes:
-            return ImageTooLargeError(
-                f"in its format, the image takes about {result // MIB:,} MiB to decode, "
-                f"over the limit of {self.limits.max_decode_bytes / MIB:g} MiB"
-            )
-        return await self.decoders.run(prepare, result)
+        return self._too_heavy(result) or await self.decoders.run(prepare, result)
+
+    def _too_heavy(self, memory: int) -> ImageTooLargeError | None:
+        if memory <= self.limits.max_decode_bytes:
+            return None
+        return ImageTooLargeError(
+            f"in its format, the image takes about {memory // MIB:,} MiB to decode, "
+            f"over the limit of {self.limits.max_decode_bytes / MIB:g} MiB"
+        )
+
+    def budgeted(self, gate: Gate, images: ImageSet) -> ImageSet:
+        """For work in other threads: the set, decoded within the server's memory for decoding."""
+        loop = asyncio.get_running_loop()
+
+        @contextmanager
+        def room(data: bytes) -> Iterator[None]:
+            if error := self._too_heavy(memory := gate.memory_to_prepare(data)):
+                raise error
+            with self.decoders.reserved(memory, loop):
+                yield
+
+        return dataclasses.replace(images, decoding=room)

@@ -11,15 +11,17 @@ from oodgate.errors import OodgateError, StoreError
 from oodgate.features.models import Models
 from oodgate.gate import Gate
 from oodgate.replica.drift import DriftWindow
-from oodgate.schema import digest
+from oodgate.replica.last_good import LastGood
 from oodgate.store import Calibration, Store
-from oodgate.store.folder import FolderStore
 from oodgate.zoo.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5  # a poll cannot be lost in a reconnect, as a published message can
 _RETRY_SECONDS = 30
+_HEALTH_SECONDS = 2
+RESTORE_SECONDS = 6 * _POLL_SECONDS
+"""How long a replica that starts on an empty store lets those that are serving put theirs back."""
 
 
 @dataclass(frozen=True)
@@ -45,25 +47,40 @@ class Versions:
         self.store, self._runtime, self._build = store, runtime, build
         self.store_error: str | None = None
         self.failure: Failure | None = None
-        self._swapping = threading.Lock()
-        self._last_good = FolderStore(runtime.cache / "last-good" / digest(str(store))[:16])
+        self.restorations = 0
+        """How often the store had lost the version in service, and this replica put it back."""
+        self._swapping, self._last_good = threading.Lock(), LastGood(store, runtime.cache)
+        self._activated_at, self._next_health_check = 0.0, 0.0
         try:
-            data = store.read()
-            self._serve(build(Calibration.from_bytes(data), runtime), data)
+            self._serve(build(store.load(), runtime))
         except OodgateError as error:
-            if not store.remote or self._last_good.active() is None:
+            if not self._last_good.exists:
                 raise
             log.warning("Starting from the last good calibration on disk: %s", error)
             self._serve(build(self._last_good.load(), runtime))
-            self.poll()
+            if isinstance(error, StoreError):  # asking again would only delay the start
+                self.store_error = str(error)
+            else:
+                self.poll()
+
+    @property
+    def wanted(self) -> str:
+        """The store's active version, as last seen."""
+        return self.failure.version if self.failure else self.live.gate.calibration.id
 
     async def follow(self) -> None:
         alarm = False
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            await asyncio.to_thread(self.poll)
-            await asyncio.to_thread(self.live.drift.share, self.store)
-            drift = await asyncio.to_thread(self.live.drift.report)
+            try:
+                await asyncio.to_thread(self.poll)
+                await asyncio.to_thread(self.live.drift.share, self.store)
+                drift = await asyncio.to_thread(self.live.drift.report)
+            except Exception as error:  # a replica that stopped following would never say so
+                if self.store_error is None:
+                    log.exception("Cannot follow %s", self.store)
+                self.store_error = f"cannot follow {self.store}: {error!r}"
+                continue
             if drift.alarm and not alarm:
                 log.warning("Drift: %d of the last %d images flagged.", drift.flagged, drift.images)
             alarm = drift.alarm
@@ -72,46 +89,72 @@ class Versions:
         """Swap to the store's active version, if that is another one and it loads."""
         with self._swapping:
             try:
-                wanted = self.store.resolve(None)
+                self._restore_if_lost()
+                self._swap_to(self.store.resolve(None))
+                self._check_health()
             except OodgateError as error:
                 if self.store_error is None:
                     log.error("Still serving %s: %s", self.live.gate.calibration.id, error)
                 self.store_error = str(error)
-                return
-            self.store_error = None
-            failed = self.failure
-            if wanted == self.live.gate.calibration.id:
-                self.failure = None
-            elif not failed or failed.version != wanted or time.monotonic() > failed.retry_at:
-                try:
-                    self._serve(*self._load(wanted))
-                except Exception as error:  # whatever it was, the old version goes on
-                    log.error("Cannot load calibration %s: %s", wanted, error)
-                    wait = 0 if isinstance(error, StoreError) else _RETRY_SECONDS
-                    self.failure = Failure(wanted, str(error), time.monotonic() + wait)
+            else:
+                self.store_error = None
 
-    def activate(self, version: str) -> None:
-        """Make a version the active one for all replicas, once it has loaded here."""
+    def activate(self, version: str, expected: str | None = None) -> bool:
+        """Make a version the active one for all replicas, once it has loaded here.
+
+        With `expected`, only if that one is still active.
+        """
         with self._swapping:
-            loaded = self._load(version)
-            self.store.activate(version)
-            self._serve(*loaded)
+            gate = self._load(version)
+            if expected is None:
+                self.store.activate(version)
+            elif not self.store.activate_after(version, expected):
+                return False
+            self._serve(gate)
+            return True
 
-    def _load(self, version: str) -> tuple[Gate, bytes]:
-        data = self.store.read(version)
-        calibration, current = Calibration.from_bytes(data), self.live.gate
+    def _restore_if_lost(self) -> None:
+        """A flushed store is empty. One that lost its last writes has gone back in time."""
+        if not self.store.remote:
+            return
+        active, activated_at = self.store.active(), self.store.activated_at() or 0.0
+        ours = self.live.gate.calibration
+        # An earlier release activates without noting the time, so 0 says nothing.
+        if active is None or (active != ours.id and 0 < activated_at < self._activated_at):
+            if ours.id not in self.store.versions():
+                self.store.save(ours, activate=False)
+            if self.store.activate_after(ours.id, active):
+                self.restorations += 1
+                log.error("Calibration %s was lost from %s, and is back.", ours.id, self.store)
+        else:
+            self._activated_at = activated_at
+
+    def _swap_to(self, wanted: str) -> None:
+        failed = self.failure
+        if wanted == self.live.gate.calibration.id:
+            self.failure = None
+        elif not failed or failed.version != wanted or time.monotonic() > failed.retry_at:
+            try:
+                self._serve(self._load(wanted))
+            except Exception as error:  # whatever it was, the old version goes on
+                log.error("Cannot load calibration %s: %s", wanted, error)
+                wait = 0 if isinstance(error, StoreError) else _RETRY_SECONDS
+                self.failure = Failure(wanted, str(error), time.monotonic() + wait)
+
+    def _check_health(self) -> None:
+        """After a failure, it is checked at every poll."""
+        if time.monotonic() >= self._next_health_check:
+            self.store.check_health()
+            self._next_health_check = time.monotonic() + _HEALTH_SECONDS
+
+    def _load(self, version: str) -> Gate:
+        calibration, current = self.store.load(version), self.live.gate
         same_models = calibration.manifest.backbones == current.calibration.manifest.backbones
-        return self._build(calibration, current.models if same_models else self._runtime), data
+        return self._build(calibration, current.models if same_models else self._runtime)
 
-    def _serve(self, gate: Gate, data: bytes | None = None) -> None:
+    def _serve(self, gate: Gate) -> None:
         self.live, self.failure = LoadedVersion(gate, DriftWindow(gate)), None
         log.info("Loaded calibration %s.", gate.calibration.id)
         for warning in gate.warnings():
             log.warning("%s", warning)
-        if data and self.store.remote:
-            try:
-                self._last_good.activate(self._last_good.add(data).id)
-                for older in self._last_good.versions().keys() - {gate.calibration.id}:
-                    self._last_good.delete(older)
-            except OodgateError as error:
-                log.warning("Cannot keep a copy to restart from: %s", error)
+        self._last_good.keep(gate.calibration)

@@ -5,11 +5,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from oodgate.calibrate.refresh import recalibrate_from
+from oodgate.calibrate import refresh
 from oodgate.errors import ConflictError
+from oodgate.imaging.image_set import ImageSet
 from oodgate.replica.service import Service
 from oodgate.server.bodies import admitted
 from oodgate.server.problems import documented
+from oodgate.server.queries import ignored_parameters
 from oodgate.server.uploads import request_body
 from oodgate.text import printable
 from oodgate.verdict import Range, Reply
@@ -43,18 +45,21 @@ def admin_routes(service: Service) -> APIRouter:
         if busy.locked():
             raise ConflictError("another recalibration is in progress")
         async with busy:
+            gate, before = service.current.gate, service.active_version
             async with admitted(request, service) as uploads:
-                gate = service.current.gate
-                outcome = await asyncio.to_thread(recalibrate_from, gate, uploads)
+                images = service.budgeted(gate, ImageSet.in_memory("the request", uploads))
+                outcome = await asyncio.to_thread(refresh.recalibrate, gate, images)
             new = outcome.calibration
-            await asyncio.to_thread(service.save, new, activate)
+            active = await asyncio.to_thread(service.save, new, activate, before)
         return Recalibrated(
             calibration=new.id,
-            active=activate,
+            active=active,
             calibration_images=new.manifest.calibration_images,
             false_alarm_range=new.manifest.false_alarm_range(gate.alpha),
             skipped={int(x.path.name): printable(x.reason) for x in outcome.skipped},
-            notes=outcome.notes,
+            notes=outcome.notes
+            + [refresh.OVERTAKEN] * (active != activate)
+            + ignored_parameters(request),
         )
 
     @router.post("/calibrations/{version}/activate", responses=documented(404))

@@ -14,12 +14,14 @@ from oodgate.imaging.decoding import format_of
 from oodgate.replica.admission import MemoryAccount
 from oodgate.replica.limits import MIB, Limits
 from oodgate.replica.service import Service
+from oodgate.server.connections import GONE
 from oodgate.server.uploads import Upload, find_uploads
 
 T = TypeVar("T")
 
 _GRACE_SECONDS = 5
 _SLOWEST = 32 * 1024  # bytes a second, on average after the grace
+_SLOWEST_STREAM = 1024  # for one that is passed on, and so holds no memory
 _PARSED = 12  # bytes of memory for a byte of JSON, if it is all numbers
 
 
@@ -78,8 +80,19 @@ class Body:
         """What has been read, and then the rest as it arrives."""
         yield self.so_far()
         self.discard()
+        patience = allowed = self._service.limits.timeout
+        clock = asyncio.get_running_loop().time
         while not self.complete:
-            yield await asyncio.wait_for(self._next(), self._service.limits.timeout)
+            start = clock()
+            try:
+                async with asyncio.timeout(allowed):
+                    chunk = await self._next()
+            except TimeoutError:
+                raise SlowClientError(
+                    f"the body has all but stopped for {patience:g} seconds"
+                ) from None
+            allowed = min(patience, allowed - (clock() - start) + len(chunk) / _SLOWEST_STREAM)
+            yield chunk
 
     def discard(self) -> None:
         """What has been read has been passed on, and need not be held any longer."""
@@ -117,9 +130,11 @@ def _check_size(size: int, limits: Limits) -> None:
 
 
 async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
-    """Await `work`, but cancel it if the client leaves. The body must have been read."""
+    """Await `work`, but cancel it if the client leaves."""
     task = asyncio.ensure_future(work)
-    departure = asyncio.ensure_future(request.receive())  # no other message can follow the body
+    # Another server than ours tells only through `receive`, and so only once the body is read.
+    gone = request.scope.get("state", {}).get(GONE)
+    departure = asyncio.ensure_future(gone.wait() if gone else request.receive())
     try:
         await asyncio.wait([task, departure], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
@@ -128,5 +143,5 @@ async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
     finally:
         task.cancel()
         departure.cancel()
-        # A failed task and the traceback that leads here would account each other, and the body.
+        # A failed task and the traceback that leads here would hold each other, and the body.
         del task, work

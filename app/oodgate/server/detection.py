@@ -7,11 +7,13 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from oodgate.errors import ImageError, UsageError
+from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.selection import Selector
 from oodgate.replica.service import Service
 from oodgate.server.bodies import admitted, unless_abandoned
 from oodgate.server.logs import note
 from oodgate.server.problems import Problem, documented, problem_for
+from oodgate.server.queries import ignored_parameters
 from oodgate.server.uploads import request_body
 from oodgate.stats.rules import RULES
 from oodgate.verdict import Reply, Selection, Verdict
@@ -55,6 +57,8 @@ class BatchReply(Reply):
     """One for each image, in order."""
     selection: Selection | None = Field(default=None, exclude_if=lambda value: value is None)
     """Only with `select`."""
+    warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
+    """Only if something in the request was ignored."""
 
 
 def detection_routes(service: Service) -> APIRouter:
@@ -72,10 +76,10 @@ def detection_routes(service: Service) -> APIRouter:
                 raise UsageError(f"expected one image, not {len(images)}: use /detect/batch")
             work = service.judge(live, images, alpha, rule, explain)
             _, [result] = await unless_abandoned(request, work)
-        if isinstance(result, ImageError):
+        if not isinstance(result, Verdict):
             raise result
         note(request.scope, **result.model_dump(include={"verdict", "p_value", "calibration"}))
-        return result
+        return result.model_copy(update={"warnings": ignored_parameters(request)})
 
     @router.post("/detect/batch", openapi_extra=request_body(many=True))
     async def detect_batch(
@@ -86,7 +90,7 @@ def detection_routes(service: Service) -> APIRouter:
         select: Select = None,
         score: NestedScore = "energy",
     ) -> BatchReply:
-        """Judge each image on its own. One that cannot be read gets an error in its place."""
+        """Judge each image on its own. One that cannot be judged gets an error in its place."""
         if select and (rule or explain):
             raise UsageError("select judges by one detector, so it takes no rule and no explain")
         live = service.current
@@ -98,8 +102,11 @@ def detection_routes(service: Service) -> APIRouter:
             batch, results = await unless_abandoned(request, work)
         selection = None
         if selector:
-            rows = [x if isinstance(x, ImageError) else x.scores for x in batch]
-            results, selection = await asyncio.to_thread(selector.select, rows, alpha)
+            rows = [x.scores if isinstance(x, ScoredImage) else ImageError() for x in batch]
+            chosen, selection = await asyncio.to_thread(selector.select, rows, alpha)
+            results = [
+                x if isinstance(x, Verdict) else y for x, y in zip(chosen, results, strict=True)
+            ]
         flagged = sum(isinstance(x, Verdict) and x.is_ood for x in results)
         note(
             request.scope,
@@ -112,6 +119,7 @@ def detection_routes(service: Service) -> APIRouter:
                 x if isinstance(x, Verdict) else Failure(error=problem_for(x)) for x in results
             ],
             selection=selection,
+            warnings=ignored_parameters(request),
         )
 
     return router

@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import Response
+from pydantic import computed_field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -48,6 +49,12 @@ class Problem(Reply):
     status: int
     detail: str
     """The cause, in words."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def error(self) -> str:
+        """The same as `detail`, under the name that Open Inference clients read."""
+        return self.detail
 
     @property
     def kind(self) -> str:

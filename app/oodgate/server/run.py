@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 from oodgate.errors import UsageError
 from oodgate.replica.service import Service
 from oodgate.server.app import create_app
+from oodgate.server.connections import Connections, descriptor_limit
 from oodgate.server.keys import Keys
 from oodgate.server.logs import observed
 from oodgate.server.sidecar.settings import SidecarSettings
@@ -67,10 +68,14 @@ def run(
             super().handle_exit(sig, frame)
 
     upstream_seconds = sidecar[1].upstream_timeout if sidecar else 0
+    connections = Connections(
+        descriptor_limit(), service.limits.timeout, service.metrics.connections_closed
+    )
     config = uvicorn.Config(
         by_port,
         lifespan="off",
-        http="h11",  # httptools drops the body of a request that offers to upgrade, as Java's do
+        # On h11, as httptools drops the body of a request that offers to upgrade, as Java's do.
+        http=connections.protocol,
         ws="none",
         log_config=None,
         access_log=False,
@@ -89,11 +94,12 @@ def run(
                 from oodgate.server.sidecar.proxy import Sidecar
                 from oodgate.server.sidecar.upstream import connect
 
-                proxy = Sidecar(
-                    service, sidecar[1], await stack.enter_async_context(connect(sidecar[1]))
-                )
+                upstream = await stack.enter_async_context(connect(sidecar[1]))
+                # The other quarter is room for probes, however slow the classifier is.
+                proxy = Sidecar(service, sidecar[1], upstream, connections.capacity * 3 // 4)
                 apps[sidecar[0].getsockname()[1]] = observed(proxy, service.metrics, "sidecar")
             stack.callback(asyncio.create_task(service.look_after()).cancel)
+            stack.callback(asyncio.create_task(connections.sweep()).cancel)
             await Server(config).serve([api, sidecar[0]] if sidecar else [api])
 
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:

@@ -119,8 +119,8 @@ def status_routes(service: Service) -> APIRouter:
     @router.get("/healthz", responses=documented(503))
     async def healthz() -> Status:
         """The process is alive, and needs no restart."""
-        if service.stuck:
-            raise HTTPException(503, service.stuck)
+        if trouble := service.needs_restart:
+            raise HTTPException(503, trouble)
         return Status(status="alive")
 
     @router.get("/readyz", responses=documented(503))
@@ -148,7 +148,7 @@ def status_routes(service: Service) -> APIRouter:
         )
 
     @router.get("/drift")
-    async def drift() -> Drift:
+    def drift() -> Drift:
         """Whether recent traffic still fits the calibration."""
         return service.current.drift.report()
 
@@ -159,7 +159,7 @@ def status_routes(service: Service) -> APIRouter:
         return Calibrations(serving=serving, calibrations=service.stored_versions())
 
     @router.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> PlainTextResponse:
+    def metrics() -> PlainTextResponse:
         """In Prometheus's text format."""
         return PlainTextResponse(service.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

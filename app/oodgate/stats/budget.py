@@ -1,6 +1,7 @@
 """What n calibration images allow: which alphas, which weights, and how exact a rate."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -46,11 +47,24 @@ def false_alarm_range(alpha: float, n: int, independent: int) -> tuple[float, fl
 
 def order_quantile(q: float, k: int, n: int) -> float:
     """The q-quantile of Beta(k, n + 1 - k), which is the k-th smallest of n uniform draws."""
-    i = np.arange(n + 1)
-    log_choose = np.concatenate([[0.0], np.cumsum(np.log((n - i[:-1]) / i[1:]))])
+    chances = _binomial(n)
     low, high = 0.0, 1.0
     for _ in range(40):
         x = (low + high) / 2
-        k_or_more_below = np.exp(log_choose + i * np.log(x) + (n - i) * np.log1p(-x))[k:].sum()
-        low, high = (x, high) if k_or_more_below < q else (low, x)
+        low, high = (x, high) if chances(x)[k:].sum() < q else (low, x)
     return (low + high) / 2
+
+
+def rarely_reached(n: int, rate: float, chance: float) -> int:
+    """The lowest count that n trials at this rate reach with less than this chance."""
+    if not 0 < rate < 1:
+        return 1 if rate <= 0 else n + 1
+    at_least = np.cumsum(_binomial(n)(rate)[::-1])
+    return int(np.count_nonzero(at_least >= chance))
+
+
+def _binomial(n: int) -> Callable[[float], Floats]:
+    """From a rate to the chances of 0 to n hits."""
+    i = np.arange(n + 1)
+    log_choose = np.concatenate([[0.0], np.cumsum(np.log((n - i[:-1]) / i[1:]))])
+    return lambda rate: np.exp(log_choose + i * np.log(rate) + (n - i) * np.log1p(-rate))

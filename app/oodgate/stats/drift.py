@@ -5,11 +5,10 @@ in a range, however long the traffic runs: so the test is against the top of tha
 traffic's is met afresh with every image: so the test is very strict.
 """
 
-import bisect
 import math
 from functools import lru_cache
 
-from oodgate.stats.budget import order_quantile
+from oodgate.stats.budget import rarely_reached
 
 _FLAGGED_IN_A_WINDOW = 25
 _LONGEST_WINDOW = 25_000
@@ -24,6 +23,4 @@ def window_size(alpha: float) -> int:
 @lru_cache(maxsize=64)
 def alarm_count(images: int, ceiling: float) -> int:
     """The fewest flagged, of so many images, that rule out every rate up to `ceiling`."""
-    return 1 + bisect.bisect(
-        range(1, images + 1), ceiling, key=lambda hits: order_quantile(_SIGNIFICANCE, hits, images)
-    )
+    return rarely_reached(images, ceiling, _SIGNIFICANCE)

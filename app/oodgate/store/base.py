@@ -64,6 +64,17 @@ class Store(ABC):
         if not self._point_to(self.resolve(version)):
             raise NoCalibrationError(f"calibration {version} has just been deleted")
 
+    def activate_after(self, version: str, expected: str | None) -> bool:
+        """Activate it only if `expected` is still the active one. None stands for an empty store.
+
+        Slow work ends with this, so that it does not undo what somebody did meanwhile.
+        """
+        return self._point_from(expected, self.resolve(version))
+
+    def activated_at(self) -> float | None:
+        """When a version was last activated, by the store's clock, if the store can lose writes."""
+        return None
+
     def delete(self, version: str) -> None:
         if not self._remove(self.resolve(version)):
             raise ConflictError(f"calibration {version} is active: activate another one first")
@@ -71,6 +82,10 @@ class Store(ABC):
     def pool(self, topic: str, records: Sequence[bytes], keep: int) -> list[bytes] | None:
         """Add to a list that all replicas share, and get its end. None if there is no such list."""
         return None
+
+    def check_health(self) -> None:
+        """Raise if a store that answers would not take a new version."""
+        return
 
     @abstractmethod
     def check_writable(self) -> None:
@@ -100,6 +115,10 @@ class Store(ABC):
     @abstractmethod
     def _point_to(self, version: str) -> bool:
         """In one step: if the version exists, make it the active one."""
+
+    def _point_from(self, expected: str | None, version: str) -> bool:
+        """Like `_point_to`, if `expected` is active. A store should make this one step too."""
+        return self.active() in (expected, version) and self._point_to(version)
 
     @abstractmethod
     def _remove(self, version: str) -> bool:

@@ -1,6 +1,7 @@
 """Calibrations as files in a folder, beside a file named `active` that holds one id."""
 
 import contextlib
+import glob
 import os
 import secrets
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from oodgate.errors import StoreError
 from oodgate.store.base import ID, Store
@@ -23,6 +24,7 @@ _ABANDONED_SECONDS = 3600
 def drafting(path: Path) -> Iterator[BinaryIO]:
     """After a crash or a full disk, `path` holds its old content or all that was written here."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(path.parent, glob.escape(path.name))
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("wb") as file:
@@ -32,6 +34,14 @@ def drafting(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path, pattern: str) -> None:
+    """The drafts of writers that were killed."""
+    for draft in folder.glob(f".{pattern}.*.tmp"):
+        with contextlib.suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                draft.unlink()
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -75,10 +85,7 @@ class FolderStore(Store):
     def _write(self, version: str, data: bytes) -> None:
         with self._errors():
             write_atomically(self._file(version), data)
-            for draft in self._folder.glob(".*.tmp"):  # from writers that were killed
-                with contextlib.suppress(FileNotFoundError):
-                    if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
-                        draft.unlink()
+            _remove_abandoned(self._folder, "*")
 
     def _read(self, version: str) -> bytes:
         with self._errors():
@@ -89,13 +96,20 @@ class FolderStore(Store):
             return file.read(HEADER_BYTES)
 
     def _point_to(self, version: str) -> bool:
-        with self._errors(), FileLock(self._folder / ".active.lock"):
+        with self._errors(), self._pointer_lock():
             if exists := self._file(version).exists():
                 write_atomically(self._folder / "active", f"{version}\n".encode())
             return exists
 
+    def _point_from(self, expected: str | None, version: str) -> bool:
+        with self._errors(), self._pointer_lock():
+            return super()._point_from(expected, version)
+
+    def _pointer_lock(self) -> BaseFileLock:
+        return FileLock(self._folder / ".active.lock", is_singleton=True)  # which is reentrant
+
     def _remove(self, version: str) -> bool:
-        with self._errors(), FileLock(self._folder / ".active.lock"):
+        with self._errors(), self._pointer_lock():
             if unused := self.active() != version:
                 self._file(version).unlink(missing_ok=True)
             return unused

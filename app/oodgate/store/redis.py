@@ -1,15 +1,18 @@
 """Calibrations in Redis, for replicas to share.
 
 <prefix>:active         the active id
+<prefix>:activated      when it was set, by Redis's clock, so that a lost activation shows
 <prefix>:versions       a hash from id to the time it was stored
 <prefix>:file:<id>      a hash from 0, 1, … to the file's chunks, as a value is at most 512 MiB
 <prefix>:upload:<x>     a file being written; it expires if its writer dies
 <prefix>:pool:<topic>   a list that the replicas add to
+<prefix>:health         written now and then, to see that Redis takes writes
 <prefix>:lock
 """
 
 import contextlib
 import logging
+import os
 import secrets
 import threading
 import time
@@ -28,6 +31,9 @@ from oodgate.store.format import HEADER_BYTES
 log = logging.getLogger(__name__)
 
 _CHUNK = HEADER_BYTES
+_SILENT_SECONDS = 5
+# A socket's timeout covers the whole of a write, however steadily it goes: this is 32 KiB a second.
+_CHUNK_SECONDS = _CHUNK // 2**15
 _UPLOAD_SECONDS = 600
 _LOCK_SECONDS = 30
 _POOL_SECONDS = 7 * 24 * 3600
@@ -39,9 +45,16 @@ redis.call('persist', KEYS[2])
 redis.call('hsetnx', KEYS[3], ARGV[2], ARGV[3])
 return 1
 """
+# ARGV[2], if given, is the id that has to be active. A Redis that is out of memory refuses a script
+# only at its first write, and lets a deletion through: so a rollback works there too.
 _POINT_TO = """
+local active = redis.call('get', KEYS[1]) or ''
+if ARGV[2] and active ~= ARGV[2] and active ~= ARGV[1] then return 0 end
 if redis.call('hexists', KEYS[2], ARGV[1]) == 0 then return 0 end
+local now = redis.call('time')
+redis.call('del', KEYS[1])
 redis.call('set', KEYS[1], ARGV[1])
+redis.call('set', KEYS[3], string.format('%d.%06d', now[1], now[2]))
 return 1
 """
 _REMOVE = """
@@ -50,6 +63,14 @@ redis.call('hdel', KEYS[2], ARGV[1])
 redis.call('unlink', KEYS[3])
 return 1
 """
+
+
+def _client(url: str, timeout: float) -> Any:
+    """A command is tried again, on a new connection, after a restart or a failover."""
+    stale = (redis.ConnectionError, redis.ReadOnlyError)
+    return redis.from_url(
+        url, socket_connect_timeout=2, socket_timeout=timeout, retry=Retry(NoBackoff(), 1, stale)
+    )
 
 
 class RedisStore(Store):
@@ -61,13 +82,9 @@ class RedisStore(Store):
             if not parts.hostname or "@" in parts.path + parts.fragment + parts.query:
                 raise ValueError("a password has ended the address early")
             options = dict(parse_qsl(parts.query))
-            self._prefix = options.pop("prefix", "oodgate")
-            self._redis: Any = redis.from_url(
-                parts._replace(query=urlencode(options)).geturl(),
-                socket_connect_timeout=2,
-                socket_timeout=10,
-                retry=Retry(NoBackoff(), 1),  # for a pooled connection that a restart has closed
-            )
+            self._prefix = options.pop("prefix", os.environ.get("OODGATE_REDIS_PREFIX", "oodgate"))
+            url = parts._replace(query=urlencode(options)).geturl()
+            self._redis, self._bulk = (_client(url, x) for x in (_SILENT_SECONDS, _CHUNK_SECONDS))
             self._redis.connection_pool.make_connection()  # checks the options, offline
         except (ValueError, TypeError) as error:
             # The error's own words may quote a piece of the password.
@@ -83,6 +100,15 @@ class RedisStore(Store):
     def check_writable(self) -> None:
         with self._errors():
             self._redis.set(self._key("upload", "check"), b"", ex=1)
+
+    def check_health(self) -> None:
+        # A user that may only read was set up so on purpose.
+        with self._errors(), contextlib.suppress(redis.exceptions.NoPermissionError):
+            self._redis.set(self._key("health"), b"", ex=1)
+
+    def activated_at(self) -> float | None:
+        with self._errors():
+            return float(self._redis.get(self._key("activated")) or 0)
 
     def versions(self) -> dict[str, float]:
         with self._errors():
@@ -123,9 +149,10 @@ class RedisStore(Store):
 
     def _write(self, version: str, data: bytes) -> None:
         upload, starts = self._key("upload", secrets.token_hex(8)), range(0, len(data), _CHUNK)
+        self.check_writable()  # which fails sooner than a chunk would
         with self._errors():
             for number, start in enumerate(starts):
-                with self._redis.pipeline() as steps:
+                with self._bulk.pipeline() as steps:
                     steps.hset(upload, number, data[start : start + _CHUNK])
                     steps.expire(upload, _UPLOAD_SECONDS).execute()
             keys = upload, self._key("file", version), self._key("versions")
@@ -144,10 +171,13 @@ class RedisStore(Store):
         with self._errors():
             return self._redis.hget(self._key("file", version), 0) or b""
 
-    def _point_to(self, version: str) -> bool:
-        keys = self._key("active"), self._key("versions")
+    def _point_to(self, version: str, *expected: str) -> bool:
+        keys = self._key("active"), self._key("versions"), self._key("activated")
         with self._errors():
-            return bool(self._redis.eval(_POINT_TO, 2, *keys, version))
+            return bool(self._redis.eval(_POINT_TO, 3, *keys, version, *expected))
+
+    def _point_from(self, expected: str | None, version: str) -> bool:
+        return self._point_to(version, expected or "")
 
     def _remove(self, version: str) -> bool:
         keys = self._key("active"), self._key("versions"), self._key("file", version)
@@ -162,4 +192,6 @@ class RedisStore(Store):
         try:
             yield
         except redis.RedisError as error:
+            for client in (self._redis, self._bulk):  # they may all lead to a former primary
+                client.connection_pool.disconnect(inuse_connections=False)
             raise StoreError(f"cannot use {self}: {error}") from error

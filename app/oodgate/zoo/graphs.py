@@ -49,7 +49,7 @@ class Plan:
 def definition(spec: ModelSpec) -> str:
     """A hash of where a model comes from, in which local files count by their content."""
     paths = [Path(spec.checkpoint)] if spec.checkpoint else []
-    name = spec.location
+    name = f"{spec.location}@{spec.revision}" if spec.revision else spec.location
     if spec.onnx:
         from oodgate.zoo.onnx_file import files_of
 

@@ -6,11 +6,23 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from oodgate.errors import UsageError
+
 INT8 = "int8"  # the one precision that needs the reference images, and is stored with them
 
 
 def default_cache() -> Path:
     return Path(os.environ.get("OODGATE_CACHE") or user_cache_path("oodgate"))
+
+
+def default_cache_bytes() -> int:
+    text = os.environ.get("OODGATE_MAX_CACHE_GIB") or "10"
+    try:
+        if (size := round(float(text) * 2**30)) > 0:
+            return size
+    except (ValueError, OverflowError):
+        pass
+    raise UsageError(f"OODGATE_MAX_CACHE_GIB is {text!r}, and must be a number above 0, such as 10")
 
 
 def available_cpus() -> int:
@@ -39,3 +51,5 @@ class Runtime:
     """Holds exported graphs and cached features."""
     device: str = "auto"
     """`cpu`, `cuda`, or `auto` for a GPU where one works."""
+    max_cache_bytes: int = field(default_factory=default_cache_bytes)
+    """For the cached features. Past it, the oldest go."""

@@ -45,6 +45,8 @@ class ModelSpec(Record):
     onnx: Place | None = None
     factory: Place | None = None
     checkpoint: Place | None = None
+    revision: Place | None = None
+    """The commit, tag or branch of a `hub` model."""
     preprocessing: dict[str, Any] = Field(default_factory=dict)
     """Changes to the model's own preprocessing."""
     whole_frame: Annotated[int, Field(ge=32, le=1024)] | None = None
@@ -115,6 +117,10 @@ class ModelSpec(Record):
             raise ValueError(f"give exactly one of {', '.join(SOURCES)}")
         if self.checkpoint and self.source in ("hub", "onnx"):
             raise ValueError("checkpoint goes with timm, torchvision or factory")
+        if self.revision and (not self.hub or Path(self.hub).is_absolute()):
+            raise ValueError(
+                'revision goes with a name on the hub. For timm, write "hf-hub:timm/NAME@REVISION"'
+            )
         [(name, count)] = Counter(detector.name for detector in self.detectors).most_common(1)
         if count > 1:
             raise ValueError(f"{count} detectors are called '{name}'; give each its own name")

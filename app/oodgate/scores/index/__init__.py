@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import sys
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
@@ -25,7 +26,7 @@ class Indexes:
 
     def exact(self, vectors: Floats) -> Index:
         """Over float32 vectors, (count, dimensions)."""
-        if not has_faiss():
+        if not _prefer_faiss():
             return MatrixIndex(vectors)
         from oodgate.scores.index.faiss import FaissIndex, flat
 
@@ -57,7 +58,7 @@ ON_CPU = Indexes()
 def pack(vectors: Floats, compress: bool | None = None) -> dict[str, Array]:
     """The arrays from which to search these vectors, taken at unit length."""
     if compress is None:
-        compress = len(vectors) > COMPRESS_ABOVE and has_faiss()
+        compress = len(vectors) > COMPRESS_ABOVE and _prefer_faiss()
     if not compress:
         return {"vectors": unit_length(vectors)}
     _require_faiss()
@@ -76,6 +77,11 @@ def has_faiss() -> bool:
         log.warning("FAISS is installed but does not load, so it is not used: %s", error)
         return False
     return True
+
+
+def _prefer_faiss() -> bool:
+    """On macOS, FAISS and torch each bring an OpenMP runtime, and two can crash the process."""
+    return sys.platform != "darwin" and has_faiss()
 
 
 def _require_faiss() -> None:

@@ -1,6 +1,7 @@
 """The sidecar's decision on each request: forward it, block it, or refuse it."""
 
 import logging
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from oodgate import errors
 from oodgate.replica.service import Service
 from oodgate.server.bodies import Body, unless_abandoned
+from oodgate.server.connections import GONE
 from oodgate.server.logs import note
 from oodgate.server.problems import Problem, problem, problem_for, respond
 from oodgate.server.sidecar.finders import find_images
@@ -63,17 +65,33 @@ class Finding:
 class Sidecar:
     """An ASGI application."""
 
-    def __init__(self, service: Service, settings: SidecarSettings, upstream: Upstream) -> None:
+    def __init__(
+        self,
+        service: Service,
+        settings: SidecarSettings,
+        upstream: Upstream,
+        room: float = math.inf,
+    ) -> None:
+        """`room` is how many requests there are descriptors for."""
         self._service, self._settings, self._upstream = service, settings, upstream
+        self._room = room
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
+        if self._room <= 0:
+            self._service.count_sidecar("refused", "unchecked", "overloaded")
+            full = errors.OverloadedError("the sidecar has no descriptors for another request")
+            await respond(problem_for(full), Finding(error=full).marks())(scope, receive, send)
+            return
+        self._room -= 1
         try:
             # The body stays in memory until the classifier has answered.
             with self._service.memory() as account:
                 await self._handle(request, Body(request, self._service, account), send)
         except ClientDisconnect:
             return
+        finally:
+            self._room += 1
 
     async def _handle(self, request: Request, body: Body, send: Send) -> None:
         finding = await self._check(request, body)
@@ -83,16 +101,23 @@ class Sidecar:
         action, reason = "refused" if refusal else "forwarded", marks.get("X-OOD-Reason")
         self._service.count_sidecar(action, finding.verdict, reason or "")
         note(request.scope, action=action, verdict=finding.verdict, reason=reason)
+        if finding.verdicts:
+            note(
+                request.scope, p_value=finding.p_value, calibration=finding.verdicts[0].calibration
+            )
 
         if refusal is None:
             forward = self._upstream.forward(request, body, marks, send)
+            watched = body.complete or GONE in request.scope.get("state", {})
             try:
                 with self._service.timed("upstream"):
-                    await (unless_abandoned(request, forward) if body.complete else forward)
+                    await (unless_abandoned(request, forward) if watched else forward)
                 return
             except errors.OodgateError as error:
-                log.error("%s", error)
                 refusal = problem_for(error)
+                note(request.scope, problem=refusal.kind)
+                if refusal.status >= 500:
+                    log.error("%s", error)
         await respond(refusal, marks)(request.scope, request.receive, send)
 
     async def _check(self, request: Request, body: Body) -> Finding:
@@ -121,8 +146,10 @@ class Sidecar:
         p_value = self._combined([x.p_value for x in verdicts]) if verdicts else 1.0
         if p_value <= live.gate.alpha:
             return Finding("ood", p_value, verdicts)
-        if unreadable := [x for x in results if isinstance(x, errors.ImageError)]:
-            return Finding(error=unreadable[0])
+        # An unreadable image comes first: `--on-failure open` does not excuse it.
+        for kind in (errors.ImageError, errors.EngineError):
+            if failed := [x for x in results if isinstance(x, kind)]:
+                return Finding(p_value=p_value, verdicts=verdicts, error=failed[0])
         return Finding("id", p_value, verdicts)
 
     def _combined(self, p_values: list[float]) -> float:
@@ -139,7 +166,7 @@ class Sidecar:
             flagged = sum(x.is_ood for x in finding.verdicts)
             detail = f"out of distribution: {flagged} of the {len(finding.verdicts)} images"
             return Blocked(
-                **problem(422, "out-of-distribution", detail).model_dump(),
+                **problem(422, "out-of-distribution", detail).model_dump(exclude={"error"}),
                 verdict=finding.verdict,
                 p_value=finding.p_value,
                 results=finding.verdicts,

@@ -24,6 +24,25 @@ _PROVIDERS: dict[str, list[Any]] = {
 }
 
 
+_SQUARE = """<ir_version: 10, opset_import: ["": 18]>
+square (float[8, 8] x) => (float[8, 8] y) { z = MatMul(x, x) y = Relu(z) }"""
+
+
+def kernel_problem(device: str) -> str | None:
+    """A provider is listed even where it cannot start, or has no kernels for this GPU."""
+    import onnx.parser
+
+    graph, providers = onnx.parser.parse_model(_SQUARE).SerializeToString(), _PROVIDERS[device]
+    try:
+        session = onnxruntime.InferenceSession(graph, providers=providers)
+        session.disable_fallback()
+        session.run(None, {"x": np.ones((8, 8), np.float32)})
+    except Exception as error:
+        return f"onnxruntime cannot run on this GPU: {error}"
+    started = device == "cpu" or _CUDA in session.get_providers()
+    return None if started else "onnxruntime could not start CUDA; its own message above says why"
+
+
 class OnnxRuntimeEngine(GraphEngine):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
 
@@ -34,11 +53,7 @@ class OnnxRuntimeEngine(GraphEngine):
             return "this onnxruntime is the CPU build: install oodgate with its `gpu` extra"
         with contextlib.redirect_stdout(sys.stderr):
             onnxruntime.preload_dlls()
-        try:  # the provider is listed even where it cannot start
-            onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(1, np.float32), "cuda")
-        except Exception as error:
-            return f"onnxruntime cannot start CUDA: {error}"
-        return None
+        return kernel_problem("cuda")
 
     @staticmethod
     def indexes(device: str) -> Indexes:

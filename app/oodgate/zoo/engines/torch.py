@@ -25,6 +25,16 @@ Forward = Callable[[Tensor], tuple[Tensor, ...]]
 """From uint8 pixels on the device to the outputs there."""
 
 
+def kernel_problem(device: str) -> str | None:
+    """A GPU too old for this build is listed as available, and fails at its first kernel."""
+    try:
+        ones = torch.ones(8, 8, device=device)
+        (ones @ ones).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return f"torch {torch.__version__} cannot run on this GPU: {str(error).splitlines()[0]}"
+    return None
+
+
 class TorchEngine(Engine):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
 
@@ -38,7 +48,7 @@ class TorchEngine(Engine):
             return f"torch {torch.__version__} was built without CUDA"
         if not torch.cuda.is_available():
             return f"the driver does not run torch's CUDA {torch.version.cuda}"
-        return None
+        return kernel_problem("cuda")
 
     @staticmethod
     def indexes(device: str) -> Indexes:

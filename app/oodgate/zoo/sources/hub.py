@@ -18,12 +18,11 @@ def load(spec: ModelSpec) -> Backbone:
         raise ValueError(f'write timm = "{spec.location.removeprefix("timm/")}" instead')
 
     def fetch(kind: Any) -> Any:
+        options = {"revision": spec.revision or "main", "trust_remote_code": False}
         try:
-            return kind.from_pretrained(
-                spec.location, trust_remote_code=False, local_files_only=True
-            )
+            return kind.from_pretrained(spec.location, local_files_only=True, **options)
         except OSError:
-            return kind.from_pretrained(spec.location, trust_remote_code=False)
+            return kind.from_pretrained(spec.location, **options)
 
     architectures = fetch(transformers.AutoConfig).architectures or []
     preprocessing = _preprocessing(fetch(transformers.AutoImageProcessor).to_dict())

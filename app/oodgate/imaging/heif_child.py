@@ -1,0 +1,43 @@
+"""The process behind `heif.decode`: a HEIC file in, and a small PPM file or an error out."""
+
+import io
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+from PIL import Image
+
+from oodgate.errors import ImageError, ImageTooLargeError
+from oodgate.imaging.decoding import as_seen, check_size
+from oodgate.imaging.heif import REFUSED, TOO_LARGE
+
+
+def confine() -> None:
+    """From here on the process can open no file and no socket, and leaves no core dump."""
+    if sys.platform != "win32":
+        import resource
+
+        for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_FSIZE, resource.RLIMIT_CORE):
+            resource.setrlimit(limit, (0, 0))
+
+
+def main(max_pixels: int, side: int) -> int:
+    # pillow-heif is the maintained one, for those who accept its GPL code.
+    plugin = import_module("pillow_heif" if find_spec("pillow_heif") else "pi_heif")
+    plugin.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    Image.init()
+    Image.MAX_IMAGE_PIXELS = None
+    confine()
+    try:
+        image = Image.open(io.BytesIO(sys.stdin.buffer.read()), formats=["HEIF"])
+        check_size(image, max_pixels)
+        as_seen(image, side).save(result := io.BytesIO(), "PPM")
+    except ImageError as error:
+        print(error, end="")
+        return TOO_LARGE if isinstance(error, ImageTooLargeError) else REFUSED
+    sys.stdout.buffer.write(result.getvalue())
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
