@@ -15,7 +15,7 @@ run: setup
 	$(BIN)/oodgate serve --demo
 
 test: setup lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The tests that start no server and export no model.
 test-fast: setup

@@ -17,11 +17,15 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """A fresh cache, and none of the user's settings. Weights stay in the hub's own cache."""
-    folder = os.environ.get("OODGATE_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = os.environ.get("OODGATE_TEST_CACHE") or shared / "cache"
     with pytest.MonkeyPatch.context() as patch:
         for name in [x for x in os.environ if x.startswith("OODGATE_")]:
             patch.delenv(name)
         patch.setenv("OODGATE_CACHE", str(folder))
+        if shared != base:  # each worker has one core, and idle threads would spin on the others'
+            patch.setenv("LOKY_MAX_CPU_COUNT", "1")
         yield folder
 
 

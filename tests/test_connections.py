@@ -68,8 +68,11 @@ def test_silent_connections_leave_room_for_probes_and_are_closed(narrow, connect
 
 def test_a_connection_may_rest_between_requests(narrow, connect):
     request = "GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
-    with connect(narrow.port, request) as resting:
-        assert reply_on(resting)[0] == 200
+    with connect(
+        narrow.port, "POST /x HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\n\r\n"
+    ) as resting:
+        assert reply_on(resting)[0] == 404
+        resting.sendall(b"!")
         with contextlib.suppress(ConnectionResetError):
             assert connect(narrow.port).recv(1) == b""  # a later, silent one is closed
         resting.sendall(request.encode())

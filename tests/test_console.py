@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from oodgate import open_store
 from oodgate.calibrate import calibrate
-from support import Server, digit, encode, tool
+from support import SMALL_FUSED_ZOO, Server, digit, encode, tool, write_zoo
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;"
 KEY = "open sesame"
@@ -158,3 +158,13 @@ def test_the_traffic_view_follows_the_gate(visit, locked):
     expect(page.locator("#drift-words")).to_contain_text(f"{drift['flagged']} of the last")
     expect(page.locator("#versions td")).to_contain_text([drift["calibration"], "serving, active"])
     expect(page.locator("figcaption")).to_have_text(["resnet18/knn", "resnet18/texture"])
+
+
+def test_a_fused_model_shows_one_threshold_and_a_heatmap(visit, digits, tmp_path, outlier):
+    open_store(tmp_path).save(calibrate(digits, write_zoo(tmp_path, SMALL_FUSED_ZOO)).calibration)
+    with Server("--store", tmp_path) as server:
+        pick(page := visit(server), odd=outlier)
+        expect(page.locator(".card .detector .zone")).to_have_count(1)
+        expect(page.locator(".card .numbers", has_text=", fused")).to_have_count(2)
+        assert page.locator(".heat rect").count() > 0
+        assert page.locator(".heat").bounding_box() == page.locator(".frame img").bounding_box()

@@ -4,32 +4,9 @@ import numpy as np
 import pytest
 
 from oodgate import Gate, open_store
-from oodgate.calibrate import calibrate
-from oodgate.evaluation import evaluate
+from oodgate.calibrate import calibrate, trial
 from oodgate.imaging.image_set import ImageSet
-from support import Server, encode, photo, write_digits
-
-
-def test_it_catches_classes_that_it_was_not_shown(tmp_path):
-    normal, test = (
-        write_digits(tmp_path / "a", range(300)),
-        write_digits(tmp_path / "b", range(300, 500)),
-    )
-    unseen = [tmp_path / "unseen" / x for x in "258"]
-    unseen[0].parent.mkdir()
-    for folder in unseen:
-        (normal / folder.name).rename(folder)
-        (test / folder.name).rename(folder / "more")
-    blurred = ImageSet.in_folder(test / "0").corrupted("blur")
-
-    def aurocs(zoo):
-        gate = Gate(calibrate(normal, zoo).calibration)
-        found = evaluate(gate, test, [tmp_path / "unseen", blurred]).summary.outliers
-        return [x.rules[gate.rule].auroc for x in found.values()]
-
-    (classes, blur), (worse, _) = aurocs("default"), aurocs("tiny")
-    assert classes > 0.9 > worse
-    assert blur > 0.95
+from support import Server, encode, photo
 
 
 def frame(seed):
@@ -40,12 +17,36 @@ def frame(seed):
 
 
 @pytest.fixture(scope="module")
-def tall_server(tmp_path_factory):
-    frames = ImageSet.in_memory("frames", [encode(frame(seed), "JPEG") for seed in range(120)])
-    store = tmp_path_factory.mktemp("tall")
-    open_store(store).save(calibrate(frames).calibration)
+def frames():
+    return ImageSet.in_memory("frames", [encode(frame(seed), "JPEG") for seed in range(120)])
+
+
+@pytest.fixture(scope="module")
+def tall(frames):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trial, "_EACH", 1)  # the stand-ins would take a third of the time
+        return calibrate(frames).calibration
+
+
+@pytest.fixture(scope="module")
+def tall_server(tall, tmp_path_factory):
+    open_store(store := tmp_path_factory.mktemp("tall")).save(tall)
     with Server("--store", store) as server:
         yield server
+
+
+def test_it_catches_what_a_smaller_zoo_misses(frames, tall):
+    normal = ImageSet.in_memory("new", [encode(frame(seed), "JPEG") for seed in range(200, 212)])
+    damaged = [normal.corrupted(kind) for kind in ("foreign patch", "blur", "noise")]
+
+    def flagged(calibration):
+        gate = Gate(calibration)
+        return [sum(x.is_ood for x in gate.detect_many(images)) for images in (normal, *damaged)]
+
+    false_alarms, *caught = flagged(tall)
+    assert false_alarms <= 2
+    assert min(caught) >= 11
+    assert min(flagged(calibrate(frames, "tiny").calibration)[1:]) <= 8
 
 
 @pytest.mark.parametrize(("left", "top"), [(20, 0), (330, 1090)])
@@ -60,6 +61,7 @@ def test_something_foreign_at_the_end_of_a_long_frame(tall_server, left, top):
     y, x = (
         (np.add(np.unravel_index(values.argmax(), values.shape), 0.5)) / values.shape * (1250, 500)
     )
-    assert left <= x <= left + 160
-    assert top <= y <= top + 160
+    cell = 500 / values.shape[1]  # those that straddle the edge count too
+    assert left - cell <= x <= left + 160 + cell
+    assert top - cell <= y <= top + 160 + cell
     assert values.max() > heatmap["normal_up_to"]

@@ -107,3 +107,8 @@ def test_the_command_takes_folders_inside_the_normal_one_and_any_zoo(tmp_path):
     assert re.search(r"resnet18/known +\d+%", done.stdout)
     assert done.stdout.splitlines()[-1].startswith("Known outliers, each held out")
     assert "Put --ood before all/8" in oodgate("calibrate", "all", "all/8", cwd=tmp_path).stderr
+
+
+def test_folders_in_the_wrong_order_are_not_swapped_silently(digits, tmp_path):
+    result = oodgate("calibrate", "--ood", digits / "1", digits / "2", digits, "--store", tmp_path)
+    assert "which is normal?" in result.stderr

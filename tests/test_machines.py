@@ -17,7 +17,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from oodgate import Gate, Runtime, open_store
 from oodgate.cli import terminal
-from oodgate.errors import ImageError, ImageTooLargeError, UsageError, ZooError
+from oodgate.errors import EngineError, ImageError, ImageTooLargeError, UsageError, ZooError
 from oodgate.export.graph import replacing
 from oodgate.features.cache import FeatureCache
 from oodgate.imaging.decoding import decode, memory_needed
@@ -87,6 +87,12 @@ def test_heic_keeps_the_limits_and_the_errors():
     for length in (40, len(data) - 20):
         with pytest.raises(ImageError, match="HEIF image is truncated or damaged"):
             decode(data[:length])
+
+
+def test_a_heic_decoder_that_cannot_start_is_not_the_images_fault(monkeypatch):
+    monkeypatch.setattr(sys, "executable", tool("false"))
+    with pytest.raises(EngineError, match="cannot start"):
+        decode(HEIC.read_bytes())
 
 
 def test_a_killed_export_is_cleared_away_and_a_running_one_is_not(tmp_path):

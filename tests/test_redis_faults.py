@@ -141,3 +141,17 @@ def test_an_activation_can_wait_its_turn(shared, tmp_path, calibration, second, 
     assert store.active() == calibration.id
     assert store.activate_after(second.id, calibration.id)
     assert store.active() == second.id
+
+
+def test_a_replica_that_was_behind_does_not_restore_first(shared, replica, calibration, second):
+    (store := open_store(shared.url)).save(calibration)
+    replica(store)
+    store.save(second)
+    shared.kill()
+    behind = replica(store)
+    shared.start()
+    current = replica(store)
+    shared.client.flushall()
+    for versions in (behind, current, behind):
+        versions.poll()
+    assert store.active() == behind.live.gate.calibration.id == second.id

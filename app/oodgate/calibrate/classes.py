@@ -37,6 +37,6 @@ def describe_tables(manifest: Manifest) -> list[str]:
     names = ", ".join(pooled[:20]) + (f" and {len(pooled) - 20:,} more" if pooled[20:] else "")
     return [
         f"{count(len(manifest.classes) - len(pooled), 'class')} got a budget of their own. These "
-        f"are pooled, and share one, since a budget takes about {wanted:,} calibration images: "
-        f"{names}."
+        f"are pooled, and share one, since a budget takes about {wanted:,} calibration images, "
+        f"by the classes' shares of the reference images, and so does the pool: {names}."
     ]

@@ -90,15 +90,18 @@ def _as_judged_before(gate: Gate, images: Extracted, scores: Floats) -> list[str
 
 
 def _like_the_reference(old: Calibration, fresh: Extracted) -> list[str]:
-    reference, outputs = old.kept.reference, fresh.outputs
+    outputs = fresh.outputs
+    reference = {name: x for name, x in old.kept.reference.items() if name in outputs}
     if not reference:
         reference = _searched_vectors(old)
         outputs = {name: unit_length(outputs[name]) for name in reference}
     if not reference:
         return []
     vectors = embed({name: np.concatenate([x, outputs[name]]) for name, x in reference.items()})
-    rows, files = np.flatnonzero(repeats_of_first(vectors, len(vectors) - len(fresh))), fresh.files
-    if len(rows) < _MANY_REPEATS * len(fresh):
+    sample, files = len(vectors) - len(fresh), fresh.files
+    rows = np.flatnonzero(repeats_of_first(vectors, sample))
+    # Of very many reference images only a sample is kept, so only that share of repeats shows.
+    if len(rows) < max(2, _MANY_REPEATS * len(fresh) * sample / old.manifest.reference_images):
         return []
     return [
         f"{len(rows):,} of the {len(fresh):,} images look much like a reference image, such as "

@@ -76,8 +76,15 @@ class ImageFiles:
         outliers: Collection[bytes] = (),
     ) -> tuple[Extracted, list[Skipped]]:
         """Leave out repeats, `reference` images and `outliers`. Ordered by content, not by name."""
+        # Images that come beside reference images are calibration images, and are all scored.
         images, skipped = extract(
-            models, self.source or self.paths, task, progress, self.read, self.max_pixels
+            models,
+            self.source or self.paths,
+            task,
+            progress,
+            self.read,
+            self.max_pixels,
+            bool(reference),
         )
         rows: dict[bytes, int] = {}
         for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):

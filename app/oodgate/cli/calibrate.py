@@ -59,11 +59,17 @@ def calibrate(
       oodgate calibrate train/ --calibration-images recent-traffic/ --alpha 0.01
     """
     from oodgate.calibrate import calibrate
+    from oodgate.imaging.folders import find_files
     from oodgate.store import open_store
 
     if more_ood and not ood:
         raise UsageError(
             f"calibrate takes one folder. Put --ood before {more_ood[0]} if it is outliers"
+        )
+    if more_ood and len(find_files(more_ood[-1])) > len(find_files(folder)):
+        raise UsageError(
+            f"{more_ood[-1]} has more files than {folder}, so which is normal? Put the normal "
+            "images first, and if they are the fewer, put --ood before each folder of outliers"
         )
     destination = open_store(store)
     destination.check_writable()

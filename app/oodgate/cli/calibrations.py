@@ -9,7 +9,7 @@ from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.summary import describe
 from oodgate.cli.terminal import say, table, tell
-from oodgate.errors import OodgateError, UsageError
+from oodgate.errors import UsageError
 from oodgate.zoo.runtime import default_cache
 
 calibrations = typer.Typer(no_args_is_help=True)
@@ -89,7 +89,7 @@ def activate(
     if check is None:
         try:
             Gate(calibration, runtime, alpha=calibration.manifest.alpha)
-        except OodgateError as error:
+        except Exception as error:  # whatever it was, the activation stands
             tell(
                 f"Warning: it does not load on this machine: {error}.",
                 "A server that cannot load it keeps its present version, and says so in /info.",

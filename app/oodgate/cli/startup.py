@@ -11,7 +11,7 @@ from pathlib import Path
 from oodgate.cli.settings import Settings
 from oodgate.cli.summary import describe_outcome
 from oodgate.cli.terminal import progress_bars, say
-from oodgate.errors import StoreError
+from oodgate.errors import CalibrationError, StoreError
 from oodgate.gate import Gate
 from oodgate.replica.last_good import LastGood
 from oodgate.replica.versions import RESTORE_SECONDS, Versions
@@ -72,13 +72,17 @@ def load(
         from oodgate.cli.demo import write_demo
 
         folder, samples = write_demo(_DEMO_FOLDER)
+    build = functools.partial(Gate, alpha=alpha, rule=rule, max_pixels=max_pixels)
     restorable = LastGood(store, runtime.cache).exists
-    empty = bool(folder or restorable) and _stays_empty(store)
-    if folder and empty and not restorable:
+    if (folder or restorable) and _stays_empty(store) and folder:
+        if restorable:
+            try:
+                return Versions(store, runtime, build), samples
+            except CalibrationError as error:
+                log.warning("The last good calibration does not load: %s", error)
         _calibrate(store, folder, first, alpha, runtime)
     elif folder:
-        log.info("Not calibrating on %s, since %s has, or had, a calibration.", folder, store)
-    build = functools.partial(Gate, alpha=alpha, rule=rule, max_pixels=max_pixels)
+        log.info("Not calibrating on %s, since %s has an active calibration.", folder, store)
     return Versions(store, runtime, build), samples
 
 

@@ -43,7 +43,9 @@ def evaluate(
 
     def score(source: ImageSet) -> Scored:
         name = source.name
-        images, skipped = extract(gate.models, gate.limited(source), name, progress)
+        images, skipped = extract(
+            gate.models, gate.limited(source), name, progress, keep_patches=True
+        )
         if not images:
             raise UsageError(f"there are no readable images in {name}")
         warnings.extend(
@@ -123,13 +125,21 @@ def _detection(gate: Gate, normal: Scored, outliers: Scored) -> OutlierSet:
         )
         for name, p in outliers.p_values.items()
     }
-    caught = _alone(gate, outliers)
+    caught, zoo = _alone(gate, outliers), gate.calibration.manifest.zoo
+
+    def rivals(name: str) -> Bools:
+        """A fused score and its own detectors catch the same outliers, which counts for neither."""
+        others = (
+            zoo.voters if zoo.members(name) else [x for x in zoo.detectors if not zoo.members(x)]
+        )
+        return np.array([x in others and x != name for x in zoo.detectors])
+
     detectors = {
         name: DetectorDetection(
             auroc=auroc(normal.scores[:, j], outliers.scores[:, j]),
             fpr95=fpr95(normal.scores[:, j], outliers.scores[:, j]),
             missed=float(np.mean(~caught[:, j])),
-            only=float(np.mean(caught[:, j] & (caught.sum(axis=1) == 1))),
+            only=float(np.mean(caught[:, j] & ~caught[:, rivals(name)].any(axis=1))),
             without=missed_without(gate, [name], outliers.rows),
         )
         for j, name in enumerate(gate.calibration.manifest.weights)

@@ -92,10 +92,12 @@ def extract(
     progress: Progress = silent,
     read: Callable[[Path], bytes] = read_file,
     max_pixels: int = defaults.MAX_PIXELS,
+    keep_patches: bool = False,
 ) -> tuple[Extracted, list[Skipped]]:
     """Run the zoo on each file that is an image. Only vectors stay in memory.
 
-    `read` and `max_pixels` go with plain paths: an `ImageSet` has its own.
+    `read` and `max_pixels` go with plain paths: an `ImageSet` has its own. `keep_patches` says that
+    all of the images will be scored, however many they are.
     """
     source = paths
     if not isinstance(source, ImageSet):
@@ -107,7 +109,8 @@ def extract(
         f"{name}/{x}" for name, spec in models.zoo.models.items() for x in spec.patch_outputs
     ]
     outputs: Outputs = {}
-    with contextlib.closing(FeatureCache(models, len(paths) <= MOST_WITH_PATCHES)) as cache:
+    keep_patches |= len(paths) <= MOST_WITH_PATCHES
+    with contextlib.closing(FeatureCache(models, keep_patches)) as cache:
         for start in range(0, len(paths), models.batch_size):
             progress(task, start, len(paths))
             batch = paths[start : start + models.batch_size]

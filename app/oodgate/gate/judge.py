@@ -76,13 +76,16 @@ class Judge:
 
     def warnings(self, alpha: float) -> list[str]:
         """About each detector whose weight is too small to flag an image by itself."""
-        found = []
-        for name, weight in self._weights.items():
+        smallest = min(
+            (x[defaults.RULE] for x in self._by_class or [self.rules]), key=lambda x: x.table.n
+        )
+        found, where = [], " in the smallest class" if self._by_class else ""
+        for name, weight in zip(self._weights, smallest.weights.tolist(), strict=True):
             needed = images_needed(alpha, weight / len(self._weights)) if weight else 0
-            if needed > self.table.n:
+            if needed > self._fewest:
                 found.append(
                     f"At alpha {alpha:g}, {name} cannot flag an image by itself: its weight needs "
-                    f"{needed:,} calibration images, and there are {self.table.n:,}."
+                    f"{needed:,} calibration images, and there are {self._fewest:,}{where}."
                 )
         return found
 

@@ -13,9 +13,10 @@ import sys
 
 from PIL import Image
 
-from oodgate.errors import ImageError, ImageTooLargeError
+from oodgate.errors import EngineError, ImageError, ImageTooLargeError
 
 BRANDS = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)", re.S)
+READY = b"ready\n"  # what the child says before it reads the image
 REFUSED, TOO_LARGE = 3, 4  # the child's exit statuses
 
 _SECONDS = 60
@@ -49,11 +50,17 @@ def decode(data: bytes, max_pixels: int, side: int) -> Image.Image:
         )
     except subprocess.TimeoutExpired:
         raise ImageError(f"the HEIF image was not decoded in {_SECONDS} seconds") from None
+    except OSError as error:
+        raise EngineError(f"the HEIC decoder cannot start: {error}") from error
+    if not child.stdout.startswith(READY):
+        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise EngineError(f"the HEIC decoder cannot start: {cause}")
+    output = child.stdout.removeprefix(READY)
     if child.returncode in (REFUSED, TOO_LARGE):
         kind = ImageTooLargeError if child.returncode == TOO_LARGE else ImageError
-        raise kind(child.stdout[:300].decode(errors="replace"))
+        raise kind(output[:300].decode(errors="replace"))
     try:
-        return Image.open(io.BytesIO(child.stdout), formats=["PPM"]).convert("RGB")
+        return Image.open(io.BytesIO(output), formats=["PPM"]).convert("RGB")
     except (OSError, ValueError, Image.DecompressionBombError):
         raise ImageError(
             f"the HEIF image is truncated or damaged: its decoder ended with {child.returncode}"

@@ -9,7 +9,7 @@ from PIL import Image
 
 from oodgate.errors import ImageError, ImageTooLargeError
 from oodgate.imaging.decoding import as_seen, check_size
-from oodgate.imaging.heif import REFUSED, TOO_LARGE
+from oodgate.imaging.heif import READY, REFUSED, TOO_LARGE
 
 
 def confine() -> None:
@@ -28,6 +28,8 @@ def main(max_pixels: int, side: int) -> int:
     Image.init()
     Image.MAX_IMAGE_PIXELS = None
     confine()
+    sys.stdout.buffer.write(READY)
+    sys.stdout.flush()
     try:
         image = Image.open(io.BytesIO(sys.stdin.buffer.read()), formats=["HEIF"])
         check_size(image, max_pixels)

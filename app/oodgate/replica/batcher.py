@@ -38,7 +38,7 @@ class Batcher:
     @property
     def running_for(self) -> float:
         """Seconds since the run in progress began."""
-        return 0 if self._started is None else time.perf_counter() - self._started
+        return 0 if (started := self._started) is None else time.perf_counter() - started
 
     @property
     def waiting(self) -> int:

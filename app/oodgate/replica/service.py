@@ -163,7 +163,7 @@ class Service:
     async def examine(
         self, gate: Gate, pictures: Sequence[ImageOrError]
     ) -> list[ScoredImage | Failed]:
-        """Each image's scores, in order. It raises if the models fail on all that they get."""
+        """Each image's scores, in order. It raises if the models fail on all of them."""
         if self.stuck:
             raise EngineError(self.stuck)
         results: dict[int, ScoredImage | Failed] = {}
@@ -183,7 +183,7 @@ class Service:
                 for task in lanes:
                     task.cancel()
         broken = [x for x in results.values() if isinstance(x, EngineError)]
-        if broken and not any(isinstance(x, ScoredImage) for x in results.values()):
+        if broken and len(broken) == len(pictures):
             raise broken[0]
         return [results[i] for i in range(len(pictures))]
 

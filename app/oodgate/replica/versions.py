@@ -1,6 +1,7 @@
 """Which calibration a replica serves: it follows the store, and outlives the store's failures."""
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
@@ -51,6 +52,8 @@ class Versions:
         """How often the store had lost the version in service, and this replica put it back."""
         self._swapping, self._last_good = threading.Lock(), LastGood(store, runtime.cache)
         self._activated_at, self._next_health_check = 0.0, 0.0
+        self._up_to_date = True
+        self._restore_at: float | None = None
         try:
             self._serve(build(store.load(), runtime))
         except OodgateError as error:
@@ -59,7 +62,7 @@ class Versions:
             log.warning("Starting from the last good calibration on disk: %s", error)
             self._serve(build(self._last_good.load(), runtime))
             if isinstance(error, StoreError):  # asking again would only delay the start
-                self.store_error = str(error)
+                self.store_error, self._up_to_date = str(error), False
             else:
                 self.poll()
 
@@ -69,7 +72,7 @@ class Versions:
         return self.failure.version if self.failure else self.live.gate.calibration.id
 
     async def follow(self) -> None:
-        alarm = False
+        alarm, failing = False, False
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             try:
@@ -77,13 +80,13 @@ class Versions:
                 await asyncio.to_thread(self.live.drift.share, self.store)
                 drift = await asyncio.to_thread(self.live.drift.report)
             except Exception as error:  # a replica that stopped following would never say so
-                if self.store_error is None:
+                if not failing:
                     log.exception("Cannot follow %s", self.store)
-                self.store_error = f"cannot follow {self.store}: {error!r}"
+                self.store_error, failing = f"cannot follow {self.store}: {error!r}", True
                 continue
             if drift.alarm and not alarm:
                 log.warning("Drift: %d of the last %d images flagged.", drift.flagged, drift.images)
-            alarm = drift.alarm
+            alarm, failing = drift.alarm, False
 
     def poll(self) -> None:
         """Swap to the store's active version, if that is another one and it loads."""
@@ -111,6 +114,8 @@ class Versions:
             elif not self.store.activate_after(version, expected):
                 return False
             self._serve(gate)
+            with contextlib.suppress(StoreError):
+                self._activated_at = self.store.activated_at() or 0.0
             return True
 
     def _restore_if_lost(self) -> None:
@@ -119,15 +124,18 @@ class Versions:
             return
         active, activated_at = self.store.active(), self.store.activated_at() or 0.0
         ours = self.live.gate.calibration
-        # An earlier release activates without noting the time, so 0 says nothing.
-        if active is None or (active != ours.id and 0 < activated_at < self._activated_at):
+        if active is not None and (active == ours.id or activated_at >= self._activated_at):
+            self._activated_at, self._up_to_date = activated_at, active == ours.id
+            self._restore_at = None
+            return
+        if self._restore_at is None:  # a replica that was behind lets the others go first
+            self._restore_at = time.monotonic() + (0 if self._up_to_date else RESTORE_SECONDS)
+        if time.monotonic() >= self._restore_at:
             if ours.id not in self.store.versions():
                 self.store.save(ours, activate=False)
             if self.store.activate_after(ours.id, active):
                 self.restorations += 1
                 log.error("Calibration %s was lost from %s, and is back.", ours.id, self.store)
-        else:
-            self._activated_at = activated_at
 
     def _swap_to(self, wanted: str) -> None:
         failed = self.failure
@@ -154,6 +162,7 @@ class Versions:
 
     def _serve(self, gate: Gate) -> None:
         self.live, self.failure = LoadedVersion(gate, DriftWindow(gate)), None
+        self._up_to_date = True
         log.info("Loaded calibration %s.", gate.calibration.id)
         for warning in gate.warnings():
             log.warning("%s", warning)

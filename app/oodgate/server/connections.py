@@ -89,7 +89,13 @@ class _Connection(H11Protocol):
     def data_received(self, data: bytes) -> None:
         if self._resting:
             self.since, self._resting = time.monotonic(), False
+        draining = self.conn.their_state is h11.SEND_BODY
         super().data_received(data)
+        if draining and self.conn.their_state is h11.IDLE and not self.conn.trailing_data[0]:
+            self._resting = True  # a refused request's body has ended; uvicorn sets no timer then
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
 
     def on_response_complete(self) -> None:
         self.since = time.monotonic()

@@ -42,4 +42,7 @@ class Manifest(Record):
         return self.models, [(x.needed, x.outputs) for x in self.zoo.models.values()]
 
     def false_alarm_range(self, alpha: float) -> tuple[float, float]:
-        return false_alarm_range(alpha, self.calibration_images, self.independent_images)
+        low, high = false_alarm_range(alpha, self.calibration_images, self.independent_images)
+        # Each further table rounds its count of false alarms down, by up to one image.
+        further = max(len(set(self.class_tables)) - 1, 0)
+        return max(0.0, low - further / self.calibration_images), high

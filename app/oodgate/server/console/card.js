@@ -1,6 +1,6 @@
 // One image's card: its verdict at any alpha, and the reasons.
 
-import { thresholdChart } from "./charts.js";
+import { heatOverlay, thresholdChart } from "./charts.js";
 import { html, percent, short } from "./dom.js";
 
 /** What the gate would have answered at another alpha. The explanation holds all that it takes. */
@@ -44,11 +44,12 @@ export class Card {
       URL.revokeObjectURL(picture.src);
       picture.replaceWith(html("p", { class: "quiet" }, "No preview"));
     };
+    this.frame = html("div", { class: "frame" }, picture);
     this.badge = html("span", { class: "badge" });
     this.reasons = html("div");
     this.more = html("div");
     this.node = html("li", { class: "panel card" },
-      html("div", { class: "picture" }, picture),
+      html("div", { class: "picture" }, this.frame),
       html("div", { class: "body" },
         html("h2", {}, this.badge, " ", html("bdi", {}, file.name)), this.reasons, this.more));
     this.wait();
@@ -75,6 +76,8 @@ export class Card {
 
   settle(verdict) {
     this.verdict = verdict;
+    const { heatmap } = verdict.explanation;
+    if (heatmap && this.frame.querySelector("img")) this.frame.append(heatOverlay(heatmap));
     this.more.replaceChildren(neighbours(verdict.explanation.neighbours));
   }
 

@@ -10,23 +10,32 @@ export function thresholdChart(detectors, smallest) {
   const decades = Math.ceil(-Math.log10(smallest));
   const x = (p) => at(1 + Math.log10(p) / decades);
   const ticks = Array.from({ length: decades + 1 }, (_, i) => 10 ** -i);
-  const rows = detectors.map(({ name, p_value, threshold, active }) =>
+  const rows = detectors.map(({ name, p_value, threshold, active, weight }) =>
     html("div", { class: `detector${active ? " active" : ""}` },
       html("span", { class: "name" }, name),
       svg("svg", { height: 22, "aria-hidden": true },
         svg("rect", { y: 4, width: "100%", height: 14, class: "track" }),
-        svg("rect", { y: 4, width: x(threshold), height: 14, class: "zone" }),
+        weight > 0 && svg("rect", { y: 4, width: x(threshold), height: 14, class: "zone" }),
         ticks.map((p) => upright(x(p), 4, 18, "grid")),
-        upright(x(threshold), 0, 22, "threshold"),
+        weight > 0 && upright(x(threshold), 0, 22, "threshold"),
         svg("circle", { cx: x(p_value), cy: 11, r: 6 })),
       html("span", { class: "numbers" },
-        `${short(p_value)} ${p_value <= threshold ? "≤" : ">"} ${short(threshold)}`,
+        weight > 0 ? `${short(p_value)} ${p_value <= threshold ? "≤" : ">"} ${short(threshold)}` : `${short(p_value)}, fused`,
         active && html("b", {}, " active"))));
   const axis = svg("svg", { height: 16 },
     ticks.map((p) => svg("text", { x: x(p), y: 12, "text-anchor": "middle" }, short(p))));
   return html("div", { class: "chart" }, rows,
     html("div", { class: "detector", "aria-hidden": true },
       html("span", { class: "name" }), axis, html("span", { class: "numbers quiet" }, "● p-value, | threshold")));
+}
+
+/** To lie over the image: red where it is more unusual than normal images are anywhere. */
+export function heatOverlay({ values, normal_up_to }) {
+  const highest = Math.max(...values.flat());
+  const cells = values.flatMap((row, y) => row.map((value, x) => value > normal_up_to &&
+    svg("rect", { x, y, width: 1, height: 1, opacity: 0.2 + (0.5 * (value - normal_up_to)) / (highest - normal_up_to) })));
+  const viewBox = `0 0 ${values[0].length} ${values.length}`;
+  return svg("svg", { viewBox, preserveAspectRatio: "none", class: "heat", "aria-hidden": true }, cells);
 }
 
 /** The flagged rate over the last `length` readings, against alpha and the rate that alarms. */
