@@ -31,7 +31,7 @@ class Fragile(torch.nn.Module):
             time.sleep(0.02)
         if state == "cuda":
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
-        if state == "throw" or batch.min() > 0.999:
+        if state == "throw" or batch.amin((1, 2, 3)).max() > 0.999:
             raise RuntimeError("out of order")
         features = torch.nn.functional.adaptive_avg_pool2d(batch, 4).flatten(1)
         return features * float("nan") if state == "nan" else features

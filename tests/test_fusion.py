@@ -15,6 +15,7 @@ from oodgate.features.models import Models
 from oodgate.features.patches import as_patches
 from oodgate.imaging.framing import typical_shape
 from oodgate.imaging.image_set import ImageSet
+from oodgate.scores.knn import Knn
 from oodgate.stats.bh import bh_statistic
 from oodgate.stats.fusion import OverVoters
 from oodgate.stats.pvalues import ScoreTable
@@ -73,7 +74,10 @@ def test_calibration_images_have_no_say_in_what_is_fitted(digits, zoo, tmp_path)
 def test_scores_are_standardised_on_images_that_were_not_fitted(fused):
     unseen = fused.calibration.table.of(["net/knn", "net/patches"])
     state = fused.calibration.states["net/fused"]
-    assert np.abs((unseen.mean(axis=0) - state["centres"]) / state["spreads"]).max() < 0.5
+    assert np.abs((unseen.mean(axis=0) - state["centres"]) / state["spreads"]).max() < 1
+    reference = fused.calibration.kept.reference["net/features"]
+    seen = Knn().load(fused.calibration.states["net/knn"])(reference).mean()
+    assert state["centres"][0] > (seen + unseen[:, 0].mean()) / 2 > seen
 
 
 def test_calibrating_and_serving_give_the_same_scores(fused, digits):

@@ -5,7 +5,7 @@ from pytorch_ood import detector
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from scipy.stats import zscore
-from sklearn.covariance import LedoitWolf, ShrunkCovariance
+from sklearn.covariance import LedoitWolf
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
@@ -138,14 +138,6 @@ def test_knn_in_a_subspace_agrees_with_scikit_learn():
     reference, normal = (normalize(axes.transform(normalize(x))) for x in (REFERENCE, NORMAL))
     expected = np.sort(cdist(normal, reference))[:, 49]
     assert scorer(Knn(k=50, components=2))(NORMAL) == pytest.approx(expected, abs=1e-3)
-
-
-def test_whitened_knn_agrees_with_scikit_learn():
-    shrunk = ShrunkCovariance(shrinkage=0.5).fit(normalize(REFERENCE.astype(float)))
-    root = np.linalg.cholesky(shrunk.precision_)
-    reference, normal = ((normalize(x) - shrunk.location_) @ root for x in (REFERENCE, NORMAL))
-    expected = np.sort(cdist(normalize(normal), normalize(reference)))[:, 4]
-    assert scorer(Knn(whiten=True))(NORMAL) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("indexes", [ON_CPU, TorchIndexes("cpu")])

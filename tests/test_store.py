@@ -93,7 +93,9 @@ class TestEveryStore:
         empty.save(Calibration.from_bytes(data))
         empty.save(loaded := empty.load())
         assert (empty.read(), list(empty.versions())) == (data, [loaded.id])
-        changed = dataclasses.replace(loaded, scores=loaded.scores + 1)
+        changed = dataclasses.replace(
+            loaded, scores=loaded.scores + np.eye(1, loaded.scores.shape[1])
+        )
         assert np.array_equal(Calibration.from_bytes(changed.to_bytes()).scores, changed.scores)
 
     def test_a_stored_format_1_file_opens(self, empty):

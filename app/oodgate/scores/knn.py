@@ -2,8 +2,8 @@
 
 score(x) = ‖z - z_(k)‖,  with z = x / ‖x‖
 
-With `components` or `whiten`, z is first centred, projected on its principal axes, and scaled to
-unit length again.
+With `components`, z is first centred, projected on its principal axes, and scaled to unit length
+again.
 """
 
 from dataclasses import dataclass, field
@@ -48,8 +48,6 @@ class Knn(Score):
     """Whether to search a compressed, approximate index. By default the size decides."""
     components: PositiveInt | None = None
     """Keep only this many of the directions in which the reference images differ most."""
-    whiten: bool = False
-    """Give the directions in which they differ little more of a say."""
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         k = self.k or suitable_k(len(reference))
@@ -57,27 +55,23 @@ class Knn(Score):
             raise CalibrationError(
                 f"k = {k} needs at least {k} reference images, and there are {len(reference)}"
             )
-        projection = self._projection(reference) if self.components or self.whiten else {}
+        projection = _projection(reference, self.components) if self.components else {}
         packed = pack(_projected(reference, projection), self.compress)
         return packed | projection | {"k": np.array([k])}
-
-    def _projection(self, reference: Floats) -> dict[str, Floats]:
-        sample = unit_length(reference[:_SAMPLE].astype(np.float64))
-        centre = sample.mean(axis=0)
-        variances, axes = np.linalg.eigh((sample - centre).T @ (sample - centre))
-        if self.whiten:  # with half of the covariance replaced by its mean variance
-            axes = axes * np.sqrt(
-                (variances.mean() + 1e-12) / (variances + variances.mean() + 1e-9)
-            )
-        kept = axes[:, -self.components :] if self.components else axes
-        return {"centre": centre.astype(np.float32), "axes": kept.astype(np.float32, order="C")}
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Neighbours:
         k, references = int(state["k"][0]), len(state.get("vectors", state.get("codes", ())))
         if not 0 < k <= references:
             raise ValueError(f"k is {k}, with {references} reference images")
-        names = ("centre", "axes") if self.components or self.whiten else ()
+        names = ("centre", "axes") if self.components else ()
         return Neighbours(indexes.open(state), k, {name: state[name] for name in names})
+
+
+def _projection(reference: Floats, components: int) -> dict[str, Floats]:
+    sample = unit_length(reference[:_SAMPLE].astype(np.float64))
+    centre = sample.mean(axis=0)
+    axes = np.linalg.eigh((sample - centre).T @ (sample - centre))[1][:, -components:]
+    return {"centre": centre.astype(np.float32), "axes": axes.astype(np.float32, order="C")}
 
 
 def _projected(outputs: Floats, projection: State) -> Floats:

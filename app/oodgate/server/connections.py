@@ -10,8 +10,9 @@ import time
 from typing import Any
 
 import h11
-from prometheus_client import Counter
 from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from oodgate.replica.metrics import Metrics
 
 GONE = "oodgate.gone"
 """In a request's state: an event that is set when its connection ends."""
@@ -39,10 +40,10 @@ def descriptor_limit() -> int:
 class Connections:
     """All that are open, on both ports. `protocol` is the class for uvicorn."""
 
-    def __init__(self, descriptors: int, timeout: float, closed: Counter) -> None:
+    def __init__(self, descriptors: int, timeout: float, metrics: Metrics) -> None:
         # Each may need a second descriptor, for the upstream.
         self.capacity = max(16, (descriptors - _OTHER_DESCRIPTORS) // 2)
-        self._patience, self._closed = max(timeout, 2.0), closed
+        self._patience, self._closed = max(timeout, 2.0), metrics.connections_closed
         self._open: set[_Connection] = set()
         self.protocol: type[H11Protocol] = type("Connection", (_Connection,), {"pool": self})
 

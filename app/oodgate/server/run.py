@@ -68,9 +68,7 @@ def run(
             super().handle_exit(sig, frame)
 
     upstream_seconds = sidecar[1].upstream_timeout if sidecar else 0
-    connections = Connections(
-        descriptor_limit(), service.limits.timeout, service.metrics.connections_closed
-    )
+    connections = Connections(descriptor_limit(), service.limits.timeout, service.metrics)
     config = uvicorn.Config(
         by_port,
         lifespan="off",
