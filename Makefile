@@ -15,7 +15,7 @@ run: setup
 	$(BIN)/oodgate serve --demo
 
 test: setup lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The tests that start no server and export no model.
 test-fast: setup
