@@ -32,10 +32,8 @@ def fit(
         unseen = _unseen_scores(parts, reference, labels, seed, groups, outliers)
         for name in fused:
             own = zoo.members(name)
-            scores, method = (
-                np.column_stack([unseen[x] for x in own]),
-                zoo.detectors[name][1].method,
-            )
+            scores = np.column_stack([unseen[x] for x in own])
+            method = zoo.detectors[name][1].method
             weights = np.array([zoo.detectors[member][1].weight for member in own])
             states[name] = (
                 method.fit_weighted(scores, weights)

@@ -75,9 +75,8 @@ def _as_judged_before(gate: Gate, images: Extracted, scores: Floats) -> list[str
         notes.append("If they are normal, the reference images no longer fit: calibrate afresh.")
     if (p <= alpha).sum() >= rarely_reached(len(p), ceiling, _SUSPICIOUS):
         # p-values tie beyond the last calibration image, and scores do not.
-        fresh, then = (
-            x.of(old.manifest.zoo.voters) for x in (NamedScores(old.table.names, scores), old.table)
-        )
+        voters = old.manifest.zoo.voters
+        fresh, then = NamedScores(old.table.names, scores).of(voters), old.table.of(voters)
         far = ((fresh - then.mean(axis=0)) / (then.std(axis=0) + 1e-12)).max(axis=1)
         worst = [row for row in np.lexsort((-far, p))[:_NAMED] if p[row] <= alpha]
         files = images.files

@@ -84,7 +84,7 @@ class ImageFiles:
             progress,
             self.read,
             self.max_pixels,
-            bool(reference),
+            keep_patches=bool(reference),
         )
         rows: dict[bytes, int] = {}
         for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):

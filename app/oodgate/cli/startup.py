@@ -74,7 +74,9 @@ def load(
         folder, samples = write_demo(_DEMO_FOLDER)
     build = functools.partial(Gate, alpha=alpha, rule=rule, max_pixels=max_pixels)
     restorable = LastGood(store, runtime.cache).exists
-    if (folder or restorable) and _stays_empty(store) and folder:
+    # With a copy on disk it waits too, so that a replica in service restores before this one does.
+    empty = (folder or restorable) and _stays_empty(store)
+    if folder and empty:
         if restorable:
             try:
                 return Versions(store, runtime, build), samples

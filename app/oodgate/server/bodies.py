@@ -14,7 +14,7 @@ from oodgate.imaging.decoding import format_of
 from oodgate.replica.admission import MemoryAccount
 from oodgate.replica.limits import MIB, Limits
 from oodgate.replica.service import Service
-from oodgate.server.connections import GONE
+from oodgate.server.connections import departure_of
 from oodgate.server.uploads import Upload, find_uploads
 
 T = TypeVar("T")
@@ -133,7 +133,7 @@ async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
     """Await `work`, but cancel it if the client leaves."""
     task = asyncio.ensure_future(work)
     # Another server than ours tells only through `receive`, and so only once the body is read.
-    gone = request.scope.get("state", {}).get(GONE)
+    gone = departure_of(request.scope)
     departure = asyncio.ensure_future(gone.wait() if gone else request.receive())
     try:
         await asyncio.wait([task, departure], return_when=asyncio.FIRST_COMPLETED)

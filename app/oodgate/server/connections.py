@@ -10,18 +10,23 @@ import time
 from typing import Any
 
 import h11
+from starlette.types import Scope
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from oodgate.replica.metrics import Metrics
 
-GONE = "oodgate.gone"
-"""In a request's state: an event that is set when its connection ends."""
-
+_GONE = "oodgate.gone"
 _HEADER_SECONDS = 20
 _SWEEP_SECONDS = 0.5
 _OTHER_DESCRIPTORS = 64  # the models, the store, the cache and the loop
 _MOST_DESCRIPTORS = 2**16
 _HEAD_START = 5  # seconds, for a connection that has made a request over one that has not
+
+
+def departure_of(scope: Scope) -> asyncio.Event | None:
+    """Set when the request's connection ends. None under another server than ours."""
+    gone: asyncio.Event | None = scope.get("state", {}).get(_GONE)
+    return gone
 
 
 def descriptor_limit() -> int:
@@ -79,12 +84,12 @@ class _Connection(H11Protocol):
         super().connection_made(transport)
         self.since = self._last_sent = time.monotonic()
         self._unsent, self._resting = 0, False
-        self.app_state = self.app_state | {GONE: asyncio.Event()}
+        self.app_state = self.app_state | {_GONE: asyncio.Event()}
         self.pool.opened(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.pool.closed(self)
-        self.app_state[GONE].set()
+        self.app_state[_GONE].set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from oodgate import errors
 from oodgate.replica.service import Service
 from oodgate.server.bodies import Body, unless_abandoned
-from oodgate.server.connections import GONE
+from oodgate.server.connections import departure_of
 from oodgate.server.logs import note
 from oodgate.server.problems import Problem, problem, problem_for, respond
 from oodgate.server.sidecar.finders import find_images
@@ -108,7 +108,7 @@ class Sidecar:
 
         if refusal is None:
             forward = self._upstream.forward(request, body, marks, send)
-            watched = body.complete or GONE in request.scope.get("state", {})
+            watched = body.complete or departure_of(request.scope)
             try:
                 with self._service.timed("upstream"):
                     await (unless_abandoned(request, forward) if watched else forward)
