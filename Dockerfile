@@ -13,14 +13,14 @@ RUN pip install --index-url "$TORCH_INDEX" torch==2.14.1 torchvision==0.29.1
 COPY pyproject.toml README.md LICENSE ./
 COPY app app
 # hadolint ignore=DL3013
-RUN pip install ".[cpu]"
+RUN pip install ".[cpu,postgres]"
 
 FROM build AS build-gpu
 RUN pip install torch==2.14.1 torchvision==0.29.1
 COPY pyproject.toml README.md LICENSE ./
 COPY app app
 # hadolint ignore=DL3013
-RUN pip install ".[gpu]"
+RUN pip install ".[gpu,postgres]"
 
 FROM python:3.12-slim-trixie AS runtime
 RUN useradd --uid 10001 --create-home --home-dir /data oodgate

@@ -8,7 +8,7 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "oodgate needs Python 3.11 or later: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[cpu,int8,ray,dev]'
+	$(BIN)/python -m pip install --editable '.[cpu,int8,postgres,ray,dev]'
 	@touch $@
 
 run: setup

@@ -1,5 +1,6 @@
 # docker compose up                    a gate for handwritten digits, in front of a digit classifier
 # IMAGES=./photos docker compose up    a gate for your own images
+# COMPOSE_PROFILES=records docker compose up    either, with records in PostgreSQL
 #
 # The API is at http://localhost:8000, and the gated classifier at http://localhost:8080/predict.
 
@@ -13,6 +14,8 @@ services:
       OODGATE_DEMO: "true"
       # Each folder has its own prefix, so that changing IMAGES calibrates anew.
       OODGATE_REDIS_PREFIX: oodgate:${IMAGES:-demo}
+      OODGATE_RECORD: ${COMPOSE_PROFILES:+postgresql://oodgate:oodgate@postgres:5432/oodgate}
+      OODGATE_ADMIN_KEY: ${OODGATE_ADMIN_KEY:-}
       OODGATE_STORE: redis://redis:6379/0
       OODGATE_UPSTREAM: http://classifier:9000
       OODGATE_PROXY_PORT: "8080"
@@ -28,6 +31,7 @@ services:
     depends_on:
       redis: { condition: service_healthy }
       classifier: { condition: service_healthy }
+      postgres: { condition: service_healthy, required: false }
     stop_grace_period: 2m
 
   classifier:
@@ -46,6 +50,20 @@ services:
       interval: 2s
       retries: 30
 
+  postgres:
+    profiles: [records]
+    image: postgres:17-alpine
+    environment:  # it has no published port, so only the other services can reach it
+      POSTGRES_USER: oodgate
+      POSTGRES_PASSWORD: oodgate
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=oodgate]
+      interval: 2s
+      retries: 30
+
 volumes:
   gate:
+  postgres:
   redis:

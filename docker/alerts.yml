@@ -44,6 +44,11 @@ groups:
         annotations:
           summary: The store lost the active calibration. It is back, but other versions may be gone.
 
+      - alert: OodgateRecordsDropped
+        expr: increase(oodgate_records_total{outcome="dropped"}[10m]) > 0 or oodgate_records_up == 0
+        annotations:
+          summary: "{{ $labels.instance }} is dropping records. See /info."
+
       - alert: OodgateModelsDown
         expr: oodgate_models_up == 0
         for: 1m

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate
-from support import Redis, Server, digit, encode, photo, write_digits
+from support import Postgres, Redis, Server, digit, encode, photo, write_digits
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.register_profile("long", max_examples=2000, deadline=None, database=None)
@@ -61,6 +61,27 @@ def server(store):
 def redis_server(tmp_path_factory):
     with Redis(tmp_path_factory.mktemp("redis"), "--appendfsync", "no") as running:
         yield running
+
+
+@pytest.fixture(params=["folder", "redis"])
+def location(request, tmp_path):
+    if request.param == "folder":
+        return tmp_path / "store"
+    return f"{request.getfixturevalue('redis_server').url}?prefix={tmp_path}"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    """Where to keep records."""
+    if request.param == "sqlite":
+        return tmp_path / "records.sqlite"
+    return request.getfixturevalue("postgres").fresh()
 
 
 @pytest.fixture(scope="session")

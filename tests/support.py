@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import io
+import itertools
 import os
 import random
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -16,12 +18,15 @@ from pathlib import Path
 
 import httpx2
 import numpy as np
+import psutil
+import psycopg
 import pytest
 import redis
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
 COMMAND = [sys.executable, "-m", "oodgate"]
+ADMIN = ("--admin-key", "secret")
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -91,6 +96,7 @@ def wait_for(condition, seconds=120, every=0.05):
 def tool(name):
     """A program's path. Without it the test is skipped, except in CI, where it fails."""
     folders = [ROOT / ".tools" / "bin", ROOT / ".tools" / "compose" / "bin", os.environ["PATH"]]
+    folders += Path("/usr/lib/postgresql").glob("*/bin")
     if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
         return path
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}; see .ci/run")
@@ -159,6 +165,77 @@ class Redis:
     __enter__, __exit__ = start, kill
 
 
+class Postgres:
+    """A PostgreSQL server of our own. It will not run as root, so it has its own folder."""
+
+    def __init__(self):
+        self.port, self._names = free_port(), itertools.count()
+        self._folder = tempfile.mkdtemp(prefix="oodgate-postgres-")
+        self._options = {"cwd": self._folder, "user": "nobody" if os.getuid() == 0 else None}
+        shutil.chown(self._folder, self._options["user"] or os.getuid())
+        setup = [
+            tool("initdb"),
+            "--auth=trust",
+            "--username=gate",
+            "--no-sync",
+            "-E",
+            "UTF8",
+            "data",
+        ]
+        subprocess.run(setup, check=True, capture_output=True, **self._options)
+
+    def url(self, database="postgres"):
+        return f"postgresql://gate:hunter2@127.0.0.1:{self.port}/{database}"
+
+    def fresh(self):
+        """The URL of a new, empty database."""
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE records_{(number := next(self._names))}")
+        return self.url(f"records_{number}")
+
+    def start(self):
+        def answers():
+            if self._process is None or self._process.poll() is not None:
+                # After a kill it refuses to start until the last of its processes has gone.
+                command = [
+                    tool("postgres"),
+                    "-D",
+                    "data",
+                    "-h",
+                    "127.0.0.1",
+                    "-p",
+                    str(self.port),
+                    "-k",
+                    "",
+                ]
+                self._process = subprocess.Popen(
+                    command, stderr=subprocess.DEVNULL, **self._options
+                )
+            with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self.url()):
+                return True
+
+        self._process = None
+        wait_for(answers, every=0.2)
+        return self
+
+    def send_signal(self, number):
+        parent = psutil.Process(self._process.pid)
+        for process in (parent, *parent.children()):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+        self._process.wait()
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        if self._process.poll() is None:
+            self.kill()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
 class Server:
     """`oodgate serve` as a process of its own, on a free loopback port."""
 
@@ -179,6 +256,10 @@ class Server:
     @property
     def descriptors(self):
         return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+
+    def admin(self, method, path, **options):
+        """For a server that was given `ADMIN`."""
+        return self.client.request(method, path, headers={"X-API-Key": ADMIN[1]}, **options)
 
     def __enter__(self):
         def address():

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx2
 import pytest
@@ -41,6 +42,21 @@ def test_compose_takes_any_folders_name(monkeypatch):
     environment = compose(IMAGES="./me@work & co")["gate"]["environment"]
     monkeypatch.setenv("OODGATE_REDIS_PREFIX", environment["OODGATE_REDIS_PREFIX"])
     assert str(open_store(environment["OODGATE_STORE"])).endswith("oodgate:./me@work & co")
+
+
+def test_a_profile_adds_postgresql():
+    plain, recording = compose(), compose(COMPOSE_PROFILES="records")
+    assert (plain["gate"]["environment"]["OODGATE_RECORD"], "postgres" in plain) == ("", False)
+    url, server = (
+        urlsplit(recording["gate"]["environment"]["OODGATE_RECORD"]),
+        recording["postgres"],
+    )
+    assert (url.hostname, "ports" in server) == ("postgres", False)
+    assert server["environment"] == {
+        "POSTGRES_USER": url.username,
+        "POSTGRES_PASSWORD": url.password,
+    }
+    assert url.path == f"/{url.username}"  # the image names its database after the user
 
 
 def test_kubernetes_manifests_fit_the_schema():

@@ -18,7 +18,9 @@ CHECKS = [
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(calibration, tmp_path):
     open_store(tmp_path / "store").save(calibration)
     keys = {"OODGATE_API_KEY": "client", "OODGATE_ADMIN_KEY": "admin"}
-    with Server("--store", tmp_path / "store", **keys) as server:
+    with Server(
+        "--store", tmp_path / "store", "--record", tmp_path / "records.sqlite", **keys
+    ) as server:
         command = [Path(sys.executable).with_name("schemathesis"), "run"]
         command += [f"{server.url}/openapi.json", "--header", "Authorization: Bearer admin"]
         command += ["--checks", ",".join(CHECKS), "--phases", "coverage,fuzzing"]

@@ -135,11 +135,11 @@ def test_an_activation_can_wait_its_turn(shared, tmp_path, calibration, second, 
     store = open_store(shared.url if kind == "redis" else tmp_path / "store")
     for version in (calibration, second):
         store.save(version, activate=False)
-    assert store.activate_after(calibration.id, None)
-    assert not store.activate_after(second.id, None)
-    assert not store.activate_after(second.id, "0123456789ab")
+    assert store.point_from(None, calibration.id)
+    assert not store.point_from(None, second.id)
+    assert not store.point_from("0123456789ab", second.id)
     assert store.active() == calibration.id
-    assert store.activate_after(second.id, calibration.id)
+    assert store.point_from(calibration.id, second.id)
     assert store.active() == second.id
 
 

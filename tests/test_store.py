@@ -38,13 +38,6 @@ with store.exclusive():
 """
 
 
-@pytest.fixture(params=["folder", "redis"])
-def location(request, tmp_path):
-    if request.param == "folder":
-        return tmp_path / "store"
-    return f"{request.getfixturevalue('redis_server').url}?prefix={tmp_path}"
-
-
 @pytest.fixture
 def empty(location):
     return open_store(location)

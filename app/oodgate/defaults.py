@@ -6,3 +6,4 @@ STORE = "calibration_store"
 ZOO = "default"
 MAX_PIXELS = 120_000_000
 UPSTREAM_TIMEOUT = 60.0
+LONGEST_NOTE = 500

@@ -10,10 +10,11 @@ OodgateError
 ├── SlowClientError
 ├── CalibrationError        a calibration cannot be built, or cannot be trusted
 │   └── NoCalibrationError
+├── NoRecordError
 ├── ConflictError           not now: the version is active, or other work is in progress
 ├── UpstreamError           the classifier behind the sidecar cannot be reached
 │   └── UpstreamTimeoutError
-├── StoreError              the store or the cache cannot be read or written
+├── StoreError              the store, the cache or the records cannot be read or written
 ├── EngineError             a model failed, so there is no verdict
 ├── OverloadedError
 └── DeadlineError
@@ -60,6 +61,10 @@ class NoCalibrationError(CalibrationError):
     """The store holds no such calibration."""
 
 
+class NoRecordError(OodgateError):
+    """There is no such record."""
+
+
 class ConflictError(OodgateError):
     """The action does not fit the present state."""
 
@@ -73,7 +78,7 @@ class UpstreamTimeoutError(UpstreamError):
 
 
 class StoreError(OodgateError):
-    """The store or the cache cannot be read or written."""
+    """The store, the cache or the records cannot be read or written."""
 
 
 class EngineError(OodgateError):

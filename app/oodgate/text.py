@@ -9,3 +9,9 @@ def printable(text: object) -> str:
 def count(number: int, noun: str) -> str:
     """As in "1 image" and "1,200 images"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def cell(text: object) -> str:
+    """For a CSV file. An apostrophe keeps a spreadsheet from running the text as a formula."""
+    shown = printable(text)
+    return f"'{shown}" if shown.lstrip().startswith(("=", "+", "-", "@")) else shown

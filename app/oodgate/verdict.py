@@ -65,6 +65,8 @@ class Explanation(Reply):
     """For each KNN detector, the five nearest reference images, the nearest first."""
     heatmap: Heatmap | None = Field(default=None, exclude_if=lambda value: value is None)
     """If the zoo has a patch detector that sees the whole frame."""
+    summary: str = ""
+    """The reason for the verdict, in plain words."""
 
 
 class Verdict(Reply):
@@ -85,6 +87,8 @@ class Verdict(Reply):
     """Only with `explain`."""
     warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
     """Only if something in the request was ignored."""
+    record: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The record's id, if the server keeps this image."""
 
     @classmethod
     def of(

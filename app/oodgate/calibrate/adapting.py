@@ -26,7 +26,7 @@ def without_outliers(zoo: Zoo) -> Zoo:
 
 def with_outliers(zoo: Zoo) -> Zoo:
     """Unless the zoo has its own, add a `known` detector: to a fused model if there is one."""
-    if any(x.method.learns_from_outliers for _, x in zoo.detectors.values()):
+    if zoo.learners:
         return zoo
     able = [(name, spec) for name, spec in zoo.models.items() if spec.vector_outputs]
     if not able:

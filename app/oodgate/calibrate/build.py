@@ -26,12 +26,11 @@ from oodgate.gate.probes import make_probes, run_probes
 from oodgate.imaging.image_set import Images
 from oodgate.store import Calibration, Manifest
 from oodgate.store.calibration import quantised_key
-from oodgate.store.kept import KeptOutputs
+from oodgate.store.kept import MOST_REFERENCE, KeptOutputs
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
 
 _FITTING = "Fitting detectors"
-_KEPT_REFERENCE = 2000
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ def calibrate(
         outlier_hashes=frozenset(samples.outliers.hashes if samples.outliers else ()),
         kept=KeptOutputs(
             calibration=model_vectors(tested.images),
-            reference=model_vectors(reference.take(range(min(len(reference), _KEPT_REFERENCE)))),
+            reference=model_vectors(reference.take(range(min(len(reference), MOST_REFERENCE)))),
             outliers=known,
         ),
     )

@@ -95,8 +95,10 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
     return np.unique([root(image) for image in range(count)], return_inverse=True)[1]
 
 
-def repeats_of_first(vectors: Floats, first: int) -> Bools:
-    """For each row after the `first` so many, whether it is all but the same as one of those."""
+def repeats_of(known: Mapping[str, Floats], fresh: Mapping[str, Floats]) -> Bools:
+    """For each fresh image, whether it is all but the same as a known one."""
+    vectors = embed({name: np.concatenate([x, fresh[name]]) for name, x in known.items()})
+    first = len(next(iter(known.values())))
     _, neighbours, _, same_frame = _neighbourhoods(vectors)
     repeats = same_frame & (neighbours >= 0) & (neighbours < first)
     return np.asarray(repeats[first:].any(axis=1))

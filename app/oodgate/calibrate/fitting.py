@@ -1,5 +1,7 @@
 """Everything that is learnt from the reference images: heads, scores, and then their fusion."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints
@@ -8,7 +10,7 @@ from oodgate.features.models import Outputs
 from oodgate.gate.detectors import Detectors, head_key, input_of, with_heads
 from oodgate.scores import State
 from oodgate.scores.classes import fit_classes
-from oodgate.scores.fused import Fused
+from oodgate.scores.fused import Fused, scale_of
 from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
 _SAMPLE = 1000
@@ -48,6 +50,55 @@ def fit(
 
 def rows_of(outputs: Outputs, rows: Ints | slice) -> Outputs:
     return {name: values[rows] for name, values in outputs.items()}
+
+
+def rows_joined(first: Outputs, second: Outputs) -> Outputs:
+    """Either may be empty."""
+    if not (first and second):
+        return first or second
+    return {name: np.concatenate([x, second[name]]) for name, x in first.items()}
+
+
+def refit_fusion(
+    before: Zoo,
+    zoo: Zoo,
+    states: Mapping[str, State],
+    reference: Outputs,
+    groups: Ints,
+    outliers: Outputs,
+) -> dict[str, State]:
+    """The fused scores, after the detectors that learn from outliers have come, gone or changed."""
+
+    def unseen(name: str) -> Floats:
+        (model, detector), scores = zoo.detectors[name], []
+        for left_out in _folds(len(groups), groups, seed=0):
+            rest, tested = (rows_of(reference, np.flatnonzero(x)) for x in (~left_out, left_out))
+            scorer = detector.method.load(fit_to_outliers(zoo, name, rest, outliers))
+            scores.append(scorer(input_of(zoo, model, detector.output, tested)))
+        return np.concatenate(scores)
+
+    fused = {}
+    for name in zoo.voters:
+        members, former = zoo.members(name), before.members(name)
+        if not {*members, *former} & {*zoo.learners, *before.learners}:
+            continue
+        if not isinstance(method := zoo.detectors[name][1].method, Fused):
+            raise CalibrationError(
+                f"{name} needs the reference images to take in outliers: use `calibrate --ood`"
+            )
+        scales = dict(
+            zip(
+                former,
+                np.column_stack([states[name]["centres"], states[name]["spreads"]]),
+                strict=True,
+            )
+        )
+        scales |= {x: np.array(scale_of(unseen(x))) for x in members if x in zoo.learners}
+        centres, spreads = np.array([scales[x] for x in members]).T
+        fused[name] = method.scaled(
+            centres, spreads, np.array([zoo.detectors[x][1].weight for x in members])
+        )
+    return fused
 
 
 def fit_to_outliers(zoo: Zoo, name: str, reference: Outputs, outliers: Outputs) -> State:

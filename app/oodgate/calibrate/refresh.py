@@ -8,13 +8,14 @@ import numpy as np
 from oodgate.arrays import Floats, unit_length
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
-from oodgate.calibrate.duplicates import embed, group_twins, repeats_of_first
+from oodgate.calibrate.duplicates import embed, group_twins, repeats_of
 from oodgate.calibrate.samples import ImageFiles, model_vectors
 from oodgate.calibrate.tables import tabulate
 from oodgate.errors import ImageError
 from oodgate.features.extraction import Extracted, Progress, silent
-from oodgate.features.models import Outputs
+from oodgate.features.models import Models
 from oodgate.gate import Gate
+from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge, check_alpha
 from oodgate.gate.probes import run_probes
 from oodgate.imaging.image_set import Images, ImageSet, image_set
@@ -22,7 +23,6 @@ from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import rarely_reached
 from oodgate.store import Calibration
 
-OVERTAKEN = "It was not activated, since another version was while it was being built."
 _SUSPICIOUS = 0.01  # the chance that normal images are flagged as often
 _MANY_REPEATS = 0.1  # which raise the false alarms by a ninth
 _NAMED = 10
@@ -43,24 +43,32 @@ def recalibrate(
     images, skipped = files.distinct(
         gate.models, "Reading images", progress, old.reference_hashes, old.outlier_hashes
     )
-    groups = group_twins(embed(images.outputs), None, len(images) // 3, alpha)
-    sizes = np.bincount(old.gallery.labels, minlength=len(old.manifest.classes))
-    scores, facts = tabulate(old.manifest.zoo, gate.detectors, images.outputs, groups, alpha, sizes)
-    changes = facts | {"models": gate.models.fingerprints, "parent": old.id}
-    new = dataclasses.replace(
-        old,
-        manifest=old.manifest.model_copy(update=changes),
-        scores=scores,
-        calibration_hashes=frozenset(images.hashes),
-        probe_outputs=run_probes(gate.models, old.probes),
-        kept=dataclasses.replace(old.kept, calibration=model_vectors(images)),
-    )
-    notes = _as_judged_before(gate, images, scores)
+    child = dataclasses.replace(old, manifest=old.manifest.child_of(old.id))
+    new = with_tables(child, gate.detectors, gate.models, images, alpha)
+    notes = as_judged_before(gate, images, new.scores)
     notes += _like_the_reference(old, images)
     return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))
 
 
-def _as_judged_before(gate: Gate, images: Extracted, scores: Floats) -> list[str]:
+def with_tables(
+    fitted: Calibration, detectors: Detectors, models: Models, images: Extracted, alpha: float
+) -> Calibration:
+    """With these as its calibration images."""
+    manifest = fitted.manifest
+    groups = group_twins(embed(images.outputs), None, len(images) // 3, alpha)
+    sizes = np.bincount(fitted.gallery.labels, minlength=len(manifest.classes))
+    scores, facts = tabulate(manifest.zoo, detectors, images.outputs, groups, alpha, sizes)
+    return dataclasses.replace(
+        fitted,
+        manifest=manifest.model_copy(update=facts | {"models": models.fingerprints}),
+        scores=scores,
+        calibration_hashes=frozenset(images.hashes),
+        probe_outputs=run_probes(models, fitted.probes),
+        kept=dataclasses.replace(fitted.kept, calibration=model_vectors(images)),
+    )
+
+
+def as_judged_before(gate: Gate, images: Extracted, scores: Floats) -> list[str]:
     """Far too few flagged, and far too many, are both signs of the wrong images."""
     old, alpha = gate.calibration, gate.alpha
     p = gate.judge.p_values(scores, gate.rule)
@@ -89,16 +97,14 @@ def _as_judged_before(gate: Gate, images: Extracted, scores: Floats) -> list[str
 
 
 def _like_the_reference(old: Calibration, fresh: Extracted) -> list[str]:
-    outputs = fresh.outputs
-    reference = {name: x for name, x in old.kept.reference.items() if name in outputs}
-    if not reference:
-        reference = _searched_vectors(old)
-        outputs = {name: unit_length(outputs[name]) for name in reference}
-    if not reference:
+    if not (reference := old.reference_vectors):
         return []
-    vectors = embed({name: np.concatenate([x, outputs[name]]) for name, x in reference.items()})
-    sample, files = len(vectors) - len(fresh), fresh.files
-    rows = np.flatnonzero(repeats_of_first(vectors, sample))
+    outputs = {
+        x: fresh.outputs[x] if old.kept.reference else unit_length(fresh.outputs[x])
+        for x in reference
+    }
+    sample, files = len(next(iter(reference.values()))), fresh.files
+    rows = np.flatnonzero(repeats_of(reference, outputs))
     # Of very many reference images only a sample is kept, so only that share of repeats shows.
     if len(rows) < max(2, _MANY_REPEATS * len(fresh) * sample / old.manifest.reference_images):
         return []
@@ -107,13 +113,3 @@ def _like_the_reference(old: Calibration, fresh: Extracted) -> list[str]:
         f"{', '.join(files.short_name(fresh.paths[row]) for row in rows[:3])}. "
         "Unless traffic does too, the gate will flag more than alpha."
     ]
-
-
-def _searched_vectors(old: Calibration) -> Outputs:
-    """All that a calibration of format 1 holds of its reference images: what its KNNs search."""
-    return {
-        name: old.states[detector]["vectors"]
-        for detector, (model, spec) in old.manifest.zoo.detectors.items()
-        if "vectors" in old.states.get(detector, {})
-        and (name := f"{model}/{spec.output}") in old.probe_outputs
-    }

@@ -14,8 +14,11 @@ _FALSE_ALARMS_A_CLASS = 15
 
 def calibration_size(images: int, alpha: float, budgets: int = 1) -> int:
     """A third of the images, but enough for `alpha`, and no more than is of use: 1,500 at 5%."""
-    useful = max(_FALSE_ALARMS, _FALSE_ALARMS_A_CLASS * budgets) / alpha
-    return max(images_needed(alpha), min(images // 3, math.ceil(useful)))
+    return max(images_needed(alpha), min(images // 3, useful_size(alpha, budgets)))
+
+
+def useful_size(alpha: float, budgets: int) -> int:
+    return math.ceil(max(_FALSE_ALARMS, _FALSE_ALARMS_A_CLASS * budgets) / alpha)
 
 
 def hold_out(groups: Ints, labels: Ints | None, size: int, seed: int) -> Bools:

@@ -3,11 +3,12 @@
 import numpy as np
 
 from oodgate.arrays import Floats
-from oodgate.calibrate.fitting import fit_to_outliers, rows_of
+from oodgate.calibrate.fitting import fit_to_outliers, rows_joined, rows_of
 from oodgate.calibrate.samples import Samples
 from oodgate.errors import EngineError
 from oodgate.features.extraction import Extracted, Progress, extract
-from oodgate.features.models import Models
+from oodgate.features.models import Models, Outputs
+from oodgate.features.patches import vectors_of
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge
 from oodgate.imaging.corruptions import STAND_INS
@@ -47,7 +48,9 @@ def try_out(
             "That says nothing of unfamiliar content or real defects. If you have five real "
             "outliers or more, give them with --ood.",
         ]
-    hits = caught(_held_out(calibration, models, samples.reference.images, samples.outliers))
+    hits = caught(
+        held_out(calibration, models, samples.reference.images.outputs, samples.outliers, {})
+    )
     return [
         *lines,
         f"Known outliers, each held out of the learning: {_outcome(hits, len(samples.outliers))}. "
@@ -59,17 +62,21 @@ def _outcome(caught: int, total: int) -> str:
     return f"caught {caught:,} of {total:,}, missed {total - caught or 'none'}"
 
 
-def _held_out(
-    calibration: Calibration, models: Models, reference: Extracted, outliers: Extracted
+def held_out(
+    calibration: Calibration,
+    models: Models,
+    reference: Outputs,
+    outliers: Extracted,
+    earlier: Outputs,
 ) -> Floats:
-    """The known outliers' scores, each from detectors that learnt from the others alone."""
+    """The outliers' scores, each from detectors that learnt from the rest and from `earlier`."""
     zoo, fold = calibration.manifest.zoo, np.arange(len(outliers)) % _FOLDS
-    learners = [name for name, (_, x) in zoo.detectors.items() if x.method.learns_from_outliers]
     scores = []
     for number in np.unique(fold):
         shown, unseen = (
             rows_of(outliers.outputs, np.flatnonzero(x)) for x in (fold != number, fold == number)
         )
-        states = {name: fit_to_outliers(zoo, name, reference.outputs, shown) for name in learners}
+        shown = rows_joined(vectors_of(shown), earlier)
+        states = {name: fit_to_outliers(zoo, name, reference, shown) for name in zoo.learners}
         scores.append(Detectors(zoo, {**calibration.states, **states}, models.indexes)(unseen))
     return np.concatenate(scores)

@@ -10,10 +10,13 @@ from typing import Annotated
 
 import typer
 
+from oodgate.cli import controls
 from oodgate.cli.calibrate import calibrate, recalibrate
 from oodgate.cli.calibrations import calibrations
 from oodgate.cli.detect import detect
 from oodgate.cli.evaluate import evaluate
+from oodgate.cli.learn import compare, learn
+from oodgate.cli.records import records
 from oodgate.cli.serve import serve
 from oodgate.cli.terminal import exit_on_sigterm, tell
 from oodgate.cli.train import train
@@ -26,9 +29,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (calibrate, serve, detect, evaluate, recalibrate, train):
+for command in (calibrate, serve, detect, evaluate, recalibrate, learn, controls.switch, train):
     app.command()(command)
+for command in (compare, controls.shadow, controls.rollback, controls.history, controls.protect):
+    calibrations.command()(command)
 app.add_typer(calibrations, name="calibrations")
+app.add_typer(records, name="records")
 
 
 def _show_version(asked: bool) -> None:

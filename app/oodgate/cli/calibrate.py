@@ -1,15 +1,20 @@
 """`oodgate calibrate` and `oodgate recalibrate`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.summary import describe_outcome
-from oodgate.cli.terminal import progress_bars, say
+from oodgate.cli.terminal import progress_bars, say, warn
 from oodgate.errors import UsageError
+
+if TYPE_CHECKING:
+    from oodgate.calibrate import Outcome
+    from oodgate.store import Store
 
 
 def calibrate(
@@ -46,6 +51,8 @@ def calibrate(
     per_class: Annotated[
         bool, typer.Option("--per-class", help="Hold alpha within each predicted class.")
     ] = False,
+    note: options.Note = "",
+    force: options.Force = False,
 ) -> None:
     """Build, store and activate a calibration from a folder of normal images.
 
@@ -88,8 +95,7 @@ def calibrate(
             per_class=per_class,
             progress=progress,
         )
-    destination.save(outcome.calibration, activate=not no_activate)
-    say(*describe_outcome(outcome, destination, active=not no_activate))
+    _store(destination, outcome, not no_activate, note, force)
 
 
 def recalibrate(
@@ -105,6 +111,8 @@ def recalibrate(
     precision: options.Precision = None,
     threads: options.Threads = None,
     cache: options.Cache = None,
+    note: options.Note = "",
+    force: options.Force = False,
 ) -> None:
     """Build new score tables from fresh normal images, keeping what was fitted.
 
@@ -116,7 +124,6 @@ def recalibrate(
       oodgate recalibrate last-week/
     """
     from oodgate.calibrate import recalibrate
-    from oodgate.calibrate.refresh import OVERTAKEN
     from oodgate.gate import Gate
     from oodgate.store import open_store
 
@@ -126,8 +133,27 @@ def recalibrate(
     with progress_bars() as progress:
         gate = Gate(old, runtime, alpha=old.manifest.alpha)
         outcome = recalibrate(gate, folder, progress, alpha=alpha)
-    destination.save(outcome.calibration, activate=False)
-    active = not no_activate and destination.activate_after(outcome.calibration.id, before)
-    say(*describe_outcome(outcome, destination, active))
-    if not (active or no_activate):
+    _store(destination, outcome, not no_activate, note, force, after=before)
+
+
+def _store(
+    store: "Store",
+    outcome: "Outcome",
+    activate: bool,
+    note: str,
+    force: bool,
+    after: str | None = None,
+) -> None:
+    """It is stored and described even if its activation is refused."""
+    from oodgate.gate.promotion import OVERTAKEN, Promotion, promote
+
+    new, result = outcome.calibration.with_note(note), Promotion(False, [])
+    store.save(new, activate=False)
+    try:
+        if activate:
+            result = promote(store, new, note=note, force=force, after=after)
+    finally:
+        say(*describe_outcome(replace(outcome, calibration=new), store, result.active))
+    if result.active != activate:
         say(OVERTAKEN)
+    warn(result.warnings)

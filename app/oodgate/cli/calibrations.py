@@ -1,16 +1,20 @@
 """`oodgate calibrations`."""
 
+import functools
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.summary import describe
-from oodgate.cli.terminal import say, table, tell
-from oodgate.errors import UsageError
+from oodgate.cli.terminal import say, table, tell, warn
+from oodgate.errors import ConflictError, UsageError
 from oodgate.zoo.runtime import default_cache
+
+if TYPE_CHECKING:
+    from oodgate.store import Calibration, Store
 
 calibrations = typer.Typer(no_args_is_help=True)
 
@@ -19,12 +23,13 @@ Id = Annotated[str, typer.Argument(metavar="ID")]
 
 @calibrations.callback()
 def manage() -> None:
-    """List, show, activate, delete, export and import versions.
+    """List, compare, activate, roll back, delete, export and import versions.
 
     \b
     Examples:
       oodgate calibrations list
       oodgate calibrations activate 3f9c1a7be204
+      oodgate calibrations rollback
       oodgate calibrations export gate.zip --with-models
     """
 
@@ -44,7 +49,11 @@ def list_(as_json: options.Json = False, store: options.Store = defaults.STORE) 
         counts = [str(n or "") for n in (x.reference_images, x.calibration_images)]
         about = [f"{x.stored:%Y-%m-%d %H:%M:%S}", x.zoo or "(unreadable)", x.parent or ""]
         rows.append(["*" * x.active, x.id, *about, *counts])
-    say(*table(rows, left=5) if versions else [f"There are no calibrations in {source}."])
+    notes = ["note" * any(x.note for x in versions), *(x.note or "" for x in versions)]
+    lines = [
+        f"{line}  {note}".rstrip() for line, note in zip(table(rows, left=5), notes, strict=True)
+    ]
+    say(*lines if versions else [f"There are no calibrations in {source}."])
 
 
 @calibrations.command()
@@ -75,20 +84,26 @@ def activate(
         ),
     ] = None,
     cache: options.Cache = None,
+    note: options.Note = "",
+    force: options.Force = False,
 ) -> None:
-    """Make a version the active one. Running servers swap to it."""
+    """Make a version the active one. Running servers swap to it.
+
+    It warns if the version flags much of what the active one found normal.
+    """
     from oodgate.gate import Gate
     from oodgate.store import open_store
 
     source, runtime = open_store(store), options.runtime("auto", None, None, None, cache)
     calibration = source.load(version)  # which refuses a damaged one
+    load = functools.partial(Gate, calibration, runtime, alpha=calibration.manifest.alpha)
     if check:
-        Gate(calibration, runtime, alpha=calibration.manifest.alpha)
-    source.activate(calibration.id)
+        load()
+    _promote(source, calibration, note, force)
     say(f"Calibration {version} is active.")
     if check is None:
         try:
-            Gate(calibration, runtime, alpha=calibration.manifest.alpha)
+            load()
         except Exception as error:  # whatever it was, the activation stands
             tell(
                 f"Warning: it does not load on this machine: {error}.",
@@ -133,6 +148,8 @@ def import_(
     no_activate: options.NoActivate = False,
     store: options.Store = defaults.STORE,
     cache: options.Cache = None,
+    note: options.Note = "",
+    force: options.Force = False,
 ) -> None:
     """Store and activate an exported version, and put any models in it into the cache."""
     from oodgate.gate.bundles import import_bundle
@@ -141,8 +158,17 @@ def import_(
     destination = open_store(store)
     calibration, models = import_bundle(destination, file, cache or default_cache())
     if not no_activate:
-        destination.activate(calibration.id)
+        _promote(destination, calibration, note, force)
     state = "not activated" if no_activate else "active"
     say(f"Calibration {calibration.id} is in {destination}, and {state}.")
     if models:
         say(f"Its models are in the cache: {', '.join(models)}.")
+
+
+def _promote(store: "Store", calibration: "Calibration", note: str, force: bool) -> None:
+    from oodgate.gate.promotion import promote
+
+    result = promote(store, calibration, note=note, force=force)
+    if not result.active:
+        raise ConflictError("another version was activated during the check: try again")
+    warn(result.warnings)

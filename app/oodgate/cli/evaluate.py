@@ -7,7 +7,7 @@ import typer
 
 from oodgate import defaults
 from oodgate.cli import options
-from oodgate.cli.terminal import progress_bars, say, table, tell
+from oodgate.cli.terminal import check_report, progress_bars, say, table, warn, write_report
 from oodgate.errors import UsageError
 
 
@@ -21,9 +21,7 @@ def evaluate(
     ] = None,
     more_ood: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
     as_json: options.Json = False,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")
-    ] = None,
+    report: options.Report = None,
     alpha: options.Alpha = defaults.ALPHA,
     rule: options.Rule = defaults.RULE,
     calibration: options.Version = None,
@@ -49,8 +47,7 @@ def evaluate(
 
     if more_ood and not ood:
         raise UsageError(f"--id takes one folder. Put --ood before {more_ood[0]} if it is outliers")
-    if report and (report.is_dir() or not report.parent.is_dir()):
-        raise UsageError(f"--report takes a file in a folder that exists, not {report}")
+    check_report(report)
     runtime = options.runtime(device, engine, precision, threads, cache)
     gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
     with progress_bars() as progress:
@@ -69,11 +66,6 @@ def evaluate(
         say("", *textwrap.wrap(summary.definitions, 100))
         if advice := tables.advice(summary):
             say("", *textwrap.wrap(advice, 100))
-    for warning in summary.warnings:
-        tell(f"Warning: {warning}")
+    warn(summary.warnings)
     if report:
-        try:
-            report.write_text(render(evaluation), encoding="utf-8")
-        except OSError as error:
-            raise UsageError(f"cannot write {report}: {error.strerror}") from error
-        tell(f"Wrote {report}.")
+        write_report(report, render(evaluation))

@@ -9,9 +9,11 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
+from oodgate import defaults
 from oodgate.cli.settings import Settings
 from oodgate.errors import UsageError
 from oodgate.schema import explain
+from oodgate.text import printable
 from oodgate.zoo.runtime import Runtime, available_cpus, default_cache, limit_thread_pools
 
 
@@ -79,6 +81,24 @@ Version = Annotated[
 ]
 NoActivate = Annotated[
     bool, typer.Option("--no-activate", help="Store it, but keep serving the active one.")
+]
+Record = Annotated[
+    str, setting("record", "The records' SQLite file, or postgresql:// URL.", metavar="FILE|URL")
+]
+
+
+def _short(note: str) -> str:
+    if len(note) > defaults.LONGEST_NOTE:
+        raise typer.BadParameter(f"it may have {defaults.LONGEST_NOTE} characters")
+    return printable(note)
+
+
+Note = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why, for `list` and `history`.", callback=_short)
+]
+Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Activate it even if a protected store would refuse.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -37,6 +37,10 @@ def serve(settings: Settings) -> None:
         behaviour = startup.sidecar_settings(settings)
         sidecar = reserve(settings.host, proxy_port), behaviour
 
+    recording = startup.recording(settings)
+    if settings.demo and recording and not keys.admin:
+        keys = Keys(keys.api, startup.demo_key())
+
     runtime = options.runtime(
         settings.device, settings.engine, settings.precision, settings.threads, settings.cache
     )
@@ -46,5 +50,8 @@ def serve(settings: Settings) -> None:
     versions, samples = startup.load(
         open_store(settings.store), runtime, first, settings.alpha, settings.rule, limits.max_pixels
     )
+    if recording:
+        startup.announce_recording(recording, settings)
     startup.announce(versions, api, sidecar, samples)
-    run(Service(versions, limits), keys, api, sidecar, settings.drain_seconds, samples)
+    service = Service(versions, limits, settings.mode, recording)
+    run(service, keys, api, sidecar, settings.drain_seconds, samples)

@@ -93,6 +93,23 @@ class Settings(BaseModel):
         Limits.timeout, "Seconds for a body to arrive, and for each verdict.", ge=0.001
     )
     drain_seconds: int = _setting(0, "After SIGTERM, serve this long while unready.", ge=0)
+    record: str | None = _setting(
+        None,
+        "Keep flagged images and a sample of all, in a SQLite file or at a postgresql:// URL. "
+        "The demo does so unless this is `off`.",
+        "FILE|URL",
+    )
+    record_sample: float | None = _setting(
+        None,
+        "The share of all images that is kept. By default 0.01, and 1 in the demo.",
+        "SHARE",
+        ge=0,
+        le=1,
+    )
+    record_days: float = _setting(30.0, "How long unlabelled records are kept.", ge=1e-6, le=10_000)
+    record_mib: float = _setting(
+        5120.0, "The most room that unlabelled records take.", ge=0.01, le=2**40
+    )
 
     @property
     def limits(self) -> Limits:

@@ -9,11 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oodgate.cli.settings import Settings
-from oodgate.cli.summary import describe_outcome
+from oodgate.cli.summary import describe_outcome, describe_switches
 from oodgate.cli.terminal import progress_bars, say
 from oodgate.errors import CalibrationError, StoreError
 from oodgate.gate import Gate
+from oodgate.records import Filter, Records
+from oodgate.records.entries import Retention
 from oodgate.replica.last_good import LastGood
+from oodgate.replica.limits import MIB
+from oodgate.replica.recorder import Recording
 from oodgate.replica.versions import RESTORE_SECONDS, Versions
 from oodgate.server.logs import log_as_json
 from oodgate.server.run import listen
@@ -25,6 +29,7 @@ from oodgate.zoo.runtime import Runtime
 log = logging.getLogger(__name__)
 
 _DEMO_FOLDER = Path("demo")
+_DEMO_KEY = _DEMO_FOLDER / "admin-key"
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,43 @@ def sidecar_settings(settings: Settings) -> SidecarSettings:
         settings.upstream_timeout,
         tensors,
     )
+
+
+def recording(settings: Settings) -> Recording | None:
+    """A database that is down does not keep the gate from starting. A wrong location does."""
+    own_folder = settings.demo and not settings.record
+    location = _DEMO_FOLDER / "records.sqlite" if own_folder else settings.record
+    if not location or location == "off":
+        return None
+    records = Records(location, create=True)
+    try:
+        records.ids(Filter(), 1)
+    except StoreError as error:
+        log.error("Records will be dropped until this ends: %s", error)
+    sample = (
+        (1.0 if own_folder else 0.01) if settings.record_sample is None else settings.record_sample
+    )
+    return Recording(
+        records, sample, Retention(settings.record_days * 86_400, round(settings.record_mib * MIB))
+    )
+
+
+def demo_key() -> str | None:
+    from oodgate.cli.demo import admin_key
+
+    return admin_key(_DEMO_KEY)
+
+
+def announce_recording(recording: Recording, settings: Settings) -> None:
+    log.info(
+        "Keeping flagged images, and %g%% of all, in %s.", 100 * recording.sample, recording.records
+    )
+    if settings.admin_key:
+        return
+    if settings.demo:
+        log.info("The console's Review page needs the admin key, which is in %s.", _DEMO_KEY)
+    else:
+        log.warning("Without an admin key, no route shows or labels them.")
 
 
 def load(
@@ -98,14 +140,26 @@ def announce(
     if sidecar:
         listener, settings = sidecar
         log.info(
-            "Sidecar at %s, in %s mode, for %s", listen(listener), settings.mode, settings.upstream
+            "Sidecar at %s, in %s mode, for %s",
+            listen(listener),
+            versions.controls.mode or settings.mode,
+            settings.upstream,
         )
     gate = versions.live.gate
     used = gate.runtime
     log.info("The models run on %s, with %s in %s.", used.device, used.engine, used.precision)
     log.info("Serving calibration %s at %s, which is also the console.", gate.calibration.id, url)
+    if versions.controls.mode or versions.controls.alpha:
+        log.warning(
+            "The store's switches hold over the flags: %s.",
+            describe_switches(
+                versions.controls.model_dump(include={"mode", "alpha"}, exclude_none=True)
+            ),
+        )
     if samples:
         say("Try:", *(f"  curl --data-binary @{sample} {url}/detect" for sample in samples))
+        each = f"for x in {_DEMO_FOLDER}/traffic/*; do curl -s --data-binary @$x {url}/detect; done"
+        say("For something to review and learn from:", f"  {each} >/dev/null")
     log_as_json()  # a person at a terminal has had the start in plain words
 
 
@@ -138,6 +192,8 @@ def _calibrate(
                 progress=progress,
             )
         store.save(outcome.calibration, activate=False)
-        active = store.activate_after(outcome.calibration.id, None)
+        active = store.point_from(
+            None, outcome.calibration.id, note=f"the first, from {printable(folder)}"
+        )
     for line in describe_outcome(outcome, store, active):
         log.info("%s", printable(line))

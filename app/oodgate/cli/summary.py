@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from oodgate.cli.terminal import table
@@ -30,7 +31,9 @@ def describe(manifest: Manifest) -> list[str]:
     known = (
         [f"  Outliers      {manifest.known_outliers:,} known"] if manifest.known_outliers else []
     )
+    origin = {"From": manifest.parent, "Note": manifest.note}
     return [
+        *(f"  {name:14}{text}" for name, text in origin.items() if text),
         f"  Zoo           {manifest.zoo.name}: {made.engine} {made.precision} on {made.device}",
         f"  Input         {' and '.join(sorted(sizes))} px",
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
@@ -78,4 +81,11 @@ def describe_explanation(detectors: list[DetectorResult], explanation: Explanati
             f"most unusual {across:.0%} across and {down:.0%} down: {value:.3f}, "
             f"where normal images reach {heatmap.normal_up_to:.3f}"
         )
-    return [f"       {line}" for line in table(rows) + near]
+    return [f"       {line}" for line in [explanation.summary, *table(rows), *near]]
+
+
+def describe_switches(switched: Mapping[str, object]) -> str:
+    words = {"None": "unset", "True": "on", "False": "off"}
+    return ", ".join(
+        f"{name.replace('_', ' ')} {words.get(str(x), x)}" for name, x in switched.items()
+    )

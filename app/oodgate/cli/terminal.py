@@ -8,7 +8,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
+from oodgate.errors import UsageError
 from oodgate.text import printable
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,25 @@ def say(*lines: str) -> None:
 
 def tell(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", file=sys.stderr)
+
+
+def warn(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        tell(f"Warning: {warning}")
+
+
+def check_report(file: Path | None) -> None:
+    """Fail now, rather than after the work."""
+    if file and (file.is_dir() or not file.parent.is_dir()):
+        raise UsageError(f"--report takes a file in a folder that exists, not {file}")
+
+
+def write_report(file: Path, page: str) -> None:
+    try:
+        file.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {file}: {error.strerror}") from error
+    tell(f"Wrote {file}.")
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:

@@ -128,7 +128,7 @@ def extract(
                     outputs[name][len(kept)] = vector
                 kept.append(path)
                 keys.append((path, file.hash))
-                hashes.append(_hash(b"".join(sorted({x for x, _ in file.known.values()}))))
+                hashes.append(_joined({x for x, _ in file.known.values()}))
     progress(task, len(paths), len(paths))
     outputs = {name: x[: len(kept)] for name, x in outputs.items()}
     for name in patches if kept else ():
@@ -192,6 +192,15 @@ def complete(
                 pixels = _hash(image[model].tobytes())
                 file.known |= {name: (pixels, values[row]) for name, values in outputs.items()}
     return {file.hash: file.known for file, _ in decoded}
+
+
+def pixel_hash(image: ModelInputs) -> bytes:
+    """What `Extracted.hashes` would hold for it."""
+    return _joined({_hash(pixels.tobytes()) for pixels in image.values()})
+
+
+def _joined(hashes: set[bytes]) -> bytes:
+    return _hash(b"".join(sorted(hashes)))
 
 
 def _hash(data: bytes) -> bytes:

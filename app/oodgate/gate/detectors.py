@@ -29,7 +29,7 @@ def with_heads(zoo: Zoo, states: Mapping[str, State], outputs: Outputs) -> Outpu
     """Add the logits of the trained heads: `head-8` and so on, and `head` for the widest."""
     outputs = dict(outputs)
     for model, spec in zoo.models.items():
-        if spec.has_head:
+        if spec.has_head and f"{model}/features" in outputs:
             logits = nested_logits(states[head_key(model)], outputs[f"{model}/features"], spec.dims)
             outputs |= {f"{model}/{HEAD}-{m}": x for m, x in logits.items()}
             outputs[f"{model}/{HEAD}"] = logits[max(spec.dims)]
@@ -92,6 +92,27 @@ class Detectors:
         columns = dict(zip(self._names, scores.T, strict=True))
         columns |= {name: np.full(len(scores), value) for name, value in replaced.items()}
         return self._fuse(columns)
+
+    def from_vectors(self, vectors: Outputs, others: Mapping[str, Array]) -> Floats:
+        """Rows of scores. A column whose input is not among the vectors comes from `others`."""
+        outputs, columns = with_heads(self._zoo, self._states, vectors), dict(others)
+        for name in self.readers_of(outputs):
+            columns[name] = self._scorers[name](input_of(self._zoo, *self._inputs[name], outputs))
+        if self._zoo.per_class and (features := outputs.get(self._zoo.class_output)) is not None:
+            columns[CLASS_COLUMN] = predict_classes(self._states[CLASS_COLUMN], features)
+        return self._fuse(columns)
+
+    def readers_of(self, outputs: Outputs) -> list[str]:
+        """The columns that these outputs are enough for."""
+
+        def needs(model: str, output: str) -> list[str]:
+            return self._zoo.models[model].vector_outputs if output == ALL_VECTORS else [output]
+
+        return [
+            name
+            for name, (model, output) in self._inputs.items()
+            if all(f"{model}/{x}" in outputs for x in needs(model, output))
+        ]
 
     def nearest(self, image: ScoredImage, count: int) -> Iterator[tuple[str, float, int]]:
         """For each KNN detector but those in a subspace: its name, and a distance and its row."""

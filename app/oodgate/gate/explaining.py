@@ -3,6 +3,7 @@
 import numpy as np
 
 from oodgate.gate.detectors import Detectors, ScoredImage
+from oodgate.gate.reasons import summary
 from oodgate.imaging.thumbnails import data_url
 from oodgate.stats.rules import Rule
 from oodgate.store import Calibration
@@ -18,6 +19,7 @@ def explained(
     least = rule.least_level(p)
     level = max(verdict.alpha, least) if verdict.is_ood else verdict.alpha
     columns = verdict.detectors, rule.thresholds(p, level), rule.active_from(p, verdict.p_value)
+    words, heatmap = reason(verdict, image, rule, calibration)
     explanation = Explanation(
         level=level,
         least_level=least,
@@ -26,9 +28,18 @@ def explained(
             for detector, threshold, alpha in zip(*columns, strict=True)
         ],
         neighbours=_neighbours(image, scoring, calibration),
-        heatmap=_heatmap(verdict, image, rule, calibration),
+        heatmap=heatmap,
+        summary=words,
     )
     return verdict.model_copy(update={"explanation": explanation})
+
+
+def reason(
+    verdict: Verdict, image: ScoredImage, rule: Rule, calibration: Calibration
+) -> tuple[str, Heatmap | None]:
+    """The part of an explanation that searches no index."""
+    heatmap = _heatmap(verdict, image, rule, calibration)
+    return summary(verdict, calibration.manifest.zoo, rule.table, heatmap), heatmap
 
 
 def _heatmap(

@@ -1,5 +1,6 @@
 """Images in, verdicts out."""
 
+import copy
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,14 +13,14 @@ from oodgate import defaults
 from oodgate.errors import CalibrationError, ImageError, UsageError
 from oodgate.features.models import ImageOrError, ModelInputs, Models
 from oodgate.gate.detectors import Detectors, ScoredImage
-from oodgate.gate.explaining import explained
+from oodgate.gate.explaining import explained, reason
 from oodgate.gate.judge import Judge
 from oodgate.gate.probes import load_models, moved_scores, verify
 from oodgate.gate.selection import Selector
 from oodgate.imaging.folders import read_file
 from oodgate.imaging.image_set import ImageSet
 from oodgate.store import Calibration, open_store
-from oodgate.verdict import Selection, Verdict
+from oodgate.verdict import Heatmap, Selection, Verdict
 from oodgate.zoo.runtime import Runtime
 
 ImageSource = bytes | str | os.PathLike[str] | Image.Image
@@ -138,6 +139,16 @@ class Gate:
         self.judge.check(*settings)
         return settings
 
+    def at(self, alpha: float) -> "Gate":
+        """The same gate, with another alpha as its own."""
+        other = copy.copy(self)
+        other.alpha, _ = self.settings(alpha, None)
+        vars(other).pop("moved_false_alarms", None)
+        return other
+
+    def shares_models_with(self, calibration: Calibration) -> bool:
+        return calibration.manifest.backbones == self.calibration.manifest.backbones
+
     def warnings(self) -> list[str]:
         """What keeps this calibration from doing its best at the gate's alpha."""
         found, flagged = self.judge.warnings(self.alpha), self.moved_false_alarms
@@ -193,6 +204,11 @@ class Gate:
             return verdict
         used = self.judge.rules_for(image.scores)[rule]
         return explained(verdict, image, used, self.detectors, self.calibration)
+
+    def reason(self, image: ScoredImage, verdict: Verdict) -> tuple[str, Heatmap | None]:
+        """In words, and as a map if the zoo makes one."""
+        used = self.judge.rules_for(image.scores)[verdict.rule]
+        return reason(verdict, image, used, self.calibration)
 
     def _examine_each(
         self, images: Iterable[ImageSource | ImageError]

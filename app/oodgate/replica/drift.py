@@ -1,12 +1,9 @@
 """A window on the latest verdicts: this replica's, or all replicas' where the store pools them."""
 
-from collections import deque
-from typing import Literal
-
 import numpy as np
 
-from oodgate.errors import StoreError
 from oodgate.gate import Gate
+from oodgate.replica.window import Scope, Window
 from oodgate.stats.drift import alarm_count, window_size
 from oodgate.stats.metrics import histogram_bins
 from oodgate.store import Store
@@ -20,7 +17,7 @@ class Drift(Reply):
     """More of the recent images are flagged than chance explains."""
     calibration: str
     alpha: float
-    scope: Literal["all replicas", "this replica"]
+    scope: Scope
     images: int
     """The latest ones, up to `window`."""
     window: int
@@ -39,37 +36,26 @@ class DriftWindow:
 
     def __init__(self, gate: Gate) -> None:
         self._calibration, self._alpha = gate.calibration.id, gate.alpha
-        self._topic = f"drift:{gate.calibration.id}:{gate.rule}:{gate.alpha}"
         self._detectors = list(gate.calibration.manifest.weights)
         self._expected = gate.calibration.manifest.false_alarm_range(gate.alpha)
         self._size = window_size(gate.alpha)
-        self._own: deque[bytes] = deque(maxlen=self._size)
-        self._unshared: deque[bytes] = deque(maxlen=self._size)
-        self._pooled: list[bytes] | None = None
+        topic = f"drift:{gate.calibration.id}:{gate.rule}:{gate.alpha}"
+        self._window = Window(topic, self._size, self._is_record)
 
     def add(self, verdict: Verdict) -> None:
         """An image's record is a byte for its verdict, then one for each detector's bin."""
         bins = histogram_bins(np.array([x.p_value for x in verdict.detectors]), _BINS)
-        record = bytes([verdict.is_ood, *bins.tolist()])
-        self._own.append(record)
-        self._unshared.append(record)
+        self._window.add(bytes([verdict.is_ood, *bins.tolist()]))
 
     def share(self, store: Store) -> None:
-        """While the store is down the window is this replica's own, and that time is not pooled."""
-        records = [self._unshared.popleft() for _ in range(len(self._unshared))]
-        try:
-            pooled = store.pool(self._topic, records, self._size)
-        except StoreError:
-            pooled = None
-        self._pooled = None if pooled is None else list(filter(self._is_record, pooled))
+        self._window.share(store)
 
     def _is_record(self, data: bytes) -> bool:
         return len(data) == 1 + len(self._detectors) and data[0] <= 1 and max(data) < _BINS
 
     def report(self) -> Drift:
-        pooled = self._pooled
-        records = list(self._own) if pooled is None else pooled + list(self._unshared)
-        table = np.frombuffer(b"".join(records[-self._size :]), np.uint8)
+        records, scope = self._window.latest()
+        table = np.frombuffer(b"".join(records), np.uint8)
         flags, *bins = table.reshape(-1, 1 + len(self._detectors)).T
         images, flagged = len(flags), int(flags.sum())
         limit = alarm_count(images, self._expected[1]) if images >= self._size / 5 else None
@@ -77,7 +63,7 @@ class DriftWindow:
             alarm=limit is not None and flagged >= limit,
             calibration=self._calibration,
             alpha=self._alpha,
-            scope="this replica" if pooled is None else "all replicas",
+            scope=scope,
             images=images,
             window=self._size,
             flagged=flagged,

@@ -1,5 +1,6 @@
 """Copies on disk of the versions that a replica has served from a remote store."""
 
+import contextlib
 import logging
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from oodgate.errors import OodgateError
 from oodgate.schema import digest
 from oodgate.store import Calibration, Store
 from oodgate.store.folder import FolderStore
+from oodgate.store.history import Controls
 
 log = logging.getLogger(__name__)
 
@@ -35,3 +37,15 @@ class LastGood:
                 self._copies.delete(older)
         except OodgateError as error:
             log.warning("Cannot keep a copy to restart from: %s", error)
+
+    def controls(self) -> Controls:
+        with contextlib.suppress(OodgateError):
+            return self._copies.controls() if self._wanted else Controls()
+        return Controls()
+
+    def keep_controls(self, controls: Controls) -> None:
+        try:
+            if self._wanted:
+                self._copies.restore_controls(controls)
+        except OodgateError as error:
+            log.warning("Cannot keep the switches to restart from: %s", error)

@@ -43,6 +43,14 @@ class Metrics:
         self.drift_alarm = gauge("drift_alarm", "1 if recent traffic does not fit.")
         self.drift_rate = gauge("drift_flagged_ratio", "The share of recent images flagged.")
         self.alpha = gauge("alpha", "The server's false-alarm budget.")
+        self.records = counter("records", "Images to be recorded.", "outcome")
+        self.records_pruned = counter("records_pruned", "Records deleted for their age or size.")
+        self.records_up = gauge("records_up", "0 if records cannot be written.")
+        self.records_up.set(1)
+        self.candidate = counter("candidate_images", "Images drawn for the candidate.", "outcome")
+        self.enforcing = gauge("enforcing", "1 if the mode is enforce, and 0 if it is shadow.")
+        for outcome in ("written", "dropped"):
+            self.records.labels(outcome)
         for verdict in ("id", "ood"):
             self.verdicts.labels(verdict)
 

@@ -7,9 +7,9 @@ import logging
 import math
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from prometheus_client import generate_latest
 
@@ -17,13 +17,17 @@ from oodgate.errors import DeadlineError, EngineError, ImageError, ImageTooLarge
 from oodgate.features.models import ImageOrError, ModelInputs
 from oodgate.gate import Gate
 from oodgate.gate.detectors import ScoredImage
+from oodgate.gate.promotion import Promotion
 from oodgate.imaging.image_set import ImageSet
 from oodgate.replica.admission import LIGHT, Admission, Decoders, MemoryAccount
 from oodgate.replica.batcher import Batcher
+from oodgate.replica.candidate import Candidate
 from oodgate.replica.limits import MIB, Limits
 from oodgate.replica.metrics import Metrics
+from oodgate.replica.recorder import Origin, Recorder, Recording, Sighting
 from oodgate.replica.versions import Failure, LoadedVersion, Versions
 from oodgate.store import Calibration
+from oodgate.store.history import Controls, Event, Mode
 from oodgate.store.listing import StoredVersion, list_versions
 from oodgate.verdict import Verdict
 
@@ -43,7 +47,13 @@ Failed = ImageError | EngineError
 class Service:
     """All that a route needs of a replica. Use it from one event loop."""
 
-    def __init__(self, versions: Versions, limits: Limits) -> None:
+    def __init__(
+        self,
+        versions: Versions,
+        limits: Limits,
+        mode: Mode = "enforce",
+        recording: Recording | None = None,
+    ) -> None:
         gate = versions.live.gate
         self.versions, self.limits, self.metrics = versions, limits, Metrics()
         self.admission = Admission(limits)
@@ -53,6 +63,11 @@ class Service:
         """Why the models cannot judge a probe image."""
         self.max_batch = limits.max_batch or gate.batch_size
         self._batcher = Batcher(self.max_batch, self.metrics)
+        self._mode = mode
+        self.recorder = Recorder(recording, self.metrics) if recording else None
+        self.candidate = Candidate(
+            versions, lambda: self.admission.requests > 0, self._decode, self.recorder, self.metrics
+        )
         self._scraping, self._restorations = threading.Lock(), 0
         self.metrics.queue_requests.set_function(lambda: self.admission.requests)
         self.metrics.queue_bytes.set_function(lambda: self.admission.held)
@@ -80,6 +95,14 @@ class Service:
     @property
     def current(self) -> LoadedVersion:
         return self.versions.live
+
+    @property
+    def controls(self) -> Controls:
+        return self.versions.controls
+
+    @property
+    def mode(self) -> Mode:
+        return self.controls.mode or self._mode
 
     def place(self) -> AbstractContextManager[None]:
         """Hold a place in the queue, or be refused at once."""
@@ -115,6 +138,7 @@ class Service:
         metrics.drift_alarm.set(drift.alarm)
         metrics.drift_rate.set(math.nan if drift.flagged_rate is None else drift.flagged_rate)
         metrics.alpha.set(gate.alpha)
+        metrics.enforcing.set(self.mode == "enforce")
         return generate_latest(metrics.registry)
 
     def store_trouble(self) -> tuple[str | None, Failure | None]:
@@ -128,20 +152,34 @@ class Service:
     def active_version(self) -> str:
         return self.versions.wanted
 
-    def save(self, calibration: Calibration, activate: bool, expected: str | None = None) -> bool:
-        """Whether it is now active: not if another than `expected` has been activated meanwhile."""
-        self.versions.store.save(calibration, activate=False)
-        return activate and self.versions.activate(calibration.id, expected)
+    def history(self) -> list[Event]:
+        return self.versions.store.history()
 
-    def activate(self, version: str) -> None:
-        self.versions.activate(version)
+    def load(self, version: str) -> Gate:
+        return self.versions.load(version)
+
+    def save(self, calibration: Calibration) -> None:
+        self.versions.store.save(calibration, activate=False)
+
+    def activate(
+        self, version: str, *, note: str = "", force: bool = False, after: str | None = None
+    ) -> Promotion:
+        return self.versions.activate(version, note=note, force=force, after=after)
+
+    def roll_back(self, note: str) -> Promotion:
+        return self.versions.roll_back(note)
+
+    def switch(self, changes: Mapping[str, Any], note: str) -> None:
+        self.versions.switch(changes, note)
 
     def delete(self, version: str) -> None:
         self.versions.store.delete(version)
 
     async def look_after(self) -> None:
         """Follow the store and watch the models, until cancelled."""
-        await asyncio.gather(self.versions.follow(), self.watch())
+        await asyncio.gather(
+            self.versions.follow(), self.watch(), self.candidate.follow(), self.candidate.work()
+        )
 
     async def watch(self) -> None:
         """After a run has failed, try a probe image: was it that image, or is it the models?"""
@@ -194,11 +232,12 @@ class Service:
         alpha: float,
         rule: str,
         explain: bool = False,
+        origin: Origin | None = None,
     ) -> tuple[list[ScoredImage | Failed], list[Verdict | Failed]]:
-        """Each image's scores and its verdict, which is counted."""
+        """Each image's scores and its verdict, which is counted, and may be recorded."""
         gate, results = live.gate, list[Verdict | Failed]()
         batch = await self.examine(gate, pictures)
-        for image in batch:
+        for picture, image in zip(pictures, batch, strict=True):
             if not isinstance(image, ScoredImage):
                 results.append(image)
                 continue
@@ -207,7 +246,10 @@ class Service:
                     verdict = await asyncio.to_thread(gate.decide, image, alpha, rule, explain)
                 else:
                     verdict = gate.decide(image, alpha, rule)
-            results.append(verdict)
+            assert not isinstance(picture, ImageError)
+            results.append(
+                self._passed_on(Sighting(gate, picture, image, verdict, origin or Origin()))
+            )
             self.metrics.count(verdict)
             # Drift is watched under the server's own settings, whatever this request asked for.
             if (alpha, rule) != (gate.alpha, gate.rule):
@@ -215,6 +257,13 @@ class Service:
             live.drift.add(verdict)
             await asyncio.sleep(0)  # a large batch must not hold the loop
         return batch, results
+
+    def _passed_on(self, sighting: Sighting) -> Verdict:
+        record = self.recorder.offer(sighting) if self.recorder else None
+        self.candidate.offer(sighting, record)
+        return (
+            sighting.verdict.model_copy(update={"record": record}) if record else sighting.verdict
+        )
 
     async def _examine_one(
         self, gate: Gate, picture: ImageOrError, request: object
@@ -254,8 +303,8 @@ class Service:
             f"over the limit of {self.limits.max_decode_bytes / MIB:g} MiB"
         )
 
-    def budgeted(self, gate: Gate, images: ImageSet) -> ImageSet:
-        """For work in other threads: the set, decoded within the server's memory for decoding."""
+    def budget(self, gate: Gate) -> Callable[[ImageSet], ImageSet]:
+        """For work in other threads: makes a set decode within the server's memory for decoding."""
         loop = asyncio.get_running_loop()
 
         @contextmanager
@@ -265,4 +314,4 @@ class Service:
             with self.decoders.reserved(memory, loop):
                 yield
 
-        return dataclasses.replace(images, decoding=room)
+        return lambda images: dataclasses.replace(images, decoding=room)

@@ -5,15 +5,18 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from oodgate.errors import OodgateError, StoreError
+from oodgate.errors import OodgateError, StoreError, UsageError
 from oodgate.features.models import Models
 from oodgate.gate import Gate
+from oodgate.gate.promotion import Promotion, promote, roll_back, rollback_target, switch
 from oodgate.replica.drift import DriftWindow
 from oodgate.replica.last_good import LastGood
 from oodgate.store import Calibration, Store
+from oodgate.store.history import Controls
 from oodgate.zoo.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -54,8 +57,12 @@ class Versions:
         self._activated_at, self._next_health_check = 0.0, 0.0
         self._up_to_date = True
         self._restore_at: float | None = None
+        self.controls = self._last_good.controls()
         try:
-            self._serve(build(store.load(), runtime))
+            calibration = store.load()
+            with contextlib.suppress(StoreError):  # the first poll reports it
+                self.controls = self._latest_controls()
+            self._serve(build(calibration, runtime))
         except OodgateError as error:
             if not self._last_good.exists:
                 raise
@@ -94,6 +101,7 @@ class Versions:
             try:
                 self._restore_if_lost()
                 self._swap_to(self.store.resolve(None))
+                self._follow_controls()
                 self._check_health()
             except OodgateError as error:
                 if self.store_error is None:
@@ -102,21 +110,58 @@ class Versions:
             else:
                 self.store_error = None
 
-    def activate(self, version: str, expected: str | None = None) -> bool:
-        """Make a version the active one for all replicas, once it has loaded here.
-
-        With `expected`, only if that one is still active.
-        """
+    def activate(
+        self, version: str, *, note: str = "", force: bool = False, after: str | None = None
+    ) -> Promotion:
+        """Make a version the active one for all replicas, once it has loaded here."""
         with self._swapping:
-            gate = self._load(version)
-            if expected is None:
-                self.store.activate(version)
-            elif not self.store.activate_after(version, expected):
-                return False
-            self._serve(gate)
+            gate = self.load(version)
+            result = promote(self.store, gate.calibration, note=note, force=force, after=after)
+            return self._promoted(gate, result)
+
+    def roll_back(self, note: str) -> Promotion:
+        with self._swapping:
+            active, earlier = rollback_target(self.store)
+            gate = self.load(earlier)
+            return self._promoted(gate, roll_back(self.store, active, gate.calibration, note))
+
+    def switch(self, changes: Mapping[str, Any], note: str) -> None:
+        with self._swapping:
+            switch(self.store, changes, note)
+            self._follow_controls()
+
+    def load(self, version: str) -> Gate:
+        """Beside the one in service, whose models it shares if it can."""
+        calibration, current = self.store.load(version), self.live.gate
+        shared = current.shares_models_with(calibration)
+        return self._build(calibration, current.models if shared else self._runtime)
+
+    def _promoted(self, gate: Gate, result: Promotion) -> Promotion:
+        if result.active:
+            if gate.calibration.id != self.live.gate.calibration.id:
+                self._serve(gate)
+            self.failure = None
             with contextlib.suppress(StoreError):
                 self._activated_at = self.store.activated_at() or 0.0
-            return True
+        for warning in result.warnings:
+            log.warning("%s", warning)
+        return result
+
+    def _latest_controls(self) -> Controls:
+        """A remote store that has lost a change gets it back: shadow must not turn to enforce."""
+        stored = self.store.controls()
+        if self.store.remote and stored.changed < self.controls.changed:
+            self.store.restore_controls(self.controls)
+            return self.controls
+        return stored
+
+    def _follow_controls(self) -> None:
+        before, self.controls = self.controls, self._latest_controls()
+        if self.controls != before:
+            log.info("The switches are now %s.", self.controls.model_dump_json(exclude={"changed"}))
+            self._last_good.keep_controls(self.controls)
+        if self.controls.alpha != before.alpha:
+            self._go_live()
 
     def _restore_if_lost(self) -> None:
         """A flushed store is empty. One that lost its last writes has gone back in time."""
@@ -133,7 +178,7 @@ class Versions:
         if time.monotonic() >= self._restore_at:
             if ours.id not in self.store.versions():
                 self.store.save(ours, activate=False)
-            if self.store.activate_after(ours.id, active):
+            if self.store.point_from(active, ours.id, "restore"):
                 self.restorations += 1
                 log.error("Calibration %s was lost from %s, and is back.", ours.id, self.store)
 
@@ -143,7 +188,7 @@ class Versions:
             self.failure = None
         elif not failed or failed.version != wanted or time.monotonic() > failed.retry_at:
             try:
-                self._serve(self._load(wanted))
+                self._serve(self.load(wanted))
             except Exception as error:  # whatever it was, the old version goes on
                 log.error("Cannot load calibration %s: %s", wanted, error)
                 wait = 0 if isinstance(error, StoreError) else _RETRY_SECONDS
@@ -155,15 +200,20 @@ class Versions:
             self.store.check_health()
             self._next_health_check = time.monotonic() + _HEALTH_SECONDS
 
-    def _load(self, version: str) -> Gate:
-        calibration, current = self.store.load(version), self.live.gate
-        same_models = calibration.manifest.backbones == current.calibration.manifest.backbones
-        return self._build(calibration, current.models if same_models else self._runtime)
-
     def _serve(self, gate: Gate) -> None:
-        self.live, self.failure = LoadedVersion(gate, DriftWindow(gate)), None
-        self._up_to_date = True
+        self._loaded, self.failure, self._up_to_date = gate, None, True
         log.info("Loaded calibration %s.", gate.calibration.id)
+        self._go_live()
+        self._last_good.keep(gate.calibration)
+        self._last_good.keep_controls(self.controls)
+
+    def _go_live(self) -> None:
+        """At the store's alpha, if it has one, and otherwise at the replica's own."""
+        gate = self._loaded
+        try:
+            gate = gate.at(self.controls.alpha) if self.controls.alpha else gate
+        except UsageError as error:
+            log.error("Serving at alpha %g, since %s.", gate.alpha, error)
+        self.live = LoadedVersion(gate, DriftWindow(gate))
         for warning in gate.warnings():
             log.warning("%s", warning)
-        self._last_good.keep(gate.calibration)

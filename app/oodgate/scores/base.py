@@ -46,10 +46,16 @@ class Score(Record):
     """A random sample of this many reference images is all that `fit` needs."""
     learns_from_outliers: ClassVar[bool] = False
     """If so, `fit` also gets the known outliers, and its labels say which rows they are."""
+    concern: ClassVar[str] = "as a whole it is unlike the normal images"
+    """What a high score says of an image, in words."""
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         """Learn from the reference images' outputs, (images, dimensions), and class numbers."""
         return {}
+
+    def widened(self, state: State, more: Floats, references: int) -> State:
+        """What was learnt from that many reference images, with `more` normal ones taken in."""
+        return state
 
     @abstractmethod
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:

@@ -17,6 +17,12 @@ from oodgate.scores.base import OTHER_SCORES, Score, Scorer, State
 from oodgate.scores.index import ON_CPU, Indexes
 
 
+def scale_of(scores: Floats) -> tuple[Floats, Floats]:
+    """The mean and the spread of each column."""
+    centres = scores.mean(axis=0)
+    return centres, np.maximum(scores.std(axis=0), 1e-6 * (1 + np.abs(centres)))
+
+
 class Fused(Score):
     reads: ClassVar[str] = OTHER_SCORES
 
@@ -24,10 +30,12 @@ class Fused(Score):
         return self.fit_weighted(reference, np.ones(reference.shape[1]))
 
     def fit_weighted(self, scores: Floats, weights: Floats) -> State:
-        centres = scores.mean(axis=0)
+        return self.scaled(*scale_of(scores), weights)
+
+    def scaled(self, centres: Floats, spreads: Floats, weights: Floats) -> State:
         return {
             "centres": centres,
-            "spreads": np.maximum(scores.std(axis=0), 1e-6 * (1 + np.abs(centres))),
+            "spreads": spreads,
             "log_weights": np.log(weights / weights.sum()),
         }
 

@@ -14,7 +14,7 @@ from pydantic import PositiveInt
 from oodgate.arrays import Floats, Ints, in_chunks, unit_length
 from oodgate.errors import CalibrationError
 from oodgate.scores.base import Score, State
-from oodgate.scores.index import ON_CPU, Index, Indexes, pack
+from oodgate.scores.index import ON_CPU, Index, Indexes, extended, pack
 
 _SAMPLE = 20_000  # enough for the principal axes
 
@@ -58,6 +58,9 @@ class Knn(Score):
         projection = _projection(reference, self.components) if self.components else {}
         packed = pack(_projected(reference, projection), self.compress)
         return packed | projection | {"k": np.array([k])}
+
+    def widened(self, state: State, more: Floats, references: int) -> State:
+        return extended(state, _projected(more, state if self.components else {}))
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Neighbours:
         k, references = int(state["k"][0]), len(state.get("vectors", state.get("codes", ())))

@@ -15,6 +15,7 @@ class Known(Score):
     reads: ClassVar[str] = ALL_VECTORS
     learns_from_outliers: ClassVar[bool] = True
     most_images: ClassVar[int] = 2000
+    concern: ClassVar[str] = "it resembles the known outliers"
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         """Normal images have the label 0, and outliers any other. Both sides count the same."""

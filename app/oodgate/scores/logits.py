@@ -26,6 +26,7 @@ def _log_sum_exp(logits: Floats) -> Floats:
 class LogitScore(Score):
     reads: ClassVar[str] = "logits"
     learns: ClassVar[bool] = False
+    concern: ClassVar[str] = "it fits none of the classes well"
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         if reference.shape[1] < 2:

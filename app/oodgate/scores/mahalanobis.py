@@ -32,6 +32,18 @@ class Mahalanobis(Score):
             state |= {f"all.{key}": x for key, x in self._gaussians(reference, one_class).items()}
         return state
 
+    def widened(self, state: State, more: Floats, references: int) -> State:
+        """Σ grows by the new images' residuals, each from its nearest class."""
+        vectors, grown = self._vectors(more), dict(state)
+        for prefix in ("", "all.") if "all.means" in state else ("",):
+            whitening, means = state[f"{prefix}whitening"], state[f"{prefix}means"]
+            z = vectors @ whitening
+            residuals = z - means[((means**2).sum(axis=1) - 2 * z @ means.T).argmin(axis=1)]
+            variances, axes = np.linalg.eigh(residuals.T @ residuals / references)
+            shrink = axes / np.sqrt(1 + variances.clip(0))
+            grown |= {f"{prefix}whitening": whitening @ shrink, f"{prefix}means": means @ shrink}
+        return grown
+
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
         def score(outputs: Floats) -> Floats:
             vectors = self._vectors(outputs)

@@ -18,6 +18,7 @@ from oodgate.scores.index import ON_CPU, Indexes
 
 _CANDIDATES = 4  # times the bank's size
 _ROUNDS = 24
+_MOST_GROWTH = 1.5  # of the bank, by widening, which adds up to an eighth of it at a time
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class PatchSearch(Located):
 class Patches(Score):
     reads: ClassVar[str] = "patches"
     most_images: ClassVar[int] = 1000
+    concern: ClassVar[str] = "a part of it looks like no part of a normal image"
 
     bank: int = Field(default=4096, ge=16, le=2**17)
     """The most patches that are kept. The time for an image grows with it."""
@@ -45,6 +47,20 @@ class Patches(Score):
         random, patches = np.random.default_rng(0), reference.reshape(-1, reference.shape[-1])
         candidates = patches[random.permutation(len(patches))[: _CANDIDATES * self.bank]]
         return {"bank": candidates[_spread_out(patch_directions(candidates), self.bank, random)]}
+
+    def widened(self, state: State, more: Array, references: int) -> State:
+        """The bank takes in the patches that made these images' scores, the farthest first."""
+        bank, search = state["bank"], self.load(state)
+        maps = search.locate(more)[1].reshape(len(more), -1)
+        worst = np.argsort(maps)[:, -4 * max(1, round(self.top * maps.shape[1])) :]
+        patches = more.reshape(*maps.shape, -1)[np.arange(len(more))[:, None], worst]
+        patches = patches.reshape(-1, bank.shape[1])
+        vectors, distances = patch_directions(patches), np.take_along_axis(maps, worst, 1).ravel()
+        room, chosen = int(_MOST_GROWTH * self.bank) - len(bank), []
+        for _ in range(min(room, self.bank // 8, len(patches))):
+            chosen.append(row := distances.argmax())
+            distances = np.minimum(distances, 1 - vectors @ vectors[row])
+        return {"bank": np.concatenate([bank, patches[chosen]])}
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> PatchSearch:
         if state["bank"].ndim != 2 or not state["bank"].size:

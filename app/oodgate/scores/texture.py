@@ -24,9 +24,13 @@ def _log(moments: Floats) -> Floats:
 
 class Texture(Score):
     reads: ClassVar[str] = "texture"
+    concern: ClassVar[str] = "its sharpness, noise or exposure is unusual"
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         return _DISTANCE.fit(_log(reference), None)
+
+    def widened(self, state: State, more: Floats, references: int) -> State:
+        return _DISTANCE.widened(state, _log(more), references)
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
         distance = _DISTANCE.load(state)

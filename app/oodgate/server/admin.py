@@ -1,25 +1,38 @@
-"""The routes that change anything. They exist only when an admin key is set."""
+"""The routes that change what is in service. They exist only when an admin key is set."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
+from pydantic import Field
 
 from oodgate.calibrate import refresh
+from oodgate.defaults import LONGEST_NOTE
 from oodgate.errors import ConflictError
+from oodgate.gate.promotion import OVERTAKEN, Promotion
 from oodgate.imaging.image_set import ImageSet
 from oodgate.replica.service import Service
-from oodgate.server.bodies import admitted
+from oodgate.schema import Record
+from oodgate.server.bodies import admitted, json_body, json_schema
 from oodgate.server.problems import documented
 from oodgate.server.queries import ignored_parameters
+from oodgate.server.status import Switches, switches_of
 from oodgate.server.uploads import request_body
+from oodgate.store.history import Event, Mode
 from oodgate.text import printable
 from oodgate.verdict import Range, Reply
+
+Note = Annotated[str, Query(description="Why, for the history.", max_length=LONGEST_NOTE)]
+Force = Annotated[bool, Query(description="Activate it even if a protected store would refuse.")]
 
 
 class Activated(Reply):
     calibration: str
     active: bool
+    warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
+    """Only if it flags much of what the version before found normal, or cannot be checked."""
 
 
 class Recalibrated(Activated):
@@ -30,9 +43,42 @@ class Recalibrated(Activated):
     notes: list[str]
 
 
-def admin_routes(service: Service) -> APIRouter:
+class History(Reply):
+    events: list[Event]
+    """The oldest first."""
+
+
+class Switch(Record):
+    """What is left out stays as it is. Null goes back to each replica's own flag."""
+
+    mode: Mode | None = None
+    alpha: float | None = Field(default=None, gt=0, lt=1)
+    candidate: str | None = None
+    candidate_share: float = Field(default=0.1, gt=0, le=1)
+    protected: bool = False
+    note: str = Field(default="", max_length=LONGEST_NOTE)
+
+
+class OneJob:
+    """For work that runs the models on many images, beside the traffic."""
+
+    def __init__(self) -> None:
+        self._running: str | None = None
+
+    @contextlib.contextmanager
+    def __call__(self, name: str) -> Iterator[None]:
+        if self._running:
+            raise ConflictError(f"another {self._running} is in progress")
+        self._running = name
+        try:
+            yield
+        finally:
+            self._running = None
+
+
+def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
     router = APIRouter(tags=["admin"], responses=documented(400, 401, 409, 500, 503))
-    busy = asyncio.Lock()
+    alone = one_job or OneJob()
 
     @router.post(
         "/recalibrate", openapi_extra=request_body(many=True), responses=documented(408, 413, 429)
@@ -40,33 +86,59 @@ def admin_routes(service: Service) -> APIRouter:
     async def recalibrate(
         request: Request,
         activate: Annotated[bool, Query(description="Whether replicas swap to it.")] = True,
+        note: Note = "",
+        force: Force = False,
     ) -> Recalibrated:
         """Build a version from fresh normal images. Never send only what the gate accepted."""
-        if busy.locked():
-            raise ConflictError("another recalibration is in progress")
-        async with busy:
+        with alone("recalibration"):
             gate, before = service.current.gate, service.active_version
             async with admitted(request, service) as uploads:
-                images = service.budgeted(gate, ImageSet.in_memory("the request", uploads))
+                images = service.budget(gate)(ImageSet.in_memory("the request", uploads))
                 outcome = await asyncio.to_thread(refresh.recalibrate, gate, images)
-            new = outcome.calibration
-            active = await asyncio.to_thread(service.save, new, activate, before)
+            new, result = outcome.calibration.with_note(note), Promotion(False, [])
+            await asyncio.to_thread(service.save, new)
+            if activate:
+                result = await asyncio.to_thread(
+                    service.activate, new.id, note=note, force=force, after=before
+                )
         return Recalibrated(
             calibration=new.id,
-            active=active,
+            active=result.active,
+            warnings=result.warnings,
             calibration_images=new.manifest.calibration_images,
             false_alarm_range=new.manifest.false_alarm_range(gate.alpha),
             skipped={int(x.path.name): printable(x.reason) for x in outcome.skipped},
             notes=outcome.notes
-            + [refresh.OVERTAKEN] * (active != activate)
+            + [OVERTAKEN] * (result.active != activate)
             + ignored_parameters(request),
         )
 
     @router.post("/calibrations/{version}/activate", responses=documented(404))
-    def activate(version: str) -> Activated:
-        """Swap every replica to a stored version, or back to one. It must first load here."""
-        service.activate(version)
-        return Activated(calibration=version, active=True)
+    def activate(version: str, note: Note = "", force: Force = False) -> Activated:
+        """Swap every replica to a stored version. It must first load here."""
+        result = service.activate(version, note=note, force=force)
+        return Activated(calibration=version, active=result.active, warnings=result.warnings)
+
+    @router.post("/calibrations/rollback", responses=documented(404))
+    def rollback(note: Note = "") -> Activated:
+        """Go back to the version that was active before. Call it again to go further back."""
+        warnings = service.roll_back(note).warnings
+        return Activated(calibration=service.active_version, active=True, warnings=warnings)
+
+    @router.get("/history")
+    def history() -> History:
+        """What was active when, and what was switched."""
+        return History(events=service.history())
+
+    @router.patch(
+        "/switches", openapi_extra=json_schema(Switch), responses=documented(404, 408, 413, 429)
+    )
+    async def switch(request: Request) -> Switches:
+        """Change the mode, alpha, candidate or protection, for every replica."""
+        wanted = await json_body(request, service, Switch)
+        changes = wanted.model_dump(exclude_unset=True, exclude={"note"})
+        await asyncio.to_thread(service.switch, changes, wanted.note)
+        return switches_of(service)
 
     @router.delete("/calibrations/{version}", status_code=204, responses=documented(404))
     def delete(version: str) -> None:

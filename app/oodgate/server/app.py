@@ -7,11 +7,13 @@ from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
 from oodgate.replica.service import Service
-from oodgate.server.admin import admin_routes
+from oodgate.server.admin import OneJob, admin_routes
 from oodgate.server.console import console_routes
 from oodgate.server.detection import detection_routes
 from oodgate.server.keys import Keys, requiring
+from oodgate.server.learning import learning_routes
 from oodgate.server.problems import documented, handle_errors
+from oodgate.server.records import record_routes
 from oodgate.server.status import status_routes
 
 _NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
@@ -35,7 +37,11 @@ def create_app(service: Service, keys: Keys, samples: list[Path]) -> FastAPI:
     app.include_router(status_routes(service))
     app.include_router(console_routes(samples))
     if keys.admin:
-        app.include_router(admin_routes(service), dependencies=[requiring(keys.admin)])
+        alone = OneJob()
+        routers = [admin_routes(service, alone), learning_routes(service, alone)]
+        routers += [record_routes(service, service.recorder)] if service.recorder else []
+        for router in routers:
+            app.include_router(router, dependencies=[requiring(keys.admin)])
     _drop_default_errors(app)
     return app
 

@@ -1,27 +1,33 @@
 """Reading a request within limits, and noticing when its client has gone."""
 
 import asyncio
+import codecs
 import contextlib
 import io
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from PIL import Image
+from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect, Request
 
-from oodgate.errors import DeadlineError, RequestTooLargeError, SlowClientError
+from oodgate.errors import DeadlineError, RequestTooLargeError, SlowClientError, UsageError
 from oodgate.imaging.decoding import format_of
 from oodgate.replica.admission import MemoryAccount
 from oodgate.replica.limits import MIB, Limits
 from oodgate.replica.service import Service
+from oodgate.schema import explain
 from oodgate.server.connections import departure_of
 from oodgate.server.uploads import Upload, find_uploads
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 _GRACE_SECONDS = 5
 _SLOWEST = 32 * 1024  # bytes a second, on average after the grace
 _SLOWEST_STREAM = 1024  # for one that is passed on, and so holds no memory
+_MOST_JSON = MIB // 4
 _PARSED = 12  # bytes of memory for a byte of JSON, if it is all numbers
 
 
@@ -33,9 +39,10 @@ class Body:
         self._read = io.BytesIO()  # which, unlike a list of chunks, gives its bytes without a copy
         self.complete = False
 
-    async def read(self) -> bytes:
+    async def read(self, most: int | None = None) -> bytes:
+        limits = self._service.limits
         with self._service.timed("read"):
-            await self._read_within(self._service.limits)
+            await self._read_within(replace(limits, max_body_bytes=most) if most else limits)
         return self.so_far()
 
     async def _read_within(self, limits: Limits) -> None:
@@ -114,6 +121,22 @@ async def admitted(request: Request, service: Service) -> AsyncIterator[list[Upl
     with service.place(), service.memory() as account:
         await (body := Body(request, service, account)).read()
         yield await body.unpack(lambda data: find_uploads(data, content_type, most))
+
+
+async def json_body(request: Request, service: Service, kind: type[M]) -> M:
+    """Read only once the key has been checked, and whatever its Content-Type says."""
+    with service.memory() as account:
+        data = await Body(request, service, account).read(_MOST_JSON)
+    try:
+        return kind.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        raise UsageError(explain(error)) from error
+
+
+def json_schema(kind: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI description of what `json_body` reads."""
+    content = {"application/json": {"schema": kind.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def _size(image: object) -> int:

@@ -9,9 +9,10 @@ from pydantic import Field
 from oodgate.errors import ImageError, UsageError
 from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.selection import Selector
+from oodgate.replica.recorder import Origin
 from oodgate.replica.service import Service
 from oodgate.server.bodies import admitted, unless_abandoned
-from oodgate.server.logs import note
+from oodgate.server.logs import note, request_id
 from oodgate.server.problems import Problem, documented, problem_for
 from oodgate.server.queries import ignored_parameters
 from oodgate.server.uploads import request_body
@@ -74,11 +75,16 @@ def detection_routes(service: Service) -> APIRouter:
         async with admitted(request, service) as images:
             if len(images) != 1:
                 raise UsageError(f"expected one image, not {len(images)}: use /detect/batch")
-            work = service.judge(live, images, alpha, rule, explain)
+            work = service.judge(
+                live, images, alpha, rule, explain, Origin("detect", request_id.get())
+            )
             _, [result] = await unless_abandoned(request, work)
         if not isinstance(result, Verdict):
             raise result
-        note(request.scope, **result.model_dump(include={"verdict", "p_value", "calibration"}))
+        note(
+            request.scope,
+            **result.model_dump(include={"verdict", "p_value", "calibration", "record"}),
+        )
         return result.model_copy(update={"warnings": ignored_parameters(request)})
 
     @router.post("/detect/batch", openapi_extra=request_body(many=True))
@@ -98,14 +104,19 @@ def detection_routes(service: Service) -> APIRouter:
         selector = Selector(live.gate.calibration, score) if select else None
         async with admitted(request, service) as images:
             # With `select` too, the metrics and the drift window get the gate's own verdicts.
-            work = service.judge(live, images, alpha, rule, explain)
+            work = service.judge(
+                live, images, alpha, rule, explain, Origin("detect", request_id.get())
+            )
             batch, results = await unless_abandoned(request, work)
         selection = None
         if selector:
             rows = [x.scores if isinstance(x, ScoredImage) else ImageError() for x in batch]
             chosen, selection = await asyncio.to_thread(selector.select, rows, alpha)
             results = [
-                x if isinstance(x, Verdict) else y for x, y in zip(chosen, results, strict=True)
+                x.model_copy(update={"record": y.record})
+                if isinstance(x, Verdict) and isinstance(y, Verdict)
+                else y
+                for x, y in zip(chosen, results, strict=True)
             ]
         flagged = sum(isinstance(x, Verdict) and x.is_ood for x in results)
         note(

@@ -23,7 +23,16 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 _PLAIN_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
 # What probes, scrapers and the console poll. These are logged only when they fail.
-_ROUTINE = {"/healthz", "/readyz", "/metrics", "/info", "/drift", "/calibrations"}
+_ROUTINE = {
+    "/healthz",
+    "/readyz",
+    "/metrics",
+    "/info",
+    "/drift",
+    "/calibrations",
+    "/candidate",
+    "/history",
+}
 
 
 class JsonFormatter(logging.Formatter):

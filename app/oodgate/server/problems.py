@@ -25,6 +25,7 @@ _STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.UsageError: (400, "bad-request"),
     errors.ImageError: (400, "unreadable-image"),
     errors.NoCalibrationError: (404, "no-calibration"),
+    errors.NoRecordError: (404, "no-record"),
     errors.CalibrationError: (409, "calibration-unusable"),
     errors.ConflictError: (409, "conflict"),
     errors.SlowClientError: (408, "slow-client"),

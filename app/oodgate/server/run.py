@@ -67,6 +67,11 @@ def run(
             service.draining = True
             super().handle_exit(sig, frame)
 
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().shutdown(sockets)
+            if service.recorder:
+                await asyncio.to_thread(service.recorder.flush)
+
     upstream_seconds = sidecar[1].upstream_timeout if sidecar else 0
     connections = Connections(descriptor_limit(), service.limits.timeout, service.metrics)
     config = uvicorn.Config(

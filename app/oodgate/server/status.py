@@ -12,6 +12,7 @@ from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.replica.drift import Drift
 from oodgate.replica.service import Service
 from oodgate.server.problems import documented
+from oodgate.store.history import Mode
 from oodgate.store.listing import StoredVersion
 from oodgate.text import printable
 from oodgate.verdict import Range, Reply
@@ -62,6 +63,22 @@ class Calibrations(Reply):
     calibrations: list[StoredVersion]
 
 
+class Switches(Reply):
+    """What the store sets for every replica. Where it is null, a replica's own flag holds."""
+
+    mode: Mode | None
+    alpha: float | None
+    candidate: str | None
+    candidate_share: float
+    protected: bool
+
+
+class RecordingInfo(Reply):
+    sample: float
+    error: str | None
+    """Why records are being dropped."""
+
+
 class Info(Reply):
     version: str
     zoo: ZooInfo
@@ -73,6 +90,22 @@ class Info(Reply):
     alpha: float
     rule: str
     limits: dict[str, int | float]
+    mode: Mode = "enforce"
+    """The sidecar's, if there is one."""
+    switches: Switches | None = None
+    recording: RecordingInfo | None = None
+
+
+def switches_of(service: Service) -> Switches:
+    return Switches.model_validate(service.controls, from_attributes=True)
+
+
+def _recording(service: Service) -> RecordingInfo | None:
+    if (recorder := service.recorder) is None:
+        return None
+    return RecordingInfo(
+        sample=recorder.recording.sample, error=recorder.error and printable(recorder.error)
+    )
 
 
 def _zoo(gate: Gate) -> ZooInfo:
@@ -145,6 +178,9 @@ def status_routes(service: Service) -> APIRouter:
             alpha=gate.alpha,
             rule=gate.rule,
             limits=asdict(service.limits) | {"max_batch": service.max_batch},
+            mode=service.mode,
+            switches=switches_of(service),
+            recording=_recording(service),
         )
 
     @router.get("/drift")

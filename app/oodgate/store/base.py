@@ -1,15 +1,29 @@
 """What every store provides: immutable versions, and a pointer to the active one."""
 
+import logging
 import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from oodgate.errors import CalibrationError, ConflictError, NoCalibrationError
+from pydantic import ValidationError
+
+from oodgate.errors import (
+    CalibrationError,
+    ConflictError,
+    NoCalibrationError,
+    StoreError,
+    UsageError,
+)
+from oodgate.schema import explain
 from oodgate.store.calibration import Calibration
 from oodgate.store.format import id_of, read_manifest
+from oodgate.store.history import Action, Controls, Event, read_events
 from oodgate.store.manifest import Manifest
+
+log = logging.getLogger(__name__)
 
 ID = re.compile("[0-9a-f]{12}")
 
@@ -61,15 +75,71 @@ class Store(ABC):
         return version
 
     def activate(self, version: str) -> None:
+        """Without the check of `oodgate.gate.promotion.promote`, so a protected store refuses."""
+        if self.active() not in (None, version) and self.controls().protected:
+            raise ConflictError(f"{self} is protected: activate with `promote`, which checks first")
+        self.point_to(version)
+
+    def point_to(self, version: str, action: Action = "activate", note: str = "") -> None:
+        """Activate a version whatever it is, and put that in the history."""
+        previous = self.active()
         if not self._point_to(self.resolve(version)):
             raise NoCalibrationError(f"calibration {version} has just been deleted")
+        if previous != version:
+            self._log(Event(action=action, calibration=version, previous=previous, note=note))
 
-    def activate_after(self, version: str, expected: str | None) -> bool:
-        """Activate it only if `expected` is still the active one. None stands for an empty store.
+    def point_from(
+        self, expected: str | None, version: str, action: Action = "activate", note: str = ""
+    ) -> bool:
+        """The same, only if `expected` is still the active one. None stands for an empty store.
 
         Slow work ends with this, so that it does not undo what somebody did meanwhile.
         """
-        return self._point_from(expected, self.resolve(version))
+        moved = self._point_from(expected, self.resolve(version))
+        if moved and expected != version:
+            self._log(Event(action=action, calibration=version, previous=expected, note=note))
+        return moved
+
+    def history(self) -> list[Event]:
+        """The oldest first."""
+        return read_events(self._read_history())
+
+    def controls(self) -> Controls:
+        return self._parse_controls(self._read_controls())
+
+    def switch(self, changes: Mapping[str, Any], note: str = "") -> Controls:
+        """Change some of the controls, for all replicas."""
+        while True:
+            before = self._parse_controls(stored := self._read_controls())
+            stamp = {"changed": max(time.time(), before.changed + 0.001)}
+            try:
+                after = Controls.model_validate({**dict(before), **changes, **stamp})
+            except ValidationError as error:
+                raise UsageError(explain(error)) from error
+            if not (switched := {x: y for x, y in changes.items() if y != getattr(before, x)}):
+                return before
+            if self._replace_controls(stored, after.model_dump_json().encode()):
+                self._log(
+                    Event(action="switch", calibration=self.active(), switched=switched, note=note)
+                )
+                return after
+
+    def restore_controls(self, controls: Controls) -> None:
+        """Put these in, unless the store has newer ones."""
+        if self._parse_controls(stored := self._read_controls()).changed < controls.changed:
+            self._replace_controls(stored, controls.model_dump_json().encode())
+
+    def _parse_controls(self, stored: bytes) -> Controls:
+        try:
+            return Controls.model_validate_json(stored or b"{}")
+        except ValidationError as error:
+            raise StoreError(f"the controls in {self} are damaged: {explain(error)}") from error
+
+    def _log(self, event: Event) -> None:
+        try:
+            self._append_history(event.model_dump_json().encode())
+        except StoreError as error:  # the change itself has been made
+            log.warning("The change is not in the history: %s", error)
 
     def activated_at(self) -> float | None:
         """When a version was last activated, by the store's clock, if the store can lose writes."""
@@ -123,3 +193,19 @@ class Store(ABC):
     @abstractmethod
     def _remove(self, version: str) -> bool:
         """In one step: unless the version is the active one, delete it."""
+
+    # A store that leaves out these four has no history and no controls.
+
+    def _read_history(self) -> list[bytes]:
+        return []
+
+    def _append_history(self, line: bytes) -> None:
+        return
+
+    def _read_controls(self) -> bytes:
+        """Empty if there are none."""
+        return b""
+
+    def _replace_controls(self, expected: bytes, new: bytes) -> bool:
+        """In one step: if they are still `expected`, write `new`."""
+        raise UsageError(f"{self} cannot hold controls")

@@ -1,7 +1,7 @@
 """A calibration and its parts, to and from the named arrays of its file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +40,8 @@ class Calibration:
     gallery: Gallery = field(default_factory=lambda: Gallery({}))
     outlier_hashes: frozenset[bytes] = frozenset()
     kept: KeptOutputs = field(default_factory=KeptOutputs)
+    outlier_records: Mapping[str, bytes] = field(default_factory=dict)
+    """For the first rows of `kept.outliers`, in order: each one's record, and its hash."""
     _stored: bytes | None = field(default=None, init=False, repr=False)
     """The file that it was read from, whichever release wrote it. A changed copy has none."""
 
@@ -52,6 +54,26 @@ class Calibration:
         """By model. Empty unless the calibration was made in int8."""
         keys = {model: quantised_key(model) for model in self.manifest.models}
         return {model: self.states[key] for model, key in keys.items() if key in self.states}
+
+    @property
+    def reference_vectors(self) -> Outputs:
+        """Those that are kept. Format 1 has only what its KNNs search, which is at unit length."""
+        return self.kept.reference or {
+            name: self.states[detector]["vectors"]
+            for detector, (model, spec) in self.manifest.zoo.detectors.items()
+            if "vectors" in self.states.get(detector, {})
+            and (name := f"{model}/{spec.output}") in self.probe_outputs
+        }
+
+    def has_seen(self, pixels: bytes) -> bool:
+        """Whether the image with this hash had any part in making it."""
+        parts = self.reference_hashes, self.calibration_hashes, self.outlier_hashes
+        return any(pixels in part for part in parts)
+
+    def with_note(self, note: str) -> "Calibration":
+        """A new version, unless the note is empty."""
+        manifest = self.manifest.model_copy(update={"note": note})
+        return replace(self, manifest=manifest) if note else self
 
     @cached_property
     def id(self) -> str:
@@ -66,6 +88,9 @@ class Calibration:
             "hashes:calibration": _pack(self.calibration_hashes),
             "hashes:outliers": _pack(self.outlier_hashes),
         }
+        if self.outlier_records:
+            rows = [bytes.fromhex(x) + pixels for x, pixels in self.outlier_records.items()]
+            arrays["records:outliers"] = np.array([list(row) for row in rows], np.uint8)
         arrays |= {f"kept:{name}": x for name, x in self.kept.to_arrays().items()}
         arrays |= {f"probe:{i}": np.frombuffer(x, np.uint8) for i, x in enumerate(self.probes)}
         arrays |= {f"output:{name}": x for name, x in self.probe_outputs.items()}
@@ -93,6 +118,10 @@ class Calibration:
                 gallery=Gallery(_section(arrays, "gallery")),
                 outlier_hashes=_unpack(arrays["hashes:outliers"]),
                 kept=KeptOutputs.from_arrays(_section(arrays, "kept")),
+                outlier_records={
+                    row[:-HASH_BYTES].tobytes().hex(): row[-HASH_BYTES:].tobytes()
+                    for row in np.atleast_2d(arrays.get("records:outliers", np.empty((0, 0))))
+                },
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CalibrationError(f"the calibration's arrays are damaged: {error}") from error
@@ -112,6 +141,7 @@ class Calibration:
             and bool(self.probes)
             and self.gallery.fits(manifest.reference_images, len(manifest.classes))
             and self.kept.fits(manifest.calibration_images, manifest.known_outliers)
+            and len(self.outlier_records) <= manifest.known_outliers
             and (self._classes_fit() if zoo.per_class else not manifest.class_tables)
         )
 

@@ -17,6 +17,7 @@ from oodgate.store.base import ID, Store
 from oodgate.store.format import HEADER_BYTES
 
 _SUFFIX = ".safetensors"
+_HISTORY, _CONTROLS = "history.jsonl", "controls.json"
 _ABANDONED_SECONDS = 3600
 
 
@@ -67,9 +68,7 @@ class FolderStore(Store):
             return dict(sorted(((x.stem, x.stat().st_mtime) for x in files), key=lambda x: x[1]))
 
     def active(self) -> str | None:
-        with self._errors(), contextlib.suppress(FileNotFoundError):
-            return (self._folder / "active").read_text("utf-8-sig", "replace").strip() or None
-        return None
+        return self._read_if_there("active").decode("utf-8-sig", "replace").strip() or None
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -113,6 +112,29 @@ class FolderStore(Store):
             if unused := self.active() != version:
                 self._file(version).unlink(missing_ok=True)
             return unused
+
+    def _read_history(self) -> list[bytes]:
+        return self._read_if_there(_HISTORY).splitlines()
+
+    def _append_history(self, line: bytes) -> None:
+        with self._errors(), self._pointer_lock():
+            write_atomically(
+                self._folder / _HISTORY, b"\n".join([*self._read_history(), line, b""])
+            )
+
+    def _read_controls(self) -> bytes:
+        return self._read_if_there(_CONTROLS)
+
+    def _replace_controls(self, expected: bytes, new: bytes) -> bool:
+        with self._errors(), self._pointer_lock():
+            if unchanged := self._read_controls() == expected:
+                write_atomically(self._folder / _CONTROLS, new)
+            return unchanged
+
+    def _read_if_there(self, name: str) -> bytes:
+        with self._errors(), contextlib.suppress(FileNotFoundError):
+            return (self._folder / name).read_bytes()
+        return b""
 
     def _file(self, version: str) -> Path:
         return self._folder / f"{version}{_SUFFIX}"

@@ -7,6 +7,8 @@ import numpy as np
 
 from oodgate.arrays import Array, Ints
 
+_NO_CLASS = -1  # of a false alarm that widened the set
+
 
 @dataclass(frozen=True, eq=False)
 class Gallery:
@@ -21,6 +23,21 @@ class Gallery:
             arrays["labels"] = labels.astype(np.int32)
         return cls(arrays | (_joined("thumbnails", thumbnails) if thumbnails else {}))
 
+    def extended(self, names: list[str]) -> "Gallery":
+        """With further images, which have neither a class nor a thumbnail."""
+        arrays = dict(self.arrays)
+        for kind, pieces in (
+            ("names", [x.encode() for x in names]),
+            ("thumbnails", [b""] * len(names)),
+        ):
+            if kind in arrays:
+                more, ends = _joined(kind, pieces), f"{kind}.ends"
+                arrays[ends] = np.append(arrays[ends], arrays[kind].size + more[ends])
+                arrays[kind] = np.append(arrays[kind], more[kind])
+        if "labels" in arrays:
+            arrays["labels"] = np.append(arrays["labels"], np.full(len(names), _NO_CLASS, np.int32))
+        return Gallery(arrays)
+
     @property
     def has_thumbnails(self) -> bool:
         return "thumbnails" in self.arrays
@@ -32,19 +49,21 @@ class Gallery:
         columns = [self.arrays.get(name, np.empty(0)) for name in needed]
         labels = self.arrays.get("labels", np.empty(0))
         return all(x.shape == (images,) and x.dtype.kind == "i" for x in columns) and bool(
-            ((labels >= 0) & (labels < classes)).all()
+            ((labels >= _NO_CLASS) & (labels < classes)).all()
         )
 
     @property
     def labels(self) -> Ints:
-        """Empty if the images have no classes."""
-        return self.arrays.get("labels", np.empty(0, dtype=int))
+        """Of the images that have a class."""
+        labels: Ints = self.arrays.get("labels", np.empty(0, dtype=int))
+        return labels.compress(labels != _NO_CLASS)
 
     def name(self, row: int) -> str | None:
         return self._piece("names", row).decode(errors="replace") or None
 
     def label(self, row: int) -> int | None:
-        return int(self.arrays["labels"][row]) if "labels" in self.arrays else None
+        label = int(self.arrays["labels"][row]) if "labels" in self.arrays else _NO_CLASS
+        return None if label == _NO_CLASS else label
 
     def thumbnail(self, row: int) -> bytes | None:
         """A JPEG file."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from oodgate.arrays import Array
 from oodgate.features.models import Outputs
 
+MOST_REFERENCE = 2000
 _PARTS = ("calibration", "reference", "outliers")
 
 
@@ -16,7 +17,7 @@ class KeptOutputs:
     calibration: Outputs = field(default_factory=dict)
     """In the order of the score table's rows."""
     reference: Outputs = field(default_factory=dict)
-    """A random sample: the first rows of the gallery."""
+    """Any false alarms that widened the set, the newest first, and then a random sample."""
     outliers: Outputs = field(default_factory=dict)
 
     def to_arrays(self) -> dict[str, Array]:

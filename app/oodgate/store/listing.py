@@ -15,7 +15,9 @@ class StoredVersion(Reply):
     reference_images: int | None = None
     calibration_images: int | None = None
     parent: str | None = None
-    """The version that this one was recalibrated from."""
+    """The version that this one was recalibrated or learnt from."""
+    note: str | None = None
+    known_outliers: int | None = None
     error: str | None = None
     """Why its header cannot be read."""
 
@@ -29,7 +31,13 @@ def list_versions(store: Store) -> list[StoredVersion]:
         try:
             manifest = store.manifest(version)
             details = manifest.model_dump(
-                include={"reference_images", "calibration_images", "parent"}
+                include={
+                    "reference_images",
+                    "calibration_images",
+                    "parent",
+                    "note",
+                    "known_outliers",
+                }
             )
             versions.append(entry.model_copy(update=details | {"zoo": manifest.zoo.name}))
         except CalibrationError as error:

@@ -26,7 +26,8 @@ class Manifest(Record):
     classes: tuple[str, ...] = ()
     seed: int
     parent: str | None = None
-    """The calibration that this one was recalibrated from."""
+    """The calibration that this one was recalibrated or learnt from."""
+    note: str = ""
     known_outliers: NonNegativeInt = 0
     class_tables: tuple[NonNegativeInt, ...] = ()
     """With a budget for each class: the number of each one's score table."""
@@ -40,6 +41,10 @@ class Manifest(Record):
     def backbones(self) -> object:
         """Equal for two calibrations that can share their loaded models."""
         return self.models, [(x.needed, x.outputs) for x in self.zoo.models.values()]
+
+    def child_of(self, parent: str, **changes: object) -> "Manifest":
+        """For a version that is made from the one with this manifest, and that id."""
+        return self.model_copy(update={"parent": parent, "note": ""} | changes)
 
     def false_alarm_range(self, alpha: float) -> tuple[float, float]:
         low, high = false_alarm_range(alpha, self.calibration_images, self.independent_images)

@@ -5,6 +5,8 @@
 <prefix>:versions       a hash from id to the time it was stored
 <prefix>:file:<id>      a hash from 0, 1, … to the file's chunks, as a value is at most 512 MiB
 <prefix>:upload:<x>     a file being written; it expires if its writer dies
+<prefix>:history        a list of events, as JSON
+<prefix>:controls       the switches that hold for every replica, as JSON
 <prefix>:pool:<topic>   a list that the replicas add to
 <prefix>:health         written now and then, to see that Redis takes writes
 <prefix>:lock
@@ -56,6 +58,17 @@ redis.call('del', KEYS[1])
 redis.call('set', KEYS[1], ARGV[1])
 redis.call('set', KEYS[3], string.format('%d.%06d', now[1], now[2]))
 return 1
+"""
+# These two begin with a deletion for the same reason.
+_REPLACE = """
+if (redis.call('get', KEYS[1]) or '') ~= ARGV[1] then return 0 end
+redis.call('del', KEYS[1])
+redis.call('set', KEYS[1], ARGV[2])
+return 1
+"""
+_APPEND = """
+redis.call('del', KEYS[2])
+redis.call('rpush', KEYS[1], ARGV[1])
 """
 _REMOVE = """
 if redis.call('get', KEYS[1]) == ARGV[1] then return 0 end
@@ -183,6 +196,22 @@ class RedisStore(Store):
         keys = self._key("active"), self._key("versions"), self._key("file", version)
         with self._errors():
             return bool(self._redis.eval(_REMOVE, 3, *keys, version))
+
+    def _read_history(self) -> list[bytes]:
+        with self._errors():
+            return list(self._redis.lrange(self._key("history"), 0, -1))
+
+    def _append_history(self, line: bytes) -> None:
+        with self._errors():
+            self._redis.eval(_APPEND, 2, self._key("history"), self._key("health"), line)
+
+    def _read_controls(self) -> bytes:
+        with self._errors():
+            return self._redis.get(self._key("controls")) or b""
+
+    def _replace_controls(self, expected: bytes, new: bytes) -> bool:
+        with self._errors():
+            return bool(self._redis.eval(_REPLACE, 1, self._key("controls"), expected, new))
 
     def _key(self, *parts: str) -> str:
         return ":".join([self._prefix, *parts])

@@ -221,6 +221,11 @@ class Zoo(Record):
     def voters(self) -> list[str]:
         return [name for name, voter in self.voter_of.items() if name == voter]
 
+    @property
+    def learners(self) -> list[str]:
+        """The detectors that learn from known outliers."""
+        return [name for name, (_, x) in self.detectors.items() if x.method.learns_from_outliers]
+
     def members(self, voter: str) -> list[str]:
         """The detectors whose scores a fused one reads."""
         return [name for name, other in self.voter_of.items() if other == voter != name]

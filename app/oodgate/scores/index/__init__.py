@@ -67,6 +67,17 @@ def pack(vectors: Floats, compress: bool | None = None) -> dict[str, Array]:
     return faiss.compress(vectors)
 
 
+def extended(packed: Mapping[str, Array], vectors: Floats) -> dict[str, Array]:
+    """What `pack` returned, with these vectors as further rows."""
+    if "vectors" in packed:
+        return {**packed, "vectors": np.concatenate([packed["vectors"], unit_length(vectors)])}
+    _require_faiss()
+    from oodgate.scores.index import faiss
+
+    codes = faiss.unpack({**packed, "codes": packed["codes"][:1]}).sa_encode(unit_length(vectors))
+    return {**packed, "codes": np.concatenate([packed["codes"], codes])}
+
+
 @functools.cache
 def has_faiss() -> bool:
     try:

@@ -11,14 +11,14 @@ export class Refusal extends Error {
 export const useKey = (key) => sessionStorage.setItem("oodgate-key", key);
 export const hasKey = () => sessionStorage.getItem("oodgate-key") !== null;
 
-async function call(path, options = {}) {
+async function call(path, options = {}, read = (reply) => reply.json()) {
   let reply;
   try {
     reply = await fetch(path, options);
   } catch {
     throw new Refusal("The gate does not answer.");
   }
-  const document = await reply.json().catch(() => null);
+  const document = await (reply.ok ? read(reply) : reply.json()).catch(() => null);
   if (reply.ok && document) return document;
   const cause = document?.detail ?? `the reply has status ${reply.status} and is not the gate's`;
   throw new Refusal(`${cause[0].toUpperCase()}${cause.slice(1)}.`, reply.status);
@@ -30,3 +30,14 @@ export function detect(file) {
   const headers = hasKey() ? { "X-API-Key": sessionStorage.getItem("oodgate-key") } : {};
   return call("detect?explain=true", { method: "POST", body: file, headers });
 }
+
+export const useAdminKey = (key) => sessionStorage.setItem("oodgate-admin-key", key);
+export const hasAdminKey = () => sessionStorage.getItem("oodgate-admin-key") !== null;
+const asAdmin = () => ({ "X-API-Key": sessionStorage.getItem("oodgate-admin-key") });
+
+export const admin = (method, path, body) =>
+  call(path, { method, headers: asAdmin(), body: JSON.stringify(body) }, (reply) => reply.status === 204 ? Promise.resolve({}) : reply.json());
+
+/** A record's image as the gate saw it. An img element could not send the key. */
+export const thumbnail = (id, side, signal) =>
+  call(`records/${id}/thumbnail?side=${side}`, { headers: asAdmin(), signal }, (reply) => reply.blob());

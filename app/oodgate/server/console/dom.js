@@ -22,3 +22,9 @@ export function say(node, words) {
 
 export const short = (number) => String(Number(number.toPrecision(3)));
 export const percent = (share) => `${short(100 * share)}%`;
+
+export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** A count out of a total, with its interval. */
+export const share = ({ count, of, interval: [low, high] }) =>
+  of ? `${count} of ${of}: ${percent(count / of)} (${percent(low)} to ${percent(high)})` : "none to go by";

@@ -1,8 +1,9 @@
-// Switches between the two views, and keeps what they show up to date.
+// Switches between the views, and keeps what they show up to date.
 
 import { get } from "./api.js";
 import { byId, say } from "./dom.js";
 import { offerSamples, useInfo } from "./images.js";
+import { showReview } from "./review.js";
 import { showDrift, showVersions } from "./traffic.js";
 
 const POLL_MILLISECONDS = 2000;
@@ -22,6 +23,7 @@ async function update() {
       showDrift(await get("drift"));
       await showVersions(info);
     }
+    if (!byId("review-view").hidden) await showReview(info);
     await get("readyz");
     say(byId("trouble"), null);
   } catch (error) {
@@ -30,7 +32,7 @@ async function update() {
 }
 
 function showView() {
-  const view = location.hash === "#traffic" ? "#traffic" : "#images";
+  const view = ["#traffic", "#review"].includes(location.hash) ? location.hash : "#images";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === view ? "page" : null;
     byId(`${link.hash.slice(1)}-view`).hidden = link.hash !== view;

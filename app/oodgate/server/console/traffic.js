@@ -35,7 +35,7 @@ export async function showVersions({ store }) {
     const { serving, calibrations } = await get("calibrations");
     const rows = calibrations.reverse().map((x) => {
       const state = [x.id === serving && "serving", x.active && "active", x.error].filter(Boolean).join(", ");
-      const cells = [x.id, state, new Date(x.stored).toLocaleString(), x.zoo, x.reference_images, x.calibration_images, x.parent];
+      const cells = [x.id, state, new Date(x.stored).toLocaleString(), x.zoo, x.reference_images, x.calibration_images, x.parent, x.note];
       return html("tr", {}, cells.map((cell) => html("td", {}, String(cell ?? ""))));
     });
     // Rows that have not changed stay, so that an id can be selected and copied.

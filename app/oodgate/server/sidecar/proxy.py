@@ -9,10 +9,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from oodgate import errors
+from oodgate.replica.recorder import Origin
 from oodgate.replica.service import Service
 from oodgate.server.bodies import Body, unless_abandoned
 from oodgate.server.connections import departure_of
-from oodgate.server.logs import note
+from oodgate.server.logs import note, request_id
 from oodgate.server.problems import Problem, problem, problem_for, respond
 from oodgate.server.sidecar.finders import find_images
 from oodgate.server.sidecar.settings import SidecarSettings
@@ -21,6 +22,8 @@ from oodgate.stats.bh import bh_statistic
 from oodgate.verdict import Verdict
 
 log = logging.getLogger(__name__)
+
+_MARKED_RECORDS = 32  # servers limit the length of a header
 
 # Any other error is the gate's own failure.
 _CLIENT_ERRORS = (
@@ -51,6 +54,10 @@ class Finding:
         return self.error is not None and not isinstance(self.error, _CLIENT_ERRORS)
 
     def marks(self) -> dict[str, str]:
+        records = [x.record for x in self.verdicts if x.record][:_MARKED_RECORDS]
+        return self._verdict_marks() | ({"X-OOD-Record": ",".join(records)} if records else {})
+
+    def _verdict_marks(self) -> dict[str, str]:
         if self.verdict == "unchecked":
             reason = problem_for(self.error).kind if self.error else "no-body"
             return {"X-OOD-Verdict": self.verdict, "X-OOD-Reason": reason}
@@ -133,7 +140,8 @@ class Sidecar:
                 images = await body.unpack(
                     lambda x: find_images(x, headers, service.limits, tensors)
                 )
-                work = service.judge(live, images, live.gate.alpha, live.gate.rule)
+                origin = Origin("sidecar", request_id.get())
+                work = service.judge(live, images, live.gate.alpha, live.gate.rule, origin=origin)
                 _, results = await unless_abandoned(request, work)
         except ClientDisconnect:
             raise
@@ -160,7 +168,7 @@ class Sidecar:
 
     def _refusal(self, finding: Finding, path: str) -> Problem | None:
         settings = self._settings
-        if settings.mode == "shadow":
+        if (self._service.controls.mode or settings.mode) == "shadow":
             return None
         if finding.verdict == "ood":
             flagged = sum(x.is_ood for x in finding.verdicts)

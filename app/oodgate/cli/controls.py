@@ -1,0 +1,97 @@
+"""`oodgate switch`, and the `history`, `rollback`, `protect` and `shadow` of `calibrations`."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from oodgate import defaults
+from oodgate.cli import options
+from oodgate.cli.summary import describe_switches
+from oodgate.cli.terminal import say, table, warn
+from oodgate.errors import UsageError
+
+Off = Annotated[bool, typer.Option("--off", help="Stop that.")]
+
+
+def history(as_json: options.Json = False, store: options.Store = defaults.STORE) -> None:
+    """Say what was active when, and what was switched, the oldest first."""
+    from oodgate.store import open_store
+
+    events = (source := open_store(store)).history()
+    if as_json:
+        print(f"[{', '.join(x.model_dump_json() for x in events)}]")
+        return
+    rows = [["time (UTC)", "action", "active", "change", "note"]]
+    for x in events:
+        change = f"from {x.previous}" if x.previous else describe_switches(x.switched)
+        rows.append([f"{x.time:%Y-%m-%d %H:%M:%S}", x.action, x.calibration or "", change, x.note])
+    say(*table(rows, left=5) if events else [f"There is no history in {source}."])
+
+
+def rollback(note: options.Note = "", store: options.Store = defaults.STORE) -> None:
+    """Go back to the version that was active before. Run it again to go further back."""
+    from oodgate.gate.promotion import roll_back, rollback_target
+    from oodgate.store import open_store
+
+    active, earlier = rollback_target(source := open_store(store))
+    result = roll_back(source, active, source.load(earlier), note)
+    say(f"Calibration {earlier} is active again, in place of {active}.")
+    warn(result.warnings)
+
+
+def protect(
+    off: Off = False, note: options.Note = "", store: options.Store = defaults.STORE
+) -> None:
+    """Refuse to activate a version that flags much of what the active one found normal.
+
+    One that cannot be checked is refused too. --force overrides it, and a rollback always works.
+    """
+    _switch(store, {"protected": not off}, note)
+
+
+def shadow(
+    version: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    share: Annotated[float, typer.Option(help="Of the traffic, from 0 to 1.")] = 0.1,
+    off: Off = False,
+    note: options.Note = "",
+    store: options.Store = defaults.STORE,
+) -> None:
+    """Let a candidate also judge live traffic, with no say in any answer. See GET /candidate."""
+    if off == (version is not None):
+        raise UsageError("give either a version or --off")
+    _switch(
+        store,
+        {"candidate": None} if off else {"candidate": version, "candidate_share": share},
+        note,
+    )
+
+
+def switch(
+    mode: Annotated[
+        Literal["enforce", "shadow"] | None, typer.Option(help="The sidecar's mode.")
+    ] = None,
+    alpha: Annotated[float | None, typer.Option(help="The false-alarm budget.")] = None,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Go back to each replica's own flags.")
+    ] = False,
+    note: options.Note = "",
+    store: options.Store = defaults.STORE,
+) -> None:
+    """Change the mode or alpha of every replica, without a restart. With no flag, show them.
+
+    \b
+    Example:
+      oodgate switch --mode enforce --alpha 0.01 --note "a week in shadow looked right"
+    """
+    wanted = {"mode": mode, "alpha": alpha}
+    _switch(store, {name: x for name, x in wanted.items() if reset or x is not None}, note)
+
+
+def _switch(location: str, changes: dict[str, Any], note: str) -> None:
+    from oodgate.gate import promotion
+    from oodgate.store import open_store
+
+    (store := open_store(location)).resolve(None)  # a mistyped store would take any switch
+    controls = promotion.switch(store, changes, note)
+    hidden = {"changed"} if controls.candidate else {"changed", "candidate_share"}
+    say(f"In {store}: {describe_switches(controls.model_dump(exclude=hidden))}.")

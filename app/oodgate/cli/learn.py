@@ -1,0 +1,155 @@
+"""`oodgate learn`, and `oodgate calibrations compare`."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from oodgate import defaults
+from oodgate.cli import options
+from oodgate.cli.summary import describe_outcome
+from oodgate.cli.terminal import check_report, progress_bars, say, warn, write_report
+from oodgate.errors import UsageError
+
+if TYPE_CHECKING:
+    from oodgate.evaluation.comparison import Comparison
+
+_NAMED = 10
+
+
+def learn(
+    record: options.Record,
+    as_json: options.Json = False,
+    note: options.Note = "",
+    keep_tables: Annotated[
+        bool,
+        typer.Option(
+            "--keep-tables", help="Keep the calibration images, whatever the sample holds."
+        ),
+    ] = False,
+    calibration: options.Version = None,
+    store: options.Store = defaults.STORE,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    cache: options.Cache = None,
+) -> None:
+    """Build an inactive version from the active one and the labelled records.
+
+    Outliers become known outliers, and false alarms join the reference images. New score tables
+    come only from a stretch of the uniform sample in which every record is labelled.
+
+    \b
+    Example:
+      oodgate learn --record records.sqlite --note "dented cans"
+    """
+    from oodgate.calibrate.learning import learn
+    from oodgate.gate import Gate
+    from oodgate.records import Records
+    from oodgate.store import open_store
+
+    with Records(record) as records, progress_bars() as progress:
+        old = (destination := open_store(store)).load(calibration)
+        destination.check_writable()
+        runtime = options.runtime(device, engine, precision, threads, cache)
+        gate = Gate(old, runtime, alpha=destination.controls().alpha or old.manifest.alpha)
+        learnt = learn(gate, records, progress, note=note, keep_tables=keep_tables)
+    destination.save(new := learnt.calibration, activate=False)
+    if as_json:
+        print(learnt.reply(gate.alpha).model_dump_json(indent=2))
+    else:
+        say(*describe_outcome(learnt, destination, active=False))
+        say(f"Try it on newer images: oodgate calibrations compare {old.id} {new.id} DIR")
+
+
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A", help="A version's id, or `active`.")],
+    second: Annotated[str, typer.Argument(metavar="B")],
+    folders: Annotated[
+        list[Path] | None, typer.Argument(metavar="[DIR]...", help="Images of either kind.")
+    ] = None,
+    normal: Annotated[
+        list[Path] | None, typer.Option("--id", metavar="DIR", help="Normal images. Repeatable.")
+    ] = None,
+    ood: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Outliers. Repeatable.")
+    ] = None,
+    record: Annotated[
+        str | None, options.setting("record", "Replay these records.", metavar="FILE|URL")
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(min=1, help="The newest so many records of each kind.")
+    ] = 500,
+    as_json: options.Json = False,
+    report: options.Report = None,
+    alpha: Annotated[
+        float | None, options.setting("alpha", "By default the store's, or else A's.")
+    ] = None,
+    rule: options.Rule = defaults.RULE,
+    store: options.Store = defaults.STORE,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    cache: options.Cache = None,
+) -> None:
+    """Replay records or folders through two versions, and show the verdicts that change.
+
+    Images that either version learnt from are left out.
+
+    \b
+    Examples:
+      oodgate calibrations compare active 81d0c2f7a9e3 --record records.sqlite
+      oodgate calibrations compare active 81d0c2f7a9e3 --id test/ --ood dented/ --report r.html
+    """
+    from oodgate.evaluation import comparison
+    from oodgate.gate import Gate
+    from oodgate.imaging.image_set import ImageSet
+    from oodgate.records import Records
+    from oodgate.store import open_store
+
+    kinds = {"normal, in ": normal, "outliers, in ": ood, "": folders}
+    sets = {
+        f"{kind}{x}": ImageSet.in_folder(x) for kind, paths in kinds.items() for x in paths or ()
+    }
+    if not (sets or record):
+        raise UsageError("give images to compare on: --record, --id, --ood or a folder")
+    check_report(report)
+    source = open_store(store)
+    a, b = (source.load(None if x == "active" else x) for x in (first, second))
+    if alpha is None:
+        alpha = source.controls().alpha or a.manifest.alpha
+    with contextlib.ExitStack() as stack:
+        if record:
+            sets |= comparison.recorded_sets(stack.enter_context(Records(record)), limit)
+        runtime = options.runtime(device, engine, precision, threads, cache)
+        with progress_bars() as progress:
+            old = Gate(a, runtime, alpha=alpha, rule=rule)
+            new = Gate(b, old.models if old.shares_models_with(b) else runtime, alpha=alpha)
+            found = comparison.compare(old, new, sets, progress)
+        if report:
+            write_report(report, comparison.render(found, sets))
+    if as_json:
+        print(found.model_dump_json(indent=2))
+    else:
+        say(*_describe(found))
+    warn(found.warnings)
+
+
+def _describe(found: "Comparison") -> list[str]:
+    lines = [f"From {found.first} (A) to {found.second} (B), at alpha {found.alpha:g}."]
+    for name, compared in found.sets.items():
+        lines += ["", name, f"  A flags {compared.first}", f"  B flags {compared.second}"]
+        if compared.left_out:
+            lines.append(f"  Left out, since a version has seen them: {compared.left_out:,}")
+        for flagged, word in ((True, "flagged"), (False, "passed")):
+            if changes := [x for x in compared.changes if x.flagged == flagged]:
+                lines.append(f"  Newly {word}: {len(changes):,}")
+                lines += [
+                    f"    p={x.p_values[0]:.3f}, then {x.p_values[1]:.3f}  {x.image}"
+                    for x in changes[:_NAMED]
+                ]
+                lines += ["    and more: see --report or --json"] * bool(changes[_NAMED:])
+    return lines

@@ -1,0 +1,97 @@
+"""`oodgate records`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from oodgate.cli import options
+from oodgate.cli.terminal import say
+from oodgate.errors import UsageError
+from oodgate.text import count
+
+records = typer.Typer(no_args_is_help=True)
+
+
+@records.callback()
+def manage() -> None:
+    """Count, label, export and delete the images that `serve --record` has kept.
+
+    \b
+    Examples:
+      oodgate records summary --record records.sqlite
+      oodgate records export reviewed/ --label any --record records.sqlite
+    """
+
+
+@records.command()
+def summary(record: options.Record, as_json: options.Json = False) -> None:
+    """Count them, and say what their labels show of false alarms and misses."""
+    from oodgate.records import Records
+    from oodgate.records.summary import summarise
+
+    with Records(record) as source:
+        found = summarise(source)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+        return
+    labelled, mib = sum(x.records for x in found.counts if x.label), found.bytes / 2**20
+    say(f"{count(found.records, 'record')} in {mib:,.1f} MiB, {labelled:,} labelled.")
+    say(f"Flagged records that are labelled normal: {found.flagged_but_normal}")
+    for x in found.rates:
+        say(f"Calibration {x.calibration} at alpha {x.alpha:g}, on the uniform sample:")
+        say(f"  False alarms  {x.false_alarms}", f"  Misses        {x.misses}")
+    if found.skipped:
+        say(f"For more of the sample to count, label its flagged records: {found.skipped:,} more.")
+    elif not found.rates:
+        say("For false alarms and misses, label 20 or more of the uniform sample without a gap.")
+
+
+@records.command()
+def label(
+    word: Annotated[
+        Literal["normal", "outlier", "none"],
+        typer.Argument(metavar="LABEL", help="normal, outlier or none."),
+    ],
+    ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    record: options.Record,
+) -> None:
+    """Label records, or take their labels off."""
+    from oodgate.records import Records
+
+    with Records(record) as source:
+        changed = source.label(dict.fromkeys(ids, None if word == "none" else word))
+    say(f"Labelled {count(len(changed), 'record')}: {word}.")
+
+
+@records.command()
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    record: options.Record,
+    label: Annotated[
+        Literal["normal", "outlier", "none", "any"] | None, typer.Option(help="Only these.")
+    ] = None,
+) -> None:
+    """Write the images to normal/, outlier/ and unlabelled/, and list them in records.csv."""
+    from oodgate.records import Filter, Records
+    from oodgate.records.exporting import export_records
+
+    with Records(record) as source:
+        written = export_records(source, Filter(label=label), folder)
+    say(f"Wrote {count(written, 'record')} to {folder}.")
+
+
+@records.command()
+def delete(
+    record: options.Record,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="The labelled ones too.")] = False,
+) -> None:
+    """Delete records and their images."""
+    from oodgate.records import Records
+
+    if everything == bool(ids):
+        raise UsageError("give either ids or --all")
+    with Records(record) as source:
+        deleted = source.delete(*ids) if ids else source.delete_all()
+    say(f"Deleted {count(deleted, 'record')}.")

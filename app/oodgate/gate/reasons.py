@@ -1,0 +1,49 @@
+"""The reason for a verdict, in a sentence or two."""
+
+import numpy as np
+
+from oodgate.stats.pvalues import ScoreTable
+from oodgate.verdict import Heatmap, Verdict
+from oodgate.zoo.spec import Zoo
+
+_CONCERNS = 2
+_PLACES = (
+    ("top left", "top", "top right"),
+    ("left", "centre", "right"),
+    ("bottom left", "bottom", "bottom right"),
+)
+
+
+def summary(verdict: Verdict, zoo: Zoo, table: ScoreTable, heatmap: Heatmap | None) -> str:
+    share, budget = (
+        f"{100 * x:.2g}%" if x < 0.995 else "100%" for x in (verdict.p_value, verdict.alpha)
+    )
+    if not verdict.is_ood:
+        return (
+            f"Passed: about {share} of normal images are at least as unusual, "
+            f"and only the most unusual {budget} are flagged."
+        )
+    # Beyond the last calibration image p-values tie, and scores do not.
+    scores = np.array([x.score for x in verdict.detectors])
+    far = (scores - table.scores.mean(axis=0)) / (table.scores.std(axis=0) + 1e-12)
+    concerns = []
+    for column in np.argsort(-far):
+        found = verdict.detectors[column]
+        if found.active and not (detector := zoo.detectors[found.name][1]).reads_scores:
+            where = (
+                f" (at the {_place(heatmap)})" if heatmap and heatmap.detector == found.name else ""
+            )
+            concerns.append(detector.method.concern + where)
+    rarity = (
+        f"It is more unusual than all {table.n:,} calibration images."
+        if verdict.p_value * (table.n + 1) < 1.5
+        else f"About {share} of normal images are as unusual."
+    )
+    return f"Flagged: {', and '.join(list(dict.fromkeys(concerns))[:_CONCERNS])}. {rarity}"
+
+
+def _place(heatmap: Heatmap) -> str:
+    values = np.array(heatmap.values)
+    peak = np.array(np.unravel_index(values.argmax(), values.shape))
+    row, column = (3 * (peak + 0.5) / values.shape).astype(int).tolist()
+    return str(_PLACES[row][column])

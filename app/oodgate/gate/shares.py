@@ -1,0 +1,27 @@
+"""A count as a share, with its interval."""
+
+from oodgate.stats.metrics import rate_interval
+from oodgate.verdict import Range, Reply
+
+
+class Share(Reply):
+    count: int
+    of: int
+    interval: Range
+    """It holds the true share 95 times in 100."""
+
+    @classmethod
+    def among(cls, hits: list[bool]) -> "Share":
+        return cls.counted(sum(hits), len(hits))
+
+    @classmethod
+    def counted(cls, count: int, of: int) -> "Share":
+        return cls(count=count, of=of, interval=rate_interval(count, of))
+
+    def __str__(self) -> str:
+        if not self.of:
+            return "none to go by"
+        low, high = self.interval
+        return (
+            f"{self.count:,} of {self.of:,}: {self.count / self.of:.1%} ({low:.1%} to {high:.1%})"
+        )

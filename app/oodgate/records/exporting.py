@@ -1,0 +1,46 @@
+"""Records as files: a folder for each label, and one CSV file that lists them."""
+
+import csv
+from pathlib import Path
+
+from oodgate.errors import NoRecordError, UsageError
+from oodgate.imaging.decoding import format_of
+from oodgate.records.entries import Filter
+from oodgate.records.records import Records
+from oodgate.text import cell
+
+_COLUMNS = "path label id time verdict p_value alpha calibration sampled source request_id reason"
+_SUFFIXES = {"JPEG": "jpg", "HEIF": "heic"}
+
+
+def export_records(records: Records, wanted: Filter, folder: Path) -> int:
+    """Returns how many were written."""
+    written = 0
+    try:
+        # In an earlier export, an image whose label has changed would stay in the wrong folder.
+        if folder.exists() and any(folder.iterdir()):
+            raise UsageError(f"{folder} is not empty")
+        records.ids(wanted, 1)  # a database that is down leaves no folder behind
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with (folder / "records.csv").open("w", newline="", encoding="utf-8") as file:
+            (table := csv.writer(file)).writerow(_COLUMNS.split())
+            for record in records.each(wanted):
+                try:
+                    image = records.image(record.id)
+                except NoRecordError:
+                    continue
+                name = Path(record.label or "unlabelled", f"{record.id}.{suffix_of(image)}")
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(image)
+                fields = dict(record.verdict) | record.model_dump(mode="json", exclude={"verdict"})
+                values = ((fields | {"path": name.as_posix()})[x] for x in _COLUMNS.split())
+                table.writerow("" if x is None else cell(x) for x in values)
+                written += 1
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}") from error
+    return written
+
+
+def suffix_of(image: bytes) -> str:
+    kind = format_of(image) or "bin"
+    return _SUFFIXES.get(kind, kind.lower())

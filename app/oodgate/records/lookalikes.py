@@ -1,0 +1,38 @@
+"""Records that show much the same thing, so that one key press can label them all."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oodgate.arrays import Floats, unit_length
+from oodgate.features.models import Outputs
+from oodgate.store import Calibration
+
+_ALIKE = 0.6  # the cosine between two images' departures from the normal
+_SAMPLE = 200
+
+
+def signature(outputs: Outputs, calibration: Calibration) -> bytes:
+    """The direction in which one image's features lie from the normal images', a byte a number."""
+    names = sorted(calibration.reference_vectors, key=lambda name: not name.endswith("/features"))
+    if not names:
+        return b""
+    centre = unit_length(calibration.reference_vectors[names[0]][-_SAMPLE:]).mean(axis=0)
+    departure = unit_length(outputs[names[0]])[0] - centre
+    return bytes(np.rint(127 * departure / (np.abs(departure).max() + 1e-12)).astype(np.int8))
+
+
+def group_numbers(signatures: Sequence[bytes]) -> list[int]:
+    """A group is an image and those that are like it, the fullest first. So it cannot wander."""
+    groups = np.arange(len(signatures))
+    for length in set(map(len, signatures)) - {0}:
+        rows = np.flatnonzero([len(x) == length for x in signatures])
+        vectors: Floats = np.array(
+            [np.frombuffer(signatures[x], np.int8) for x in rows.tolist()], np.float32
+        )
+        alike = unit_length(vectors) @ unit_length(vectors).T > _ALIKE
+        while alike.any():
+            members = alike[alike.sum(axis=1).argmax()].copy()
+            groups[rows[members]] = rows[members][0]
+            alike[members] = alike[:, members] = False
+    return list(np.unique(groups, return_inverse=True)[1].tolist())

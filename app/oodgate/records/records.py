@@ -1,0 +1,268 @@
+"""The records in a database: adding, finding, labelling and deleting them."""
+
+import itertools
+import json
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import sqlalchemy as sql
+
+from oodgate.errors import ImageError, NoRecordError, UsageError
+from oodgate.imaging.image_set import ImageSet
+from oodgate.records.database import Database
+from oodgate.records.entries import (
+    ID,
+    Filter,
+    ImageRecord,
+    Label,
+    NewRecord,
+    Retention,
+    id_at,
+    time_of,
+)
+from oodgate.records.lookalikes import group_numbers
+from oodgate.records.sample import Stretch, find_stretches
+from oodgate.records.tables import UNLABELLED, contents, records
+from oodgate.verdict import Reply
+
+_DETAILS = {"source", "verdict", "reason", "heatmap"}
+_LABELS = (UNLABELLED, "normal", "outlier")
+_STEP = 200  # records in one transaction, so that a long job lets others write
+_OVERHEAD = 400  # bytes of a record's row and index entries
+
+
+class Count(Reply):
+    label: Label | None
+    flagged: bool
+    sampled: bool
+    records: int
+    bytes: int
+
+
+class Records:
+    """Safe across threads and processes.
+
+    >>> with Records("records.sqlite") as records:
+    ...     records.label({x.id: "outlier" for x in records.page(Filter(flagged=True), 10)})
+    """
+
+    def __init__(self, location: str | Path, create: bool = False) -> None:
+        """`location` is a SQLite file or a `postgresql://` URL."""
+        self._database = Database(location, create)
+
+    def __str__(self) -> str:
+        return str(self._database)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+
+    def add(self, new: Sequence[NewRecord]) -> None:
+        rows, bodies = [], []
+        for entry in new:
+            record, verdict = entry.record, entry.record.verdict
+            details = record.model_dump_json(include=_DETAILS)
+            rows.append(
+                record.model_dump(include={"id", "sampled", "request_id"})
+                | {"label": record.label or UNLABELLED, "flagged": verdict.is_ood}
+                | {"calibration": verdict.calibration, "alpha": verdict.alpha}
+                | {"size": len(entry.image) + len(entry.signature) + len(details) + _OVERHEAD}
+            )
+            bodies.append(
+                {
+                    "id": record.id,
+                    "details": details,
+                    "signature": entry.signature,
+                    "image": entry.image,
+                }
+            )
+        with self._database.writing() as connection:
+            connection.execute(records.insert(), rows)
+            connection.execute(contents.insert(), bodies)
+
+    def page(self, wanted: Filter, limit: int) -> list[ImageRecord]:
+        """The newest first, with look-alikes among them numbered."""
+        rows = self._rows(self.ids(wanted, limit))
+        groups = group_numbers([row.signature for row in rows])
+        return [_record(row, group) for row, group in zip(rows, groups, strict=True)]
+
+    def each(self, wanted: Filter) -> Iterator[ImageRecord]:
+        """All of them, the newest first."""
+        while ids := self.ids(wanted, _STEP):
+            yield from map(_record, self._rows(ids))
+            wanted = replace(wanted, before=ids[-1])
+
+    def ids(self, wanted: Filter, limit: int) -> list[str]:
+        """The newest first."""
+        with self._database.reading() as connection:
+            return list(connection.scalars(_matching(wanted, limit)))
+
+    def get(self, record: str) -> ImageRecord:
+        if not (rows := self._rows([_checked(record)])):
+            raise _missing(record)
+        return _record(rows[0])
+
+    def labels(self, ids: Collection[str]) -> dict[str, Label | None]:
+        """Of those that exist."""
+        query = sql.select(records.c.id, records.c.label).where(records.c.id.in_(list(ids)))
+        with self._database.reading() as connection:
+            return {row.id: row.label or None for row in connection.execute(query)}
+
+    def image(self, record: str) -> bytes:
+        """As it arrived."""
+        with self._database.reading() as connection:
+            query = sql.select(contents.c.image).where(contents.c.id == _checked(record))
+            if (data := connection.scalar(query)) is None:
+                raise _missing(record)
+            return bytes(data)
+
+    def images(self, name: str, ids: Sequence[str]) -> ImageSet:
+        """Each is named by its record's id."""
+
+        def read(path: Path) -> bytes:
+            try:
+                return self.image(path.name)
+            except NoRecordError as error:
+                raise ImageError("its record has been deleted") from error
+
+        return ImageSet(name, list(map(Path, ids)), read)
+
+    def label(self, labels: Mapping[str, Label | None]) -> dict[str, Label | None]:
+        """Set or clear them all, or none if a record is missing. Returns what undoes that."""
+        if wrong := set(labels.values()) - {"normal", "outlier", None}:
+            raise UsageError(f"a label is normal or outlier, not {wrong.pop()!r}")
+        query = sql.select(records.c.id, records.c.label).where(
+            records.c.id.in_(list(map(_checked, labels)))
+        )
+        with self._database.writing() as connection:
+            found = connection.execute(query.order_by(records.c.id).with_for_update())
+            before = {row.id: row.label or None for row in found}
+            if missing := labels.keys() - before.keys():
+                raise _missing(min(missing))
+            for label in set(labels.values()):
+                chosen = records.c.id.in_([x for x in labels if labels[x] == label])
+                connection.execute(records.update().where(chosen).values(label=label or UNLABELLED))
+        return before
+
+    def delete(self, *ids: str) -> int:
+        """All of them, or none if one is missing. Returns how many they were."""
+        chosen = records.delete().where(records.c.id.in_(list(map(_checked, ids))))
+        with self._database.writing() as connection:
+            if missing := set(ids) - set(connection.scalars(chosen.returning(records.c.id))):
+                raise _missing(min(missing))
+        self._database.shrink()
+        return len(set(ids))
+
+    def delete_all(self) -> int:
+        """Labelled ones too. Returns how many there were."""
+        deleted, existing = 0, Filter(before=id_at(time.time() + 1))
+        while ids := self.ids(existing, _STEP):
+            with self._database.writing() as connection:
+                deleted += connection.execute(
+                    records.delete().where(records.c.id.in_(ids))
+                ).rowcount
+        self._database.shrink()
+        return deleted
+
+    def counts(self) -> list[Count]:
+        kind = records.c.label, records.c.flagged, records.c.sampled
+        query = sql.select(*kind, sql.func.count(), sql.func.sum(records.c.size)).group_by(*kind)
+        with self._database.reading() as connection:
+            return [
+                Count(label=label or None, flagged=flagged, sampled=sampled, records=n, bytes=size)
+                for label, flagged, sampled, n, size in connection.execute(query)
+            ]
+
+    def stretches(self) -> list[Stretch]:
+        with self._database.reading() as connection:
+            return find_stretches(connection)
+
+    def prune(self, limits: Retention) -> Iterator[int]:
+        """Delete the oldest unlabelled records, a few at each step. Yields how many."""
+        excess = sum(x.bytes for x in self.counts() if x.label is None) - limits.size
+        expired = id_at(time.time() - limits.seconds)
+        oldest = sql.select(records.c.id, records.c.size, records.c.sampled).order_by(records.c.id)
+        oldest = oldest.where(
+            records.c.id.in_(_matching(Filter(label="none"), _STEP, newest=False))
+        )
+        while True:
+            with self._database.writing() as connection:
+                doomed = []
+                for row in connection.execute(oldest).all():
+                    if excess > 0 or row.id < expired:
+                        doomed.append(row)
+                        excess -= row.size
+                if not doomed:
+                    return
+                # One may have been labelled since it was picked.
+                spare = records.c.id.in_([x.id for x in doomed]), records.c.label == UNLABELLED
+                deleted = connection.execute(records.delete().where(*spare)).rowcount
+                if horizon := max((x.id for x in doomed if x.sampled), default=None):
+                    # What is left of the sample up to there was chosen by the labelling.
+                    left = _kinds(Filter(label="any", sampled=True, before=horizon))
+                    connection.execute(records.update().where(sql.or_(*left)).values(sampled=False))
+            yield deleted
+
+    def _rows(self, ids: Sequence[str]) -> Sequence[sql.Row[Any]]:
+        query = sql.select(records, contents.c.details, contents.c.signature).join(contents)
+        with self._database.reading() as connection:
+            return connection.execute(
+                query.where(records.c.id.in_(ids)).order_by(records.c.id.desc())
+            ).all()
+
+
+def _kinds(wanted: Filter) -> list[sql.ColumnElement[bool]]:
+    """The filter as alternatives, each of which is one unbroken range of an index."""
+    column = records.c
+    labels = {None: _LABELS, "none": _LABELS[:1], "any": _LABELS[1:]}.get(
+        wanted.label, (wanted.label,)
+    )
+    flagged, sampled = (
+        (False, True) if x is None else (x,) for x in (wanted.flagged, wanted.sampled)
+    )
+    shared = [
+        column[x] == getattr(wanted, x) for x in ("calibration", "request_id") if getattr(wanted, x)
+    ]
+    shared += [column.id < wanted.before] if wanted.before else []
+    shared += [column.id > wanted.after] if wanted.after else []
+    return [
+        sql.and_(column.label == x, column.flagged == y, column.sampled == z, *shared)
+        for x, y, z in itertools.product(labels, flagged, sampled)
+    ]
+
+
+def _matching(wanted: Filter, limit: int, newest: bool = True) -> sql.Select[str]:
+    """However rare the matches are, it reads no more than `limit` entries for each alternative."""
+
+    def first(ids: sql.ColumnElement[str]) -> sql.Select[str]:
+        return sql.select(ids).order_by(ids.desc() if newest else ids).limit(limit)
+
+    parts = [first(records.c.id).where(kind).subquery().select() for kind in _kinds(wanted)]
+    return first(sql.union_all(*parts).subquery().c.id)
+
+
+def _record(row: sql.Row[Any], group: int | None = None) -> ImageRecord:
+    return ImageRecord(
+        id=row.id,
+        time=time_of(row.id),
+        request_id=row.request_id,
+        sampled=row.sampled,
+        label=row.label or None,
+        group=group,
+        **json.loads(row.details),
+    )
+
+
+def _checked(record: str) -> str:
+    if not ID.fullmatch(record):
+        raise _missing(record)
+    return record
+
+
+def _missing(record: str) -> NoRecordError:
+    return NoRecordError(f"there is no record {record[:40]!r}")

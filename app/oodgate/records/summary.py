@@ -1,0 +1,34 @@
+"""How many records there are, and what their labels say of the gate."""
+
+from oodgate.gate.shares import Share
+from oodgate.records.records import Count, Records
+from oodgate.records.sample import Rates, error_rates
+from oodgate.verdict import Reply
+
+
+class RecordsSummary(Reply):
+    records: int
+    bytes: int
+    counts: list[Count]
+    flagged_but_normal: Share
+    """Of the flagged records that have a label. It is not the rate of false alarms."""
+    rates: list[Rates]
+    """From the stretches of the uniform sample in which every record has a label."""
+    skipped: int
+    """Flagged records that lack a label, and keep a stretch from counting."""
+
+
+def summarise(records: Records) -> RecordsSummary:
+    counts, stretches = records.counts(), records.stretches()
+    reviewed = [x for x in counts if x.flagged and x.label]
+    return RecordsSummary(
+        records=sum(x.records for x in counts),
+        bytes=sum(x.bytes for x in counts),
+        counts=counts,
+        flagged_but_normal=Share.counted(
+            sum(x.records for x in reviewed if x.label == "normal"),
+            sum(x.records for x in reviewed),
+        ),
+        rates=error_rates(stretches),
+        skipped=sum(x.skipped for x in stretches),
+    )

@@ -1,0 +1,35 @@
+"""The tables as they are after the last migration."""
+
+import sqlalchemy as sql
+
+UNLABELLED = ""  # not NULL, so that one index serves every filter
+
+metadata = sql.MetaData()
+
+_ID = sql.String(24).with_variant(sql.String(24, collation="C"), "postgresql")
+
+records = sql.Table(
+    "oodgate_records",
+    metadata,
+    sql.Column("id", _ID, primary_key=True),
+    sql.Column("label", sql.String(16), nullable=False),
+    sql.Column("flagged", sql.Boolean, nullable=False),
+    sql.Column("sampled", sql.Boolean, nullable=False),
+    sql.Column("calibration", sql.String(12), nullable=False),
+    sql.Column("alpha", sql.Double, nullable=False),
+    sql.Column("request_id", sql.String(128)),
+    sql.Column("size", sql.BigInteger, nullable=False),
+    sql.Index("oodgate_records_by_kind", "label", "flagged", "sampled", "id", "size"),
+    sql.Index("oodgate_records_by_calibration", "calibration", "label", "flagged", "sampled", "id"),
+    sql.Index("oodgate_records_by_request", "request_id", "label", "flagged", "sampled", "id"),
+)
+
+# Apart from the rest, so that counting and labelling never touch an image.
+contents = sql.Table(
+    "oodgate_record_contents",
+    metadata,
+    sql.Column("id", _ID, sql.ForeignKey(records.c.id, ondelete="CASCADE"), primary_key=True),
+    sql.Column("details", sql.Text, nullable=False),
+    sql.Column("signature", sql.LargeBinary, nullable=False),
+    sql.Column("image", sql.LargeBinary, nullable=False),
+)

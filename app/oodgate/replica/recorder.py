@@ -1,0 +1,193 @@
+"""Keeps images from the traffic. A request only joins a bounded queue, and one thread writes."""
+
+import contextlib
+import io
+import logging
+import math
+import random
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from PIL import Image
+
+from oodgate.errors import OodgateError
+from oodgate.gate import Gate
+from oodgate.gate.detectors import ScoredImage
+from oodgate.records import Records
+from oodgate.records.entries import ImageRecord, NewRecord, Retention, Source, new_id, time_of
+from oodgate.records.lookalikes import signature
+from oodgate.replica.limits import MIB
+from oodgate.replica.metrics import Metrics
+from oodgate.verdict import Verdict
+
+log = logging.getLogger(__name__)
+
+_MOST_BYTES, _MOST_IMAGES = 64 * MIB, 2048
+_GATHER_SECONDS = 0.25  # a commit waits for the disk, so it takes many records at once
+_BYTES_BESIDE = 4000  # an image, in its record
+_PRUNE_SECONDS = 60
+_STUCK_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Origin:
+    source: Source = "detect"
+    request_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One image of the traffic, and what was made of it."""
+
+    gate: Gate
+    picture: bytes | Image.Image
+    scored: ScoredImage
+    verdict: Verdict
+    origin: Origin
+
+    @property
+    def size(self) -> int:
+        picture = self.picture
+        return len(picture) if isinstance(picture, bytes) else 4 * picture.width * picture.height
+
+
+@dataclass(frozen=True)
+class Recording:
+    records: Records
+    sample: float
+    retention: Retention
+
+
+class Recorder:
+    def __init__(self, recording: Recording, metrics: Metrics) -> None:
+        self.recording, self._metrics = recording, metrics
+        self._changed = threading.Condition()
+        self._queue: list[tuple[str, bool, Sighting]] = []
+        """It includes those that are being written."""
+        self._held, self._accepted, self._settled, self._awaited = 0, 0, 0, 0
+        self._last_time, self._busy_since = 0.0, math.inf
+        self._failure: str | None = None
+        metrics.records_up.set_function(lambda: self.error is None)
+        threading.Thread(target=self._work, name="oodgate-records", daemon=True).start()
+
+    @property
+    def error(self) -> str | None:
+        """Why records are being lost."""
+        if time.monotonic() - self._busy_since > _STUCK_SECONDS:
+            return f"cannot use {self.recording.records}: it does not answer"
+        return self._failure
+
+    def offer(self, sighting: Sighting) -> str | None:
+        """The record's id, if the image is flagged or drawn for the sample, and can be kept."""
+        sampled = random.random() < self.recording.sample
+        return self.keep(sighting, sampled) if sampled or sighting.verdict.is_ood else None
+
+    def keep(self, sighting: Sighting, sampled: bool = False) -> str | None:
+        with self._changed:
+            if self._queue and (
+                len(self._queue) >= _MOST_IMAGES or self._held + sighting.size > _MOST_BYTES
+            ):
+                self._metrics.records.labels("dropped").inc()
+                return None
+            self._last_time = max(time.time(), self._last_time + 2e-6)  # so ids keep the order
+            self._queue.append((record := new_id(self._last_time), sampled, sighting))
+            self._held += sighting.size
+            self._accepted += 1
+            if len(self._queue) == 1 or self._held > _MOST_BYTES / 4:
+                self._changed.notify_all()
+        # During a failure it is still tried, to see the end of that, but nothing is promised.
+        return None if self.error else record
+
+    def flush(self, seconds: float = 5) -> None:
+        """Wait until those in the queue have been written or dropped."""
+        with self._changed:
+            self._awaited = awaited = self._accepted
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._settled >= awaited or self.error, seconds)
+
+    def _work(self) -> None:
+        pruning, next_prune, written = None, 0.0, 0
+        retention = self.recording.retention
+        while True:
+            if pruning is None and (
+                time.monotonic() >= next_prune or written > retention.size / 20
+            ):
+                pruning, written = self.recording.records.prune(retention), 0
+                next_prune = time.monotonic() + _PRUNE_SECONDS
+            if pruning is not None and not self._prune_some(pruning):
+                pruning = None
+            written += self._write(self._gather(0 if pruning else next_prune - time.monotonic()))
+
+    def _gather(self, seconds: float) -> list[tuple[str, bool, Sighting]]:
+        def urgent() -> bool:
+            return self._awaited > self._settled or self._held > _MOST_BYTES / 4
+
+        with self._changed:
+            if self._changed.wait_for(lambda: self._queue, seconds):
+                self._changed.wait_for(urgent, min(seconds, _GATHER_SECONDS))
+            return list(self._queue)
+
+    def _write(self, batch: list[tuple[str, bool, Sighting]]) -> int:
+        """Returns about how many bytes that added."""
+        if not batch:
+            return 0
+        size = sum(sighting.size for *_, sighting in batch)
+        done = False
+        with self._watched():
+            self.recording.records.add([_new_record(*entry) for entry in batch])
+            done = True
+            if self._failure:
+                log.info("Recording again.")
+            self._failure = None
+        self._metrics.records.labels("written" if done else "dropped").inc(len(batch))
+        with self._changed:
+            del self._queue[: len(batch)]
+            self._held -= size
+            self._settled += len(batch)
+            self._changed.notify_all()
+        return (size + _BYTES_BESIDE * len(batch)) * done
+
+    def _prune_some(self, pruning: Iterator[int]) -> bool:
+        """Whether there may be more to do."""
+        with self._watched():
+            deleted = next(pruning, None)
+            self._metrics.records_pruned.inc(deleted or 0)
+            return deleted is not None
+        return False
+
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[None]:
+        self._busy_since = time.monotonic()
+        try:
+            yield
+        except Exception as error:  # whatever it was, this thread goes on
+            if self._failure is None:
+                log.error(
+                    "Records are being dropped: %s",
+                    error,
+                    exc_info=not isinstance(error, OodgateError),
+                )
+            self._failure = str(error)
+        finally:
+            self._busy_since = math.inf
+
+
+def _new_record(identity: str, sampled: bool, sighting: Sighting) -> NewRecord:
+    gate, image, origin = sighting.gate, sighting.picture, sighting.origin
+    if not isinstance(image, bytes):  # a tensor
+        image.save(file := io.BytesIO(), "PNG", compress_level=1)
+        image = file.getvalue()
+    reason, heatmap = gate.reason(sighting.scored, sighting.verdict)
+    record = ImageRecord(
+        id=identity,
+        time=time_of(identity),
+        source=origin.source,
+        request_id=origin.request_id,
+        sampled=sampled,
+        verdict=sighting.verdict.model_copy(update={"explanation": None}),
+        reason=reason,
+        heatmap=heatmap,
+    )
+    return NewRecord(record, image, signature(sighting.scored.outputs, gate.calibration))

@@ -1,0 +1,38 @@
+"""The latest few bytes about each image: this replica's, or all replicas' in a shared store."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Literal
+
+from oodgate.errors import StoreError
+from oodgate.store import Store
+
+Scope = Literal["all replicas", "this replica"]
+
+
+class Window:
+    """`add` and `share` may run in different threads."""
+
+    def __init__(self, topic: str, size: int, is_valid: Callable[[bytes], object]) -> None:
+        self._topic, self._size, self._is_valid = topic, size, is_valid
+        self._own: deque[bytes] = deque(maxlen=size)
+        self._unshared: deque[bytes] = deque(maxlen=size)
+        self._pooled: list[bytes] | None = None
+
+    def add(self, entry: bytes) -> None:
+        self._own.append(entry)
+        self._unshared.append(entry)
+
+    def share(self, store: Store) -> None:
+        """While the store is down the window is this replica's own, and that time is not pooled."""
+        entries = [self._unshared.popleft() for _ in range(len(self._unshared))]
+        try:
+            pooled = store.pool(self._topic, entries, self._size)
+        except StoreError:
+            pooled = None
+        self._pooled = None if pooled is None else list(filter(self._is_valid, pooled))
+
+    def latest(self) -> tuple[list[bytes], Scope]:
+        if (pooled := self._pooled) is None:
+            return list(self._own), "this replica"
+        return (pooled + list(self._unshared))[-self._size :], "all replicas"

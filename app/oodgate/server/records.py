@@ -1,0 +1,187 @@
+"""The routes to see, label and delete records. These are users' images: all need the admin key."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import Response
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+
+from oodgate.errors import NoRecordError, UsageError
+from oodgate.imaging.decoding import format_of, memory_needed
+from oodgate.imaging.thumbnails import thumbnail
+from oodgate.records import Filter, ImageRecord, Label
+from oodgate.records.entries import ID, id_at, seconds_of
+from oodgate.records.exporting import suffix_of
+from oodgate.records.summary import RecordsSummary, summarise
+from oodgate.replica.recorder import Recorder
+from oodgate.replica.service import Service
+from oodgate.schema import Record
+from oodgate.server.bodies import json_body, json_schema
+from oodgate.server.problems import documented
+from oodgate.server.queries import ignored_parameters
+from oodgate.verdict import Reply
+
+T = TypeVar("T")
+
+_LONGEST_PAGE = 500
+_FRESH_SECONDS = 2  # for which another replica may still hold a record in its queue
+# A file can be a valid image and a web page at once, so a browser is told to run none of it.
+_INERT = {
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_BINARY: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"image/*": {"schema": {"type": "string", "format": "binary"}}}}
+}
+_WITH_BODY = documented(404, 408, 413, 429)
+
+
+class Page(Reply):
+    records: list[ImageRecord]
+    """The newest first."""
+    next: str | None
+    """Give it as `before` for the next page. Null on the last."""
+    warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
+
+
+class NewLabel(Record):
+    label: Label | None
+    """Null takes the label off."""
+
+
+class NewLabels(Record):
+    labels: dict[str, Label | None] = Field(max_length=_LONGEST_PAGE)
+    """By the records' ids."""
+
+
+class Labelled(Reply):
+    id: str
+    label: Label | None
+    previous: Label | None
+
+
+class Relabelled(Reply):
+    previous: dict[str, Label | None]
+    """Send these as `labels` to undo."""
+
+
+class Deleted(Reply):
+    deleted: int
+
+
+def record_routes(service: Service, recorder: Recorder) -> APIRouter:
+    router = APIRouter(tags=["records"], responses=documented(400, 401, 500, 503))
+    records = recorder.recording.records
+
+    async def found(ids: Collection[str], action: Callable[[], T]) -> T:
+        """A verdict names its record a moment before that is written."""
+        if any(map(_is_fresh, ids)):
+            await run_in_threadpool(recorder.flush)
+        deadline = time.monotonic() + _FRESH_SECONDS
+        while True:
+            try:
+                return await run_in_threadpool(action)
+            except NoRecordError:
+                if time.monotonic() > deadline or not any(map(_is_fresh, ids)):
+                    raise
+            await asyncio.sleep(0.1)
+
+    @router.get("/records")
+    def list_records(
+        request: Request,
+        verdict: Literal["id", "ood"] | None = None,
+        label: Label | Literal["none", "any"] | None = None,
+        sampled: Annotated[bool | None, Query(description="In the uniform sample.")] = None,
+        calibration: Annotated[str | None, Query(pattern="^[0-9a-f]{12}$")] = None,
+        request_id: Annotated[str | None, Query(pattern="^[!-~]{1,128}$")] = None,
+        since: Annotated[
+            datetime | None, Query(description="UTC, unless it has an offset.")
+        ] = None,
+        before: Annotated[
+            str | None, Query(pattern=f"^{ID.pattern}$", description="A page's `next`.")
+        ] = None,
+        limit: Annotated[int, Query(ge=1, le=_LONGEST_PAGE)] = 50,
+    ) -> Page:
+        """A page of records."""
+        recorder.flush(1)
+        after = id_at(since.replace(tzinfo=since.tzinfo or UTC).timestamp()) if since else None
+        flagged = verdict and verdict == "ood"
+        page = records.page(
+            Filter(flagged, sampled, label, calibration, request_id, before, after), limit + 1
+        )
+        more = page[limit - 1].id if page[limit:] else None
+        return Page(records=page[:limit], next=more, warnings=ignored_parameters(request))
+
+    @router.get("/records/summary")
+    def records_summary() -> RecordsSummary:
+        """How many there are, and the false alarms and misses that the labels show."""
+        recorder.flush(1)
+        return summarise(records)
+
+    @router.put("/records/labels", openapi_extra=json_schema(NewLabels), responses=_WITH_BODY)
+    async def label_records(request: Request) -> Relabelled:
+        """Label many at once: all of them, or none."""
+        labels = (await json_body(request, service, NewLabels)).labels
+        return Relabelled(previous=await found(labels, lambda: records.label(labels)))
+
+    @router.get("/records/{id}", responses=documented(404))
+    async def get_record(id: str) -> ImageRecord:
+        """One record."""
+        return await found([id], lambda: records.get(id))
+
+    @router.get("/records/{id}/image", response_class=Response, responses=documented(404) | _BINARY)
+    async def record_image(id: str) -> Response:
+        """The image's bytes, as they arrived. A tensor is kept as a PNG."""
+        data = await found([id], lambda: records.image(id))
+        name = {"Content-Disposition": f'attachment; filename="{id}.{suffix_of(data)}"'}
+        return Response(data, headers=_INERT | name, media_type=f"image/{format_of(data)}".lower())
+
+    @router.get(
+        "/records/{id}/thumbnail", response_class=Response, responses=documented(404, 413) | _BINARY
+    )
+    async def record_thumbnail(
+        id: str, side: Annotated[int, Query(ge=32, le=1024)] = 224
+    ) -> Response:
+        """The upright image as a small JPEG, whatever its own format."""
+        data, gate = await found([id], lambda: records.image(id)), service.current.gate
+        memory = await service.off_loop(lambda: memory_needed(data, gate.max_pixels, side), 0)
+        small = await service.off_loop(lambda: thumbnail(data, side, gate.max_pixels), memory)
+        return Response(small, headers=_INERT, media_type="image/jpeg")
+
+    @router.put("/records/{id}/label", openapi_extra=json_schema(NewLabel), responses=_WITH_BODY)
+    async def label_record(id: str, request: Request) -> Labelled:
+        """Say what the image is. The label is on disk when this answers."""
+        label = (await json_body(request, service, NewLabel)).label
+        previous = await found([id], lambda: records.label({id: label}))
+        return Labelled(id=id, label=label, previous=previous[id])
+
+    @router.delete("/records/{id}", status_code=204, responses=documented(404))
+    async def delete_record(id: str) -> None:
+        """Delete one record, and its image."""
+        await found([id], lambda: records.delete(id))
+
+    @router.delete("/records/", include_in_schema=False)
+    async def delete_nameless() -> None:
+        """A script whose id is empty would otherwise be redirected to deleting them all."""
+        raise NoRecordError("the record's id is missing")
+
+    @router.delete("/records")
+    def delete_records(request: Request) -> Deleted:
+        """Delete every record, the labelled ones too."""
+        if request.query_params:
+            raise UsageError("this route deletes every record, and takes no filter")
+        recorder.flush()
+        return Deleted(deleted=records.delete_all())
+
+    return router
+
+
+def _is_fresh(record: str) -> bool:
+    """With room for clocks that differ."""
+    return bool(ID.fullmatch(record)) and abs(time.time() - seconds_of(record)) < 5 * _FRESH_SECONDS
