@@ -1,5 +1,6 @@
 # docker build .                 the CPU image
 # docker build --target gpu .    the image with CUDA's libraries
+# docker build --target serving .    no torch: for a calibration exported with its models
 
 FROM python:3.12-slim-trixie AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/venv/bin:$PATH
@@ -14,6 +15,13 @@ COPY pyproject.toml README.md LICENSE ./
 COPY app app
 # hadolint ignore=DL3013
 RUN pip install ".[cpu,postgres]"
+
+FROM build AS build-serving
+COPY LICENSE ./
+COPY packages/serving packages/serving
+COPY app app
+# hadolint ignore=DL3013
+RUN pip install "./packages/serving[postgres]"
 
 FROM build AS build-gpu
 RUN pip install torch==2.14.1 torchvision==0.29.1
@@ -41,6 +49,9 @@ CMD ["serve"]
 
 FROM runtime AS gpu
 COPY --from=build-gpu /opt/venv /opt/venv
+
+FROM runtime AS serving
+COPY --from=build-serving /opt/venv /opt/venv
 
 FROM runtime AS cpu
 COPY --from=build-cpu /opt/venv /opt/venv

@@ -1,4 +1,4 @@
-# docker compose up                    a gate for handwritten digits, in front of a digit classifier
+# docker compose up                    a gate for three surfaces, in front of their classifier
 # IMAGES=./photos docker compose up    a gate for your own images
 # COMPOSE_PROFILES=records docker compose up    either, with records in PostgreSQL
 #

@@ -1,4 +1,4 @@
-"""A small digit classifier, to stand behind the sidecar in the demo. It knows nothing of oodgate.
+"""A small classifier of surfaces, to stand behind the sidecar in the demo. It knows of no gate.
 
 Like most classifiers, it names a class for whatever it is shown.
 """
@@ -11,12 +11,24 @@ import numpy as np
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request
 from PIL import Image
-from sklearn.datasets import load_digits
+from skimage import data, feature
 from sklearn.linear_model import LogisticRegression
 
-digits = load_digits()
-model = LogisticRegression(max_iter=1000).fit(digits.data / 16, digits.target)
-app = FastAPI(title="Digit classifier")
+
+def patterns(grey: np.ndarray) -> np.ndarray:
+    """How often each local binary pattern occurs."""
+    codes = feature.local_binary_pattern(grey, 8, 2, "uniform").astype(int)
+    return 100 * np.bincount(codes.ravel(), minlength=10) / codes.size
+
+
+tiles = [
+    (patterns(getattr(data, name)()[top : top + 128, left : left + 128]), name)
+    for name in ("brick", "grass", "gravel")
+    for top in range(0, 385, 64)
+    for left in range(0, 385, 64)
+]
+model = LogisticRegression(max_iter=1000).fit(*zip(*tiles, strict=True))
+app = FastAPI(title="Surface classifier")
 
 
 @app.get("/readyz")
@@ -25,16 +37,16 @@ def readyz() -> dict[str, str]:
 
 
 @app.post("/predict")
-async def predict(request: Request) -> dict[str, int | float | str]:
-    """Classify the image file in the body: dark ink on white."""
+async def predict(request: Request) -> dict[str, float | str]:
+    """Classify the image file in the body."""
     body = await request.body()
     try:
-        image = Image.open(io.BytesIO(body)).convert("L").resize((8, 8), Image.Resampling.BOX)
+        image = Image.open(io.BytesIO(body)).convert("L").resize((128, 128))
     except OSError as error:
         raise HTTPException(400, "send an image file as the body") from error
-    [chances] = model.predict_proba(1 - np.asarray(image).reshape(1, -1) / 255)
+    [chances] = model.predict_proba([patterns(np.array(image))])
     return {
-        "digit": int(chances.argmax()),
+        "surface": str(model.classes_[chances.argmax()]),
         "confidence": round(float(chances.max()), 3),
         "sha256": hashlib.sha256(body).hexdigest(),
     }

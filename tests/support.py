@@ -27,6 +27,7 @@ from sklearn.datasets import load_digits, load_sample_images
 
 COMMAND = [sys.executable, "-m", "oodgate"]
 ADMIN = ("--admin-key", "secret")
+TENSORS = "--tensor-layout nchw --tensor-scale 255 --tensor-mean 0.4,0.5,0.6 --tensor-std 0.25"
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -66,6 +67,11 @@ def encode(image, kind="PNG", **options):
     return file.getvalue()
 
 
+def as_tensor(image):
+    values = (np.asarray(image.convert("RGB")) / 255 - [0.4, 0.5, 0.6]) / 0.25
+    return values.transpose(2, 0, 1)[None].astype("f4")
+
+
 def write_zoo(folder, text):
     path = folder / "zoo.toml"
     path.write_text(text)
@@ -96,6 +102,7 @@ def wait_for(condition, seconds=120, every=0.05):
 def tool(name):
     """A program's path. Without it the test is skipped, except in CI, where it fails."""
     folders = [ROOT / ".tools" / "bin", ROOT / ".tools" / "compose" / "bin", os.environ["PATH"]]
+    folders += ROOT.glob(".tools/peers/*/bin")
     folders += Path("/usr/lib/postgresql").glob("*/bin")
     if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
         return path
@@ -275,8 +282,12 @@ class Server:
         if proxy := re.search(r"Sidecar at (http://[\d.]+:(\d+))", self.output):
             self.proxy_port = int(proxy[2])
             self.proxy = httpx2.Client(base_url=proxy[1], timeout=120, trust_env=False)
+        if grpc := re.search(r"gRPC at [\d.]+:(\d+)", self.output):
+            self.grpc_port = int(grpc[1])
         self.client = httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
         self.get, self.post = self.client.get, self.client.post
+        if grpc:  # which listens only once the server runs
+            self.get("/healthz")
         return self
 
     def __exit__(self, *_):

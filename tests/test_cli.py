@@ -83,7 +83,7 @@ def test_the_demo_prints_lines_that_work(tmp_path):
         server.get("/readyz")
         samples = re.findall(rf"curl --data-binary @(\S+) {server.url}/detect", server.output)
         replies = {x: server.post("/detect", content=(tmp_path / x).read_bytes()) for x in samples}
-    assert len(replies) == 6
+    assert len(replies) == 7
     for sample, reply in replies.items():
         assert reply.json()["verdict"] == ("ood" if "outlier" in sample else "id"), sample
 

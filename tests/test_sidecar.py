@@ -14,19 +14,27 @@ import numpy as np
 import pytest
 
 from classifier import ZIPPED, Classifier
-from support import ROOT, Server, digit, encode, free_port, metric, photo, tool, wait_for
+from oodgate.server.sidecar.embedded import in_json
+from oodgate.server.sidecar.settings import tensor_format
+from support import (
+    ROOT,
+    TENSORS,
+    Server,
+    as_tensor,
+    digit,
+    encode,
+    free_port,
+    metric,
+    photo,
+    tool,
+    wait_for,
+)
 
-TENSORS = "--tensor-layout nchw --tensor-scale 255 --tensor-mean 0.4,0.5,0.6 --tensor-std 0.25"
 LARGE = bytes(range(256)) * 8192  # 2 MiB
 
 
 def b64(data):
     return base64.b64encode(data).decode()
-
-
-def as_tensor(image):
-    values = (np.asarray(image.convert("RGB")) / 255 - [0.4, 0.5, 0.6]) / 0.25
-    return values.transpose(2, 0, 1)[None].astype("f4")
 
 
 @pytest.fixture(scope="module")
@@ -312,3 +320,38 @@ def test_a_stalled_upload_holds_no_memory(shadow):
         stalled.sendall(b"%x\r\n%s\r\n" % (len(LARGE), LARGE))
         wait_for(lambda: metric(shadow, forwarded) > before)
         wait_for(lambda: metric(shadow, "queue_bytes") == 0, 30)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: {"instances": x.tolist()},
+        lambda x: {"inputs": {"image": x[0].tolist(), "boxes": [[[1, 2, 3, 4]]]}},
+        lambda x: {"instances": [{"image": x[0].tolist()}, {"image": x[0, :, :-1].tolist()}]},
+    ],
+    ids=["instances", "named, beside boxes", "of two sizes"],
+)
+def test_arrays_of_numbers(enforce, seen, form):
+    assert (
+        enforce.proxy.post("/p", json=form(as_tensor(digit(300)))).headers["x-ood-verdict"] == "id"
+    )
+    assert (
+        enforce.proxy.post("/p", json=form(as_tensor(photo().resize((48, 32))))).status_code == 422
+    )
+    assert len(seen) == 1
+
+
+def test_arrays_that_are_no_images(enforce, lenient, seen):
+    good, ragged = as_tensor(digit(300))[0].tolist(), as_tensor(digit(300))[0].tolist()
+    ragged[1][5].pop()
+    assert "ragged" in enforce.proxy.post("/p", json={"instances": [good, ragged]}).json()["error"]
+    assert "--tensor-layout" in lenient.proxy.post("/p", json={"instances": [good]}).json()["error"]
+    assert seen == []
+
+
+def test_a_batch_of_grey_arrays():
+    greys = np.stack([digit(0), digit(1)])
+    found = in_json(
+        {"instances": greys.tolist()}, tensors=tensor_format("nhwc", 1, "0", "1", "rgb")
+    )
+    assert (np.stack(list(found)) == greys).all()

@@ -11,18 +11,22 @@ from typing import TYPE_CHECKING, Any
 from oodgate import aliases
 
 if TYPE_CHECKING:
+    from oodgate.client import Client
     from oodgate.errors import OodgateError
     from oodgate.gate import Gate
     from oodgate.store import open_store
     from oodgate.verdict import Verdict
     from oodgate.zoo.runtime import Runtime
 
-__all__ = ["Gate", "OodgateError", "Runtime", "Verdict", "open_store"]
+__all__ = ["Client", "Gate", "OodgateError", "Runtime", "Verdict", "open_store"]
+
+__version__ = "0.1.0"
 
 aliases.install()
 
 # Imported on first use, so that `oodgate --help` does not wait for NumPy and Pillow.
 _HOMES = {
+    "Client": "client",
     "Gate": "gate",
     "OodgateError": "errors",
     "Runtime": "zoo.runtime",

@@ -11,6 +11,7 @@ from typing import Any
 
 # Within `oodgate`: a module and its new path, or a name that did not move with its module.
 MOVED = {
+    "server.sidecar.proxy:Blocked": "server.sidecar.screening:Blocked",
     "bundle": "gate.bundles",
     "corruptions": "imaging.corruptions",
     "demo": "cli.demo",

@@ -16,6 +16,7 @@ OodgateError
 │   └── UpstreamTimeoutError
 ├── StoreError              the store, the cache or the records cannot be read or written
 ├── EngineError             a model failed, so there is no verdict
+├── ServerError             a Client cannot reach its server, or gets no gate's answer
 ├── OverloadedError
 └── DeadlineError
 """
@@ -83,6 +84,10 @@ class StoreError(OodgateError):
 
 class EngineError(OodgateError):
     """A model raised or returned values that are not finite."""
+
+
+class ServerError(OodgateError):
+    """A `Client` cannot reach its server, or the answer is not a gate's."""
 
 
 class OverloadedError(OodgateError):

@@ -55,6 +55,14 @@ class Heatmap(Reply):
     """The level that the highest values reach in a share alpha of normal images."""
 
 
+class Slip(Reply):
+    """A common slip in a client, but for which an image would be normal."""
+
+    kind: str
+    """`channels`, `scale`, `inverted`, `rotated-left`, `rotated-right`, `upside-down`, `depth`."""
+    message: str
+
+
 class Explanation(Reply):
     level: float
     """The level of the thresholds: alpha or, for a flagged image, `least_level` if higher."""
@@ -67,6 +75,8 @@ class Explanation(Reply):
     """If the zoo has a patch detector that sees the whole frame."""
     summary: str = ""
     """The reason for the verdict, in plain words."""
+    slip: Slip | None = Field(default=None, exclude_if=lambda value: value is None)
+    """For a flagged image, if undoing one makes it normal."""
 
 
 class Verdict(Reply):
@@ -86,7 +96,7 @@ class Verdict(Reply):
     explanation: Explanation | None = Field(default=None, exclude_if=lambda value: value is None)
     """Only with `explain`."""
     warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
-    """Only if something in the request was ignored."""
+    """Only if something in the request was ignored, or the image has the wrong depth."""
     record: str | None = Field(default=None, exclude_if=lambda value: value is None)
     """The record's id, if the server keeps this image."""
 

@@ -1,5 +1,6 @@
 """From folders to a calibration: read, split, weigh, fit, score."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from oodgate.calibrate.adapting import with_outliers, without_labels, without_ou
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.gallery import make_gallery
+from oodgate.calibrate.layout import layout_warnings
 from oodgate.calibrate.reading import read_samples
 from oodgate.calibrate.samples import Samples, Sources, model_vectors
 from oodgate.calibrate.tables import tabulate
@@ -23,12 +25,15 @@ from oodgate.features.models import Models
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge, check_alpha
 from oodgate.gate.probes import make_probes, run_probes
-from oodgate.imaging.image_set import Images
+from oodgate.imaging.image_set import Images, several
+from oodgate.imaging.pixel_arrays import Channels
 from oodgate.store import Calibration, Manifest
 from oodgate.store.calibration import quantised_key
 from oodgate.store.kept import MOST_REFERENCE, KeptOutputs
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
+
+log = logging.getLogger(__name__)
 
 _FITTING = "Fitting detectors"
 
@@ -57,11 +62,13 @@ def calibrate(
     progress: Progress = silent,
     ood: Images | Sequence[Images] = (),
     per_class: bool = False,
+    channels: Channels = "rgb",
 ) -> Outcome:
     """Build a calibration, without storing it. `alpha` is the budget to plan for.
 
     `ray` is the address of a Ray cluster that is to run the models. `ood` is known outliers to
-    learn from. With `per_class`, alpha holds within each predicted class.
+    learn from. With `per_class`, alpha holds within each predicted class. `channels` is
+    the order of the colours in any arrays.
     """
     check_alpha(alpha)
     spec = load_zoo(zoo)
@@ -75,12 +82,9 @@ def calibrate(
                 f"'{name}' was trained on the reference images, which therefore look too normal "
                 "to it. Give --calibration-images: normal images that it has never seen"
             )
-    sources = Sources(
-        folder,
-        calibration_images,
-        alpha,
-        ood if isinstance(ood, Sequence) and not isinstance(ood, str) else [ood],
-    )
+    sources = Sources(folder, calibration_images, alpha, several(ood), channels)
+    for warning in (doubts := layout_warnings(sources.sets[0])):
+        log.warning("Warning: %s", warning)  # now, while there is time to stop
     models, samples = read_samples(sources, spec, runtime or Runtime(), labels, seed, ray, progress)
     reference, tested, notes = samples.reference.images, samples.calibration, samples.notes
 
@@ -128,7 +132,7 @@ def calibrate(
             outliers=known,
         ),
     )
-    notes += describe_tables(manifest) + Judge(calibration).warnings(alpha)
+    notes += describe_tables(manifest) + Judge(calibration).warnings(alpha) + doubts
     trial = try_out(calibration, detectors, models, samples, progress)
     return Outcome(calibration, samples.skipped, notes, trial)
 

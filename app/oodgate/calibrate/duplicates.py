@@ -12,6 +12,7 @@ from PIL import Image
 from oodgate.arrays import Bools, Floats, Ints, in_chunks, unit_length
 from oodgate.features.patches import vectors_of
 from oodgate.imaging.decoding import decode
+from oodgate.imaging.depth import DeepRange
 from oodgate.scores.index import ON_CPU, pack
 
 SKETCH = "sketch"
@@ -34,9 +35,9 @@ def is_appearance(output: str) -> bool:
     return output == SKETCH or output.endswith("/texture")
 
 
-def sketch(data: bytes, max_pixels: int) -> Floats:
+def sketch(data: bytes, max_pixels: int, span: DeepRange | None = None) -> Floats:
     """An image file as 8 by 8 pixels. It stands in for the texture, in a zoo that has none."""
-    pixels = decode(data, max_pixels, side=32).resize((8, 8), Image.Resampling.BOX)
+    pixels = decode(data, max_pixels, 32, span).resize((8, 8), Image.Resampling.BOX)
     return np.asarray(pixels, np.float32).ravel()
 
 

@@ -8,7 +8,7 @@ from oodgate.errors import CalibrationError
 from oodgate.features.cluster import prefetch
 from oodgate.features.extraction import Extracted, Progress, extract
 from oodgate.features.models import Models
-from oodgate.imaging.framing import typical_shape
+from oodgate.imaging.framing import typical_range, typical_shape
 from oodgate.imaging.image_set import ImageSet
 from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import Zoo
@@ -25,7 +25,7 @@ def read_samples(
 ) -> tuple[Models, Samples]:
     """The images are read again if the reference images call for other models than the first.
 
-    Only after the split is it known which images may set the input's shape, and int8's ranges.
+    Only after the split is it known which images may set the input's shape and any ranges.
     """
     int8 = runtime.precision == INT8
     if int8:
@@ -49,7 +49,7 @@ def read_samples(
     def again(before: Extracted, name: str) -> Extracted:
         if ray is not None:
             prefetch(models, before.files, ray, progress)
-        task = f"{name}, in {'int8' if int8 else 'their own shape'}"
+        task = f"{name}, in {'int8' if int8 else 'their own shape and range'}"
         images, lost = extract(models, before.files, task, progress)
         if lost:
             raise CalibrationError(f"{lost[0].path} changed meanwhile: {lost[0].reason}")
@@ -66,4 +66,9 @@ def read_samples(
 
 def _framed(zoo: Zoo, images: ImageSet) -> Zoo:
     adapts = any(spec.whole_frame for spec in zoo.models.values())
-    return zoo.framed(typical_shape(images)) if adapts else zoo
+    if adapts:
+        zoo = zoo.framed(typical_shape(images))
+    # A model that was trained on these images has seen them without a range.
+    if zoo.deep_range or any(spec.trained_on_reference for spec in zoo.models.values()):
+        return zoo
+    return zoo.model_copy(update={"deep_range": typical_range(images)})

@@ -19,6 +19,7 @@ from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge, check_alpha
 from oodgate.gate.probes import run_probes
 from oodgate.imaging.image_set import Images, ImageSet, image_set
+from oodgate.imaging.pixel_arrays import Channels
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import rarely_reached
 from oodgate.store import Calibration
@@ -34,12 +35,17 @@ def recalibrate_from(gate: Gate, uploads: Sequence[bytes | ImageError]) -> Outco
 
 
 def recalibrate(
-    gate: Gate, folder: Images, progress: Progress = silent, *, alpha: float | None = None
+    gate: Gate,
+    folder: Images,
+    progress: Progress = silent,
+    *,
+    alpha: float | None = None,
+    channels: Channels = "rgb",
 ) -> Outcome:
     """Build a new version, without storing it. It plans for `alpha`, or else the gate's."""
     old, alpha = gate.calibration, gate.alpha if alpha is None else alpha
     check_alpha(alpha)
-    files = ImageFiles.to_calibrate(gate.limited(image_set(folder)), alpha)
+    files = ImageFiles.to_calibrate(gate.limited(image_set(folder, channels=channels)), alpha)
     images, skipped = files.distinct(
         gate.models, "Reading images", progress, old.reference_hashes, old.outlier_hashes
     )

@@ -17,6 +17,7 @@ from oodgate.features.models import Models, Outputs
 from oodgate.features.patches import vectors_of
 from oodgate.imaging.folders import Labels, read_file
 from oodgate.imaging.image_set import Images, ImageSet, image_set, joined
+from oodgate.imaging.pixel_arrays import Channels
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
 
@@ -100,7 +101,7 @@ class ImageFiles:
             sketches, decoding = [], images.files.decoding
             for done, path in enumerate(images.paths, start=1):
                 with decoding(data := self.read(path)):
-                    sketches.append(sketch(data, self.max_pixels))
+                    sketches.append(sketch(data, self.max_pixels, models.zoo.deep_range))
                 progress(f"{task}, for near-duplicates", done, len(images))
             images.outputs[SKETCH] = np.stack(sketches)
         return images, skipped
@@ -130,19 +131,27 @@ class Sources:
     """One set of images to be split, or one for each part."""
 
     def __init__(
-        self, folder: Images, second: Images | None, alpha: float, outliers: Sequence[Images] = ()
+        self,
+        folder: Images,
+        second: Images | None,
+        alpha: float,
+        outliers: Sequence[Images] = (),
+        channels: Channels = "rgb",
     ) -> None:
         self._alpha, self._second, self._outliers = alpha, None, None
-        self.sets = [image_set(folder, [*outliers, *([] if second is None else [second])])]
+        self.sets = [
+            image_set(folder, [*outliers, *([] if second is None else [second])], channels)
+        ]
         if outliers:
-            known = joined([image_set(x, [folder, second or folder]) for x in outliers])
+            normal = [folder] if second is None else [folder, second]
+            known = joined([image_set(x, normal, channels) for x in outliers])
             self._outliers = ImageFiles.of(known, FEWEST_OUTLIERS, "to learn outliers from")
         if second is None:
             needed = images_needed(alpha)
             self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {alpha:g}"
             self._first = ImageFiles.of(self.sets[0], MIN_REFERENCE + needed, f"({self._why})")
             return
-        self.sets.append(image_set(second, [folder, *outliers]))
+        self.sets.append(image_set(second, [folder, *outliers], channels))
         roots = [x.root.resolve() for x in self.sets if x.root]
         if len(set(roots)) < len(roots):
             raise UsageError("the calibration images must be others than the reference images")

@@ -5,11 +5,11 @@ import logging
 import os
 import signal
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
+from oodgate import __version__
 from oodgate.cli import controls
 from oodgate.cli.calibrate import calibrate, recalibrate
 from oodgate.cli.calibrations import calibrations
@@ -39,7 +39,7 @@ app.add_typer(records, name="records")
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"oodgate {version('oodgate')}")
+        print(f"oodgate {__version__}")
         raise typer.Exit
 
 
@@ -71,4 +71,7 @@ def main() -> None:
         app(prog_name="oodgate")
     except OodgateError as error:
         tell(*f"Error: {error}".split("\n"))
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        tell(f"Error: this needs {error.name}, which is not installed. Install oodgate in full.")
         sys.exit(1)

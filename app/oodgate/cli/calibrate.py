@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 
 def calibrate(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Normal images.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="Normal images: a folder, or a CSV list.")
+    ],
     zoo: options.Zoo = defaults.ZOO,
     calibration_images: Annotated[
         Path | None,
@@ -62,18 +64,19 @@ def calibrate(
     \b
     Examples:
       oodgate calibrate photos/
+      oodgate calibrate photos.csv
       oodgate calibrate parts/ --ood scratched/ bent/
       oodgate calibrate train/ --calibration-images recent-traffic/ --alpha 0.01
     """
     from oodgate.calibrate import calibrate
-    from oodgate.imaging.folders import find_files
+    from oodgate.imaging.image_set import image_set
     from oodgate.store import open_store
 
     if more_ood and not ood:
         raise UsageError(
             f"calibrate takes one folder. Put --ood before {more_ood[0]} if it is outliers"
         )
-    if more_ood and len(find_files(more_ood[-1])) > len(find_files(folder)):
+    if more_ood and len(image_set(more_ood[-1])) > len(image_set(folder)):
         raise UsageError(
             f"{more_ood[-1]} has more files than {folder}, so which is normal? Put the normal "
             "images first, and if they are the fewer, put --ood before each folder of outliers"

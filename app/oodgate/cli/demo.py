@@ -1,48 +1,71 @@
-"""A demo that needs no data download: handwritten digits are normal, and photographs are not."""
+"""A demo that needs no data download: a camera over brick, grass and gravel, and flaws in them."""
 
 import secrets
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
-from sklearn.datasets import load_digits, load_sample_images
+import skimage.data
+from PIL import Image, ImageDraw, ImageFilter
+from sklearn.datasets import load_sample_images
 
 from oodgate.errors import StoreError
 from oodgate.imaging.corruptions import corrupt
 
+SURFACES = ("brick", "grass", "gravel")  # scikit-image's photographs, which are CC0
+
 _IMAGES = 450  # about a minute on two cores
-_TRAFFIC = 200  # of which every eighth lies on its side: an outlier that the gate often misses
-_SIDE = 64
+_TRAFFIC = 200  # of which every eighth has a faint stain: an outlier that the gate often misses
+_SIDE = 128
+
+
+def views(count: int, seed: int) -> list[tuple[str, Image.Image]]:
+    """Each surface in turn, from a random place, angle and height."""
+    photos = {name: Image.fromarray(getattr(skimage.data, name)()) for name in SURFACES}
+    random, found = np.random.default_rng(seed), []
+    for number in range(count):
+        photo = photos[name := SURFACES[number % len(SURFACES)]]
+        angle, reach = random.uniform(0, 2 * np.pi), random.uniform(60, 100)
+        centre = random.uniform(reach, np.subtract(photo.size, reach))
+        turns = angle - np.arange(4) * np.pi / 2
+        corners = centre + reach * np.column_stack([np.cos(turns), np.sin(turns)])
+        view = photo.transform(
+            (_SIDE, _SIDE), Image.Transform.QUAD, corners.ravel().tolist(), Image.Resampling.BICUBIC
+        )
+        found.append((name, view))
+    return found
+
+
+def stained(image: Image.Image, seed: int, opacity: int) -> Image.Image:
+    """With a dark blot, a fifth of its width."""
+    random, mask = np.random.default_rng(seed), Image.new("L", image.size)
+    centre = random.uniform(0.2, 0.8, 2) * _SIDE
+    for spot in centre + random.normal(0, _SIDE / 30, (6, 2)):
+        ImageDraw.Draw(mask).circle(spot.tolist(), _SIDE / 18, opacity)
+    blot = mask.filter(ImageFilter.GaussianBlur(1))
+    return Image.composite(Image.new("L", image.size, 20), image, blot)
 
 
 def write_demo(folder: Path) -> tuple[Path, list[Path]]:
     """Write a folder of normal images, and some samples and traffic that are not among them."""
-    digits = load_digits()
-    order = np.random.default_rng(0).permutation(len(digits.images))
-    normal, samples = folder / "digits", folder / "samples"
+    normal, samples = folder / "surfaces", folder / "samples"
 
     def save(image: Image.Image, path: Path) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         image.save(path)
         return path
 
-    def digit(row: int) -> Image.Image:
-        ink = (255 - digits.images[row] * (255 / 16)).round().astype(np.uint8)
-        return Image.fromarray(ink).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
-
     try:
-        for row in order[:_IMAGES]:
-            save(digit(row), normal / str(digits.target[row]) / f"{row}.png")
-        unseen = enumerate(order[_IMAGES : _IMAGES + 3], start=1)
-        files = [save(digit(row), samples / f"normal-{number}.png") for number, row in unseen]
+        for number, (name, image) in enumerate(views(_IMAGES, seed=0)):
+            save(image, normal / name / f"{number}.png")
+        unseen = [image for _, image in views(3, seed=1)]
+        files = [save(x, samples / f"normal-{number}.png") for number, x in enumerate(unseen, 1)]
+        files.append(save(stained(unseen[0], 0, 255), samples / "outlier-stain.png"))
         files.append(samples / "outlier-noisy.png")
-        files[-1].write_bytes(corrupt(files[-2].read_bytes(), "noise"))
+        files[-1].write_bytes(corrupt(files[0].read_bytes(), "noise"))
         for name, photo in zip(("temple", "flower"), load_sample_images().images, strict=True):
             files.append(save(Image.fromarray(photo), samples / f"outlier-{name}.jpg"))
-        for number, row in enumerate(order[-_TRAFFIC:]):
-            image = digit(row)
-            if number % 8 == 0:
-                image = image.transpose(Image.Transpose.ROTATE_90)
+        for number, (_, image) in enumerate(views(_TRAFFIC, seed=2)):
+            image = stained(image, number, 150) if number % 8 == 0 else image
             save(image, folder / "traffic" / f"{number:03}.png")
     except OSError as error:
         raise StoreError(f"cannot write the demo's images to {folder}: {error.strerror}") from error

@@ -1,6 +1,5 @@
 """`oodgate detect`."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,15 +7,16 @@ from typing import Annotated, Literal
 import typer
 
 from oodgate import defaults
-from oodgate.cli import options
-from oodgate.cli.summary import describe_explanation
-from oodgate.cli.terminal import say, tell
+from oodgate.cli import options, printing
+from oodgate.cli.terminal import tell
 from oodgate.errors import ImageError, NotAnImageError, UsageError
 from oodgate.text import count
 
 
 def detect(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files and folders.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Files, folders and CSV lists.")
+    ],
     as_json: options.Json = False,
     alpha: options.Alpha = defaults.ALPHA,
     rule: options.Rule = defaults.RULE,
@@ -35,6 +35,9 @@ def detect(
     precision: options.Precision = None,
     threads: options.Threads = None,
     cache: options.Cache = None,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="Print a header and a row an image.")
+    ] = False,
 ) -> None:
     """Print a verdict for each image, one a line, without a server.
 
@@ -44,15 +47,18 @@ def detect(
     Examples:
       oodgate detect photo.jpg
       oodgate detect uploads/ --json --alpha 0.01
+      oodgate detect listed.csv --csv > verdicts.csv
       oodgate detect uploads/ --select silhouette
     """
     from oodgate.gate import Gate
-    from oodgate.imaging.folders import expand
     from oodgate.verdict import Verdict
 
     if select and explain:
         raise UsageError("--select judges by one detector, so it takes no --explain")
-    files, named = expand(paths), set(paths)
+    if as_json and as_csv:
+        raise UsageError("give either --json or --csv")
+    entries = [entry for path in paths for entry in _entries(path)]
+    files = [source for _, source, _ in entries]
     runtime = options.runtime(device, engine, precision, threads, cache)
     gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
     results: Iterable[Verdict | ImageError]
@@ -67,28 +73,35 @@ def detect(
         for warning in gate.warnings():
             tell(warning)
 
+    show = (
+        printing.as_json(shared) if as_json else printing.as_csv() if as_csv else printing.in_words
+    )
     judged = flagged = failed = 0
-    for path, result in zip(files, results, strict=True):
-        if isinstance(result, NotAnImageError) and path not in named:
+    for (path, _, named), result in zip(entries, results, strict=True):
+        if isinstance(result, NotAnImageError) and not named:
             tell(f"Skipped {path}: {result}")
-        elif isinstance(result, ImageError):
+            continue
+        show(path, result)
+        if isinstance(result, ImageError):
             failed += 1
-            if as_json:
-                print(json.dumps({"path": str(path), "error": str(result)}))
-            else:
-                say(f"error  {path}: {result}")
         else:
             judged, flagged = judged + 1, flagged + result.is_ood
-            if as_json:
-                print(json.dumps({"path": str(path)} | result.model_dump() | shared))
-            else:
-                raised = f"  ({', '.join(result.active_models)})" if result.is_ood else ""
-                say(f"{result.verdict:5}  p={result.p_value:.4f}  {path}{raised}")
-                if result.explanation:
-                    say(*describe_explanation(result.detectors, result.explanation))
     if not judged + failed:
         raise UsageError(f"there are no images in {', '.join(map(str, paths))}")
     if judged > 1:
         tell(f"Flagged {flagged:,} of {count(judged, 'image')} ({flagged / judged:.1%}).")
     if failed:
         raise typer.Exit(1)
+
+
+def _entries(path: Path) -> list[tuple[Path, Path | ImageError, bool]]:
+    """Each file, or why it is no use, and whether the user named it."""
+    from oodgate.imaging.folders import expand
+    from oodgate.imaging.manifests import is_manifest, read_manifest
+
+    if not is_manifest(path):
+        return [(file, file, file == path) for file in expand([path])]
+    try:
+        return [(file, file, True) for file in read_manifest(path)]
+    except UsageError as error:  # as in `detect *`, where the other files still count
+        return [(path, NotAnImageError(f"not an image, nor a list of them: {error}"), True)]

@@ -106,14 +106,12 @@ def compare(
     """
     from oodgate.evaluation import comparison
     from oodgate.gate import Gate
-    from oodgate.imaging.image_set import ImageSet
+    from oodgate.imaging.image_set import image_set
     from oodgate.records import Records
     from oodgate.store import open_store
 
     kinds = {"normal, in ": normal, "outliers, in ": ood, "": folders}
-    sets = {
-        f"{kind}{x}": ImageSet.in_folder(x) for kind, paths in kinds.items() for x in paths or ()
-    }
+    sets = {f"{kind}{x}": image_set(x) for kind, paths in kinds.items() for x in paths or ()}
     if not (sets or record):
         raise UsageError("give images to compare on: --record, --id, --ood or a folder")
     check_report(report)

@@ -15,6 +15,7 @@ def serve(settings: Settings) -> None:
       oodgate serve --demo
       oodgate serve --host 0.0.0.0 --store redis://redis:6379 --reference photos/
       oodgate serve --upstream http://localhost:8501 --proxy-port 8080 --mode shadow
+      oodgate serve --grpc-upstream localhost:8001 --grpc-port 8081
     """
     exit_on_sigterm(0)
     from oodgate.cli import startup
@@ -31,11 +32,19 @@ def serve(settings: Settings) -> None:
     port, proxy_port = settings.port, settings.proxy_port
     if (settings.upstream is None) != (proxy_port is None) or (port and proxy_port == port):
         raise UsageError("a sidecar needs both --upstream and a --proxy-port of its own")
+    grpc_port, grpc_sidecar = settings.grpc_port, None
+    if (settings.grpc_upstream is None) != (grpc_port is None) or (
+        grpc_port and grpc_port in (port, proxy_port)
+    ):
+        raise UsageError("a gRPC sidecar needs both --grpc-upstream and a --grpc-port of its own")
     keys, limits = Keys(settings.api_key, settings.admin_key), settings.limits
     api, sidecar = reserve(settings.host, port), None
     if proxy_port is not None:
         behaviour = startup.sidecar_settings(settings)
         sidecar = reserve(settings.host, proxy_port), behaviour
+    if grpc_port is not None:
+        behaviour = startup.grpc_settings(settings)
+        grpc_sidecar = reserve(settings.host, grpc_port), behaviour
 
     recording = startup.recording(settings)
     if settings.demo and recording and not keys.admin:
@@ -52,6 +61,6 @@ def serve(settings: Settings) -> None:
     )
     if recording:
         startup.announce_recording(recording, settings)
-    startup.announce(versions, api, sidecar, samples)
+    startup.announce(versions, api, sidecar, samples, grpc_sidecar)
     service = Service(versions, limits, settings.mode, recording)
-    run(service, keys, api, sidecar, settings.drain_seconds, samples)
+    run(service, keys, api, sidecar, settings.drain_seconds, samples, grpc_sidecar)

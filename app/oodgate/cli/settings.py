@@ -26,7 +26,9 @@ class Settings(BaseModel):
     )
     store: str = _setting(defaults.STORE, "A folder, or a redis:// URL.", "DIR|URL")
     reference: Path | None = _setting(None, "If the store is empty, calibrate on this folder.")
-    demo: bool = _setting(False, "If the store is empty, calibrate on handwritten digits.")
+    demo: bool = _setting(
+        False, "If the store is empty, calibrate on photographs of three surfaces."
+    )
     zoo: str = _setting(defaults.ZOO, "A preset (default, large, tiny) or a zoo file.", "NAME|FILE")
     thumbnails: bool = _setting(
         False, "Store small copies of the reference images, for explanations."
@@ -110,6 +112,12 @@ class Settings(BaseModel):
     record_mib: float = _setting(
         5120.0, "The most room that unlabelled records take.", ge=0.01, le=2**40
     )
+    grpc_upstream: str | None = _setting(
+        None,
+        "Also be a sidecar for this classifier's gRPC port. https:// before it means TLS.",
+        "HOST:PORT",
+    )
+    grpc_port: int | None = _setting(None, "The sidecar's gRPC port.", ge=0, le=65535)
 
     @property
     def limits(self) -> Limits:

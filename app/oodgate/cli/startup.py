@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import socket
 import sys
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from oodgate.cli.settings import Settings
 from oodgate.cli.summary import describe_outcome, describe_switches
 from oodgate.cli.terminal import progress_bars, say
-from oodgate.errors import CalibrationError, StoreError
+from oodgate.errors import CalibrationError, StoreError, UsageError
 from oodgate.gate import Gate
 from oodgate.records import Filter, Records
 from oodgate.records.entries import Retention
@@ -20,7 +21,7 @@ from oodgate.replica.limits import MIB
 from oodgate.replica.recorder import Recording
 from oodgate.replica.versions import RESTORE_SECONDS, Versions
 from oodgate.server.logs import log_as_json
-from oodgate.server.run import listen
+from oodgate.server.run import address_of, listen
 from oodgate.server.sidecar.settings import SidecarSettings, tensor_format
 from oodgate.store import Store
 from oodgate.text import printable
@@ -42,7 +43,7 @@ class FirstCalibration:
     thumbnails: bool
 
 
-def sidecar_settings(settings: Settings) -> SidecarSettings:
+def sidecar_settings(settings: Settings, upstream: str | None = None) -> SidecarSettings:
     tensors = settings.tensor_layout and tensor_format(
         settings.tensor_layout,
         settings.tensor_scale,
@@ -51,7 +52,7 @@ def sidecar_settings(settings: Settings) -> SidecarSettings:
         settings.tensor_channels,
     )
     return SidecarSettings(
-        str(settings.upstream),
+        upstream or str(settings.upstream),
         settings.mode,
         settings.policy,
         settings.on_failure,
@@ -59,6 +60,14 @@ def sidecar_settings(settings: Settings) -> SidecarSettings:
         settings.upstream_timeout,
         tensors,
     )
+
+
+def grpc_settings(settings: Settings) -> SidecarSettings:
+    """gRPC's addresses usually have no scheme."""
+    found = re.fullmatch(r"(?:(?:http|grpc)(s?)://)?([^/@?#]+:\d+)/?", str(settings.grpc_upstream))
+    if not found:
+        raise UsageError("--grpc-upstream takes host:port, with https:// before it for TLS")
+    return sidecar_settings(settings, f"http{found[1] or ''}://{found[2]}")
 
 
 def recording(settings: Settings) -> Recording | None:
@@ -107,11 +116,11 @@ def load(
     max_pixels: int,
 ) -> tuple[Versions, list[Path]]:
     """The versions to serve, and the demo's sample images."""
-    if not sys.stderr.isatty():
+    if not (sys.stderr.isatty() or first.demo):  # a person watches the demo, through a pipe too
         log_as_json()
     folder, samples = first.folder, list[Path]()
     if first.demo:
-        from oodgate.cli.demo import write_demo
+        from oodgate.cli.demo import SURFACES, write_demo
 
         folder, samples = write_demo(_DEMO_FOLDER)
     build = functools.partial(Gate, alpha=alpha, rule=rule, max_pixels=max_pixels)
@@ -127,7 +136,10 @@ def load(
         _calibrate(store, folder, first, alpha, runtime)
     elif folder:
         log.info("Not calibrating on %s, since %s has an active calibration.", folder, store)
-    return Versions(store, runtime, build), samples
+    versions = Versions(store, runtime, build)
+    if first.demo and versions.live.gate.calibration.manifest.classes != SURFACES:
+        log.warning("That is not the demo's, so its samples will be flagged. Give another --store.")
+    return versions, samples
 
 
 def announce(
@@ -135,8 +147,15 @@ def announce(
     api: socket.socket,
     sidecar: tuple[socket.socket, SidecarSettings] | None,
     samples: list[Path],
+    grpc_sidecar: tuple[socket.socket, SidecarSettings] | None = None,
 ) -> None:
     url = listen(api)
+    if grpc_sidecar:
+        log.info(
+            "gRPC at %s, for %s",
+            address_of(grpc_sidecar[0]),
+            grpc_sidecar[1].upstream.partition("//")[2],
+        )
     if sidecar:
         listener, settings = sidecar
         log.info(

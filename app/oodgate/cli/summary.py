@@ -31,11 +31,13 @@ def describe(manifest: Manifest) -> list[str]:
     known = (
         [f"  Outliers      {manifest.known_outliers:,} known"] if manifest.known_outliers else []
     )
+    span = manifest.zoo.deep_range
+    deep = f", from deep images with values of {span}. 8-bit ones are unusual" if span else ""
     origin = {"From": manifest.parent, "Note": manifest.note}
     return [
         *(f"  {name:14}{text}" for name, text in origin.items() if text),
         f"  Zoo           {manifest.zoo.name}: {made.engine} {made.precision} on {made.device}",
-        f"  Input         {' and '.join(sorted(sizes))} px",
+        f"  Input         {' and '.join(sorted(sizes))} px{deep}",
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
         f"  Calibration   {count(manifest.calibration_images, 'image')}{twins}",
         *known,

@@ -1,5 +1,6 @@
 """Running a gate over normal images and outliers, under every rule."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +23,8 @@ from oodgate.features.extraction import Progress, extract, silent
 from oodgate.gate import Gate
 from oodgate.imaging.corruptions import CORRUPTIONS
 from oodgate.imaging.folders import Labels
-from oodgate.imaging.image_set import Images, ImageSet, image_set
+from oodgate.imaging.image_set import Images, ImageSet, image_set, several
+from oodgate.imaging.pixel_arrays import Channels
 from oodgate.stats.metrics import auroc, fpr95, rate_interval
 from oodgate.stats.rules import RULES
 from oodgate.text import count, printable
@@ -33,12 +35,15 @@ CORRUPTED = 200  # images of each kind, which puts a rate within about 5 points
 def evaluate(
     gate: Gate,
     normal: Images,
-    outliers: Sequence[Images] = (),
+    outliers: Images | Sequence[Images] = (),
     progress: Progress = silent,
+    *,
+    channels: Channels = "rgb",
 ) -> Evaluation:
     """Measure at the gate's alpha. Without outlier folders, corrupted normal images stand in."""
-    given = list({_identity(x): x for x in outliers}.values())
-    normal_files, files = image_set(normal, given), [image_set(x, [normal]) for x in given]
+    given = list({_identity(x): x for x in several(outliers)}.values())
+    normal_files = image_set(normal, given, channels)
+    files = [image_set(x, [normal], channels) for x in given]
     warnings: list[str] = []
 
     def score(source: ImageSet) -> Scored:
@@ -62,6 +67,8 @@ def evaluate(
     names = [x.root.resolve().name if x.root else x.name for x in files]
     if len(set(names)) < len(names):
         names = [x.name for x in files]
+    if len(set(names)) < len(names):
+        names = [f"{x.name} {number}" for number, x in enumerate(files, start=1)]
     sets = {printable(name): score(x) for name, x in zip(names, files, strict=True)}
     if not sets:
         rows = np.random.default_rng(0).permutation(len(tested.paths))[:CORRUPTED]
@@ -86,7 +93,7 @@ def evaluate(
 
 
 def _identity(images: Images) -> object:
-    return id(images) if isinstance(images, ImageSet) else Path(images)
+    return Path(images) if isinstance(images, str | os.PathLike) else id(images)
 
 
 def _alone(gate: Gate, images: Scored) -> Bools:

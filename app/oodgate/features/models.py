@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from pydantic import Field
 
 from oodgate import defaults
 from oodgate.arrays import Floats, Pixels
@@ -16,6 +17,7 @@ from oodgate.errors import EngineError, ImageError, OodgateError, UsageError, Zo
 from oodgate.export.graph import read_graph
 from oodgate.features.patches import as_patches
 from oodgate.imaging.decoding import decode, memory_needed
+from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.image_set import Decoding
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import Record, digest
@@ -47,6 +49,7 @@ class Fingerprint(Record):
     device: str = "cpu"
     quantised: str | None = None
     """A hash of the int8 graph."""
+    deep_range: DeepRange | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 def bundled_folder(spec: ModelSpec, made: Fingerprint, cache: Path) -> Path:
@@ -95,6 +98,11 @@ class Models:
                 self._load(Plan(name, spec, origin, graph, self.quantised.get(name)))
             except ZooError as error:
                 raise ZooError(f"model '{name}': {error}") from error
+            except ModuleNotFoundError as error:
+                raise ZooError(
+                    f"model '{name}' needs {error.name}, which is not installed. Install all "
+                    "of oodgate, or import what `calibrations export --with-models` wrote"
+                ) from error
             except OodgateError:
                 raise
             except Exception as error:
@@ -112,6 +120,7 @@ class Models:
             precision=self.precision,
             device=self.device,
             quantised=hashlib.sha256(quantised["bin"].data).hexdigest() if quantised else None,
+            deep_range=self.zoo.deep_range,
         )
 
     @property
@@ -125,8 +134,15 @@ class Models:
         self, source: bytes | Image.Image, max_pixels: int = defaults.MAX_PIXELS
     ) -> ModelInputs:
         """Decode an image file, and resize it for every model."""
+        return self.resized(self.decoded(source, max_pixels))
+
+    def decoded(self, source: bytes | Image.Image, max_pixels: int) -> dict[int, Image.Image]:
+        """The picture at each working side."""
+        span = self.zoo.deep_range
+        return {side: decode(source, max_pixels, side, span) for side in self.working_sides}
+
+    def resized(self, pictures: Mapping[int, Image.Image]) -> ModelInputs:
         steps = {name: engine.preprocessing for name, engine in self._engines.items()}
-        pictures = {side: decode(source, max_pixels, side) for side in self.working_sides}
         resized = {step: step.pixels(pictures[step.working_side]) for step in set(steps.values())}
         return {name: resized[step] for name, step in steps.items()}
 

@@ -2,29 +2,28 @@
 
 import copy
 import itertools
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from PIL import Image
 
 from oodgate import defaults
-from oodgate.errors import CalibrationError, ImageError, UsageError
+from oodgate.errors import CalibrationError, EngineError, ImageError
 from oodgate.features.models import ImageOrError, ModelInputs, Models
+from oodgate.gate import slips
 from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.gate.explaining import explained, reason
 from oodgate.gate.judge import Judge
 from oodgate.gate.probes import load_models, moved_scores, verify
 from oodgate.gate.selection import Selector
-from oodgate.imaging.folders import read_file
+from oodgate.imaging.decoding import deep_mode
 from oodgate.imaging.image_set import ImageSet
+from oodgate.imaging.pixel_arrays import Channels
+from oodgate.imaging.sources import ImageSource, ImageSources, content, each_of
 from oodgate.store import Calibration, open_store
-from oodgate.verdict import Heatmap, Selection, Verdict
+from oodgate.verdict import Heatmap, Selection, Slip, Verdict
 from oodgate.zoo.runtime import Runtime
-
-ImageSource = bytes | str | os.PathLike[str] | Image.Image
-"""An image file's content, its path, or an image that Pillow has opened."""
 
 _MOST_MOVED = 1.5  # times alpha
 
@@ -87,50 +86,69 @@ class Gate:
         alpha: float | None = None,
         rule: str | None = None,
         explain: bool = False,
+        channels: Channels = "rgb",
     ) -> Verdict:
-        """The verdict on one image. Raises `ImageError` if it cannot be read."""
-        [result] = self.detect_each([image], alpha=alpha, rule=rule, explain=explain)
+        """The verdict on one image. Raises `ImageError` if it cannot be read.
+
+        `channels` is the order of the colours in an array: "bgr" for OpenCV's.
+        """
+        [result] = self.detect_each(
+            [image], alpha=alpha, rule=rule, explain=explain, channels=channels
+        )
         if isinstance(result, ImageError):
             raise result
         return result
 
     def detect_many(
         self,
-        images: Iterable[ImageSource | ImageError],
+        images: ImageSources,
         *,
         alpha: float | None = None,
         rule: str | None = None,
         explain: bool = False,
+        channels: Channels = "rgb",
     ) -> list[Verdict | ImageError]:
         """Verdicts in order. An image that cannot be read has its error in its place."""
-        return list(self.detect_each(images, alpha=alpha, rule=rule, explain=explain))
+        return list(
+            self.detect_each(images, alpha=alpha, rule=rule, explain=explain, channels=channels)
+        )
 
     def detect_each(
         self,
-        images: Iterable[ImageSource | ImageError],
+        images: ImageSources,
         *,
         alpha: float | None = None,
         rule: str | None = None,
         explain: bool = False,
+        channels: Channels = "rgb",
     ) -> Iterator[Verdict | ImageError]:
         """Like `detect_many`, but lazy, for more images than fit in memory."""
         settings = self.settings(alpha, rule)
+
+        def judged(source: bytes | Image.Image, image: ScoredImage) -> Verdict:
+            verdict = self.remarked(self.decide(image, *settings, explain), source)
+            if explain and verdict.is_ood:
+                return slips.with_slip(verdict, self._slip(source, *settings))
+            return verdict
+
         return (
-            image if isinstance(image, ImageError) else self.decide(image, *settings, explain)
-            for image in self._examine_each(images)
+            x if isinstance(x, ImageError) else judged(*x)
+            for x in self._examine_each(images, channels)
         )
 
     def select(
         self,
-        images: Iterable[ImageSource | ImageError],
+        images: ImageSources,
         *,
         alpha: float | None = None,
         score: str = "energy",
+        channels: Channels = "rgb",
     ) -> tuple[list[Verdict | ImageError], Selection]:
         """Judge a batch by the nested dimension that best splits it. This has no guarantee."""
         alpha, _ = self.settings(alpha, None)
         selector = Selector(self.calibration, score)
-        batch = [x if isinstance(x, ImageError) else x.scores for x in self._examine_each(images)]
+        examined = self._examine_each(images, channels)
+        batch = [x if isinstance(x, ImageError) else x[1].scores for x in examined]
         return selector.select(batch, alpha)
 
     def settings(self, alpha: float | None, rule: str | None) -> tuple[float, str]:
@@ -210,26 +228,46 @@ class Gate:
         used = self.judge.rules_for(image.scores)[verdict.rule]
         return reason(verdict, image, used, self.calibration)
 
+    def remarked(self, verdict: Verdict, source: bytes | Image.Image) -> Verdict:
+        """With a warning, if the image is not of the depth that the calibration expects."""
+        slip = self._wrong_depth(source)
+        return verdict.model_copy(update={"warnings": [slip.message]}) if slip else verdict
+
+    def repairs(self, source: bytes | Image.Image) -> slips.Repairs:
+        return self._wrong_depth(source) or slips.repairs(self.models, source, self.max_pixels)
+
+    def _wrong_depth(self, source: bytes | Image.Image) -> Slip | None:
+        span = self.calibration.manifest.zoo.deep_range
+        if span is None or deep_mode(source, self.max_pixels):
+            return None
+        return Slip(
+            kind="depth",
+            message="This is an 8-bit or colour image, and the gate was calibrated on 16-bit or "
+            f"float grey ones with values of {span}. Send it at its full depth, as PNG or TIFF.",
+        )
+
+    def _slip(self, source: bytes | Image.Image, alpha: float, rule: str) -> Slip | None:
+        try:
+            if isinstance(repairs := self.repairs(source), Slip):
+                return repairs
+            scored = dict(zip(repairs, self.examine(list(repairs.values())), strict=True))
+        except (EngineError, ImageError):  # the verdict stands without it
+            return None
+        return slips.likeliest({kind: self.decide(x, alpha, rule) for kind, x in scored.items()})
+
     def _examine_each(
-        self, images: Iterable[ImageSource | ImageError]
-    ) -> Iterator[ScoredImage | ImageError]:
-        if isinstance(images, str | bytes):
-            raise UsageError("expected several images; for one, use detect()")
+        self, images: ImageSources, channels: Channels
+    ) -> Iterator[tuple[bytes | Image.Image, ScoredImage] | ImageError]:
         limit = self.limited(images).max_pixels if isinstance(images, ImageSet) else self.max_pixels
-        sources, models = map(_content, images), self.models
+        deep, models = self.calibration.manifest.zoo.deep_range is not None, self.models
+        sources = (content(image, channels, deep) for image in each_of(images, channels))
         while sample := list(itertools.islice(sources, models.batch_size)):
             batch = models.prepare_all(sample, limit)
             readable = [image for image in batch if not isinstance(image, ImageError)]
             rows = iter(self.examine(readable) if readable else ())
-            yield from (image if isinstance(image, ImageError) else next(rows) for image in batch)
-
-
-def _content(image: ImageSource | ImageError) -> bytes | Image.Image | ImageError:
-    if isinstance(image, bytes | Image.Image | ImageError):
-        return image
-    if not isinstance(image, str | os.PathLike):
-        raise UsageError(f"expected bytes, a path or a PIL image, not {type(image).__name__}")
-    try:
-        return read_file(Path(image))
-    except ImageError as error:
-        return error
+            for source, image in zip(sample, batch, strict=True):
+                if isinstance(image, ImageError):
+                    yield image
+                else:
+                    assert not isinstance(source, ImageError)
+                    yield source, next(rows)

@@ -61,6 +61,8 @@ def verify(calibration: Calibration, models: Models) -> Outputs:
                 f"the weights of '{name}' have changed, from {then.weights[:12]} "
                 f"to {now.weights[:12]}"
             )
+        if now.deep_range != then.deep_range:
+            raise refusal(f"its range for deep images is {then.deep_range}, not {now.deep_range}")
         before, after = then.preprocessing.model_dump(), now.preprocessing.model_dump()
         if changes := [
             f"{x} was {before[x]}, is {after[x]}" for x in before if before[x] != after[x]

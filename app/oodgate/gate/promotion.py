@@ -148,7 +148,8 @@ def _as_outputs_of(new: Calibration, old: Calibration, vectors: Outputs) -> Outp
         now = new.manifest.models[model]
         for former, then in old.manifest.models.items():
             taps = old.manifest.zoo.models[former].outputs
-            for output in spec.vector_outputs if then.weights == now.weights else ():
+            same = (then.weights, then.deep_range) == (now.weights, now.deep_range)
+            for output in spec.vector_outputs if same else ():
                 a, b = then.preprocessing, now.preprocessing
                 alike = a.size == b.size if output == "features" else a == b
                 same_tap = taps.get(output) == spec.outputs.get(output)

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
-from oodgate.imaging.decoding import decode
+from oodgate.imaging.decoding import decode, deep_mode, own_range
 from oodgate.imaging.folders import read_file
+from oodgate.imaging.sources import as_file
 
 # The damage must survive the resize to a model's input, so larger pictures are shrunk to it first.
 _SIDE = 224
@@ -75,13 +76,16 @@ STAND_INS = CORRUPTIONS | {"foreign patch": _foreign_patch, "scratch": _scratch}
 
 
 def corrupt(data: bytes, kind: str) -> bytes:
-    """An image file with one kind of damage, as a PNG. The same input gives the same bytes."""
-    image = decode(data)
+    """An image file with one kind of damage. The same input gives the same bytes."""
+    image = decode(data, span=(span := own_range(data)))
     if (zoom := _SIDE / min(image.size)) < 1:
         image = image.resize((round(image.width * zoom), round(image.height * zoom)))
-    file = io.BytesIO()
-    STAND_INS[kind](image).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    image = STAND_INS[kind](image)
+    if span and str(deep_mode(data)).startswith("I;16"):
+        image = Image.fromarray(span.values(image).round().clip(0, 65535).astype(np.uint16))
+    elif span:
+        image = Image.fromarray(span.values(image).astype(np.float32))
+    return as_file(image)
 
 
 def corrupting(kind: str) -> Callable[[Path], bytes]:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import warnings
+from collections.abc import Iterator
 
 from PIL import AvifImagePlugin, ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
@@ -13,6 +14,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
 from oodgate.imaging import heif
+from oodgate.imaging.depth import DeepRange, Extent, extent_of, is_deep, off_the_scale
 from oodgate.imaging.flattening import flatten, shrinking
 
 # Large images shrink by whole factors while their shorter side stays at least this long.
@@ -40,32 +42,72 @@ def tune_pillow() -> None:
 
 
 def decode(
-    source: bytes | Image.Image, max_pixels: int = MAX_PIXELS, side: int = WORKING_SIDE
+    source: bytes | Image.Image,
+    max_pixels: int = MAX_PIXELS,
+    side: int = WORKING_SIDE,
+    span: DeepRange | None = None,
 ) -> Image.Image:
-    """The first frame of an image file: upright, 8-bit sRGB, on white where it is transparent."""
+    """The first frame of an image file: upright, 8-bit sRGB, on white where it is transparent.
+
+    With `span`, images are expected to be deep ones, with their values in it.
+    """
     if isinstance(source, bytes) and _is_heif(source):
-        return heif.decode(source, max_pixels, side)
-    image = _open(source, max_pixels) if isinstance(source, bytes) else source
-    check_size(image, max_pixels)
-    return as_seen(image, side, copy=image is source)
+        picture, deep = heif.decode(source, max_pixels, side), False
+    else:
+        image = _open(source, max_pixels) if isinstance(source, bytes) else source
+        check_size(image, max_pixels)
+        picture, deep = as_seen(image, side, copy=image is source, span=span), is_deep(image)
+    return off_the_scale(picture) if span and not deep else picture
 
 
-def as_seen(image: Image.Image, side: int, copy: bool = False) -> Image.Image:
+def deep_mode(source: bytes | Image.Image, max_pixels: int = MAX_PIXELS) -> str | None:
+    """Pillow's mode, if the header is that of a deep image."""
+    if isinstance(source, bytes):
+        if format_of(source) not in ("PNG", "TIFF"):
+            return None
+        source = _open(source, max_pixels)
+    return source.mode if is_deep(source) else None
+
+
+def deep_extent(data: bytes, max_pixels: int = MAX_PIXELS) -> Extent | None:
+    """None unless it is a deep image."""
+    if not deep_mode(data, max_pixels):
+        return None
+    check_size(image := _open(data, max_pixels), max_pixels)
+    with _decoding(image):
+        return extent_of(image)
+
+
+def own_range(data: bytes, max_pixels: int = MAX_PIXELS) -> DeepRange | None:
+    """The range that shows this one image's detail, if it needs one."""
+    extent = deep_extent(data, max_pixels)
+    return DeepRange.around([extent]) if extent else None
+
+
+def as_seen(
+    image: Image.Image, side: int, copy: bool = False, span: DeepRange | None = None
+) -> Image.Image:
     """Load an opened image. With `copy`, the caller's own stays as it is."""
-    try:
+    with _decoding(image):
         image = image.copy() if copy else image
         _scale_colour_key(image)
         image.draft(None, (side, side))
         image.load()
-        picture = flatten(image, side)
-    except ImageError:
-        raise
-    except Exception as error:  # decoders raise anything from SyntaxError to struct.error
-        raise ImageError(f"the {image.format} image is truncated or damaged: {error}") from error
+        picture = flatten(image, side, span)
     with contextlib.suppress(Exception):  # viewers ignore broken EXIF data
         picture.getexif()[_ORIENTATION] = image.getexif()[_ORIENTATION]
         ImageOps.exif_transpose(picture, in_place=True)
     return picture
+
+
+@contextlib.contextmanager
+def _decoding(image: Image.Image) -> Iterator[None]:
+    try:
+        yield
+    except ImageError:
+        raise
+    except Exception as error:  # decoders raise anything from SyntaxError to struct.error
+        raise ImageError(f"the {image.format} image is truncated or damaged: {error}") from error
 
 
 def _is_heif(data: bytes) -> bool:

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageCms
 
 from oodgate.arrays import Array
 from oodgate.errors import ImageError
+from oodgate.imaging.depth import DeepRange, is_deep
 
 _STRIP = 2**20  # pixels converted at once, so that a huge image is never copied whole
 
@@ -19,7 +20,10 @@ def shrinking(size: tuple[int, int], side: int) -> int:
     return max(min(size) // side, math.ceil(math.sqrt(math.prod(size)) / (8 * side)))
 
 
-def flatten(image: Image.Image, side: int) -> Image.Image:
+def flatten(image: Image.Image, side: int, span: DeepRange | None = None) -> Image.Image:
+    """`span` says how to show a deep image."""
+    if span and is_deep(image):
+        return _spread(image, shrinking(image.size, side), span)
     profile = image.info.get("icc_profile")
     image = _shrunk(image, shrinking(image.size, side))
     alpha = image.getchannel("A") if image.mode == "RGBA" else None
@@ -32,9 +36,17 @@ def flatten(image: Image.Image, side: int) -> Image.Image:
     return Image.composite(colours, Image.new("RGB", image.size, "white"), alpha)
 
 
+def _spread(image: Image.Image, factor: int, span: DeepRange) -> Image.Image:
+    result = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
+    for top, strip in _strips(image, factor):
+        shown = Image.fromarray(span.shown(np.asarray(strip)))
+        result.paste(shown.reduce(factor), (0, top // factor))
+    return result
+
+
 def _shrunk(image: Image.Image, factor: int) -> Image.Image:
     """In one of the modes L, RGB, RGBA and CMYK."""
-    deep = image.mode == "F" or image.mode.startswith("I")
+    deep = is_deep(image)
     if image.has_transparency_data:
         mode = "RGBA"
     else:

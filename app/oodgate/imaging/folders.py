@@ -20,7 +20,8 @@ _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$r
 def find_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
     """Every file under a folder, in a fixed order. Their bytes say later which are images."""
     if not folder.is_dir():
-        raise UsageError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}")
+        cause = "is not a folder, or a CSV list of images" if folder.exists() else "does not exist"
+        raise UsageError(f"{folder} {cause}")
     return list(_walk(folder, {path.resolve() for path in without} | {folder.resolve()}))
 
 

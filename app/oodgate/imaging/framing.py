@@ -1,5 +1,6 @@
-"""The shape of input that suits a set of images, so that a long frame keeps its detail."""
+"""The shape of input and the range of values that keep the detail of a set of images."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from oodgate.errors import ImageError
-from oodgate.imaging.decoding import decode
+from oodgate.imaging.decoding import decode, deep_extent, format_of
+from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.image_set import ImageSet
 
 SAMPLE = 64
@@ -33,5 +35,16 @@ def typical_shape(images: ImageSet) -> tuple[float, float]:
     return (length, 1.0) if tallness > 0 else (1.0, length)
 
 
-def _evenly(items: Sequence[Path]) -> Sequence[Path]:
-    return items[:: math.ceil(len(items) / SAMPLE) or 1]
+def typical_range(images: ImageSet) -> DeepRange | None:
+    """If most of the images are deep, and use a small part of their scale."""
+    extents = []
+    for path in _evenly(images.paths, 4 * SAMPLE):
+        with contextlib.suppress(ImageError):
+            if format_of(data := images.read(path)):
+                extents.append(deep_extent(data, images.max_pixels))
+    deep = [extent for extent in extents if extent]
+    return DeepRange.around(deep) if 2 * len(deep) > len(extents) else None
+
+
+def _evenly(items: Sequence[Path], most: int = SAMPLE) -> Sequence[Path]:
+    return items[:: math.ceil(len(items) / most) or 1]

@@ -1,15 +1,22 @@
 """Named, optionally labelled images, wherever they come from. Each is read only when asked for."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import io
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, cast
+
+import numpy as np
 
 from oodgate.defaults import MAX_PIXELS
-from oodgate.errors import ImageError
+from oodgate.errors import ImageError, UsageError
 from oodgate.imaging.corruptions import corrupt
 from oodgate.imaging.folders import Labels, find_files, labels_of, numbered, read_file
+from oodgate.imaging.manifests import is_manifest, read_manifest
+from oodgate.imaging.pixel_arrays import Channels, PixelArray, is_stack
+from oodgate.imaging.sources import ImageSources, as_file, content, each_of
 from oodgate.text import printable
 
 Decoding = Callable[[bytes], AbstractContextManager[object]]
@@ -20,7 +27,8 @@ class ImageSet:
     """`calibrate`, `recalibrate`, `evaluate` and `Gate.detect_many` all take one.
 
     >>> ImageSet.in_folder("photos")
-    >>> ImageSet("parts", [Path("a.png"), Path("b.png")], classes={Path("a.png"): "bolt", ...})
+    >>> ImageSet.listed_in("photos.csv")
+    >>> ImageSet.of(frames, labels=["bolt", "nut", ...], channels="bgr")
     """
 
     name: str
@@ -32,7 +40,7 @@ class ImageSet:
     classes: Mapping[Path, str] | None = None
     """Each image's class. By default the folders in the paths say."""
     root: Path | None = None
-    """The folder that the paths are under, if there is one."""
+    """The folder that the paths are under, or the file that lists them."""
     max_pixels: int = MAX_PIXELS
     decoding: Decoding = nullcontext
     """Entered with a file's bytes while they are decoded. It may wait, or raise `ImageError`."""
@@ -40,6 +48,34 @@ class ImageSet:
     @classmethod
     def in_folder(cls, folder: str | Path, without: Collection[Path] = ()) -> Self:
         return cls(str(folder), find_files(Path(folder), without), root=Path(folder))
+
+    @classmethod
+    def listed_in(cls, file: str | Path) -> Self:
+        """A CSV file with a `path` column, and optionally `label`."""
+        labels = read_manifest(Path(file))
+        return cls(str(file), list(labels), classes=labels, root=Path(file))
+
+    @classmethod
+    def of(
+        cls,
+        images: ImageSources,
+        labels: Iterable[object] | None = None,
+        *,
+        channels: Channels = "rgb",
+        name: str = "the images",
+    ) -> Self:
+        """Anything that `Gate.detect_many` takes. They are named by their places, from 0."""
+        sources = each_of(images, channels)
+        if not isinstance(images, Sequence | PixelArray):  # its buffer may be used again
+            sources = (content(image, channels, None) for image in sources)
+        held = {Path(str(place)): image for place, image in enumerate(sources)}
+        if isinstance(labels, PixelArray):
+            labels = np.asarray(labels).tolist()
+        names = ["."] * len(held) if labels is None else list(map(str, labels))
+        if len(names) != len(held):
+            raise UsageError(f"there are {len(names):,} labels for {len(held):,} images")
+        classes = dict(zip(held, names, strict=True))
+        return cls(name, list(held), lambda x: as_file(content(held[x], channels, None)), classes)
 
     @classmethod
     def in_memory(cls, name: str, files: Sequence[bytes | ImageError]) -> Self:
@@ -78,18 +114,47 @@ class ImageSet:
         return numbered([self.classes[path] for path in self.paths])
 
     def short_name(self, path: Path) -> str:
-        return printable((path.relative_to(self.root) if self.root else path).as_posix())
+        roots = (self.root, self.root.parent) if self.root else ()
+        within = (path.relative_to(root) for root in roots if path.is_relative_to(root))
+        return printable(next(within, path).as_posix())
 
 
-Images = str | Path | ImageSet
-"""A folder, or any other set of images."""
+Place = str | os.PathLike[str]
+
+Images = Place | ImageSet | ImageSources
+"""A folder, a CSV file that lists images, a set, or the images themselves."""
 
 
-def image_set(images: Images, without: Collection[Images] = ()) -> ImageSet:
+def image_set(
+    images: Images, without: Collection[Images] = (), channels: Channels = "rgb"
+) -> ImageSet:
     """A folder's set leaves out the other folders that lie inside it."""
     if isinstance(images, ImageSet):
         return images
-    return ImageSet.in_folder(images, [Path(x) for x in without if not isinstance(x, ImageSet)])
+    if not isinstance(images, str | os.PathLike):
+        return ImageSet.of(images, channels=channels)
+    if is_manifest(place := Path(images)):
+        return ImageSet.listed_in(place)
+    others = [Path(x) for x in without if isinstance(x, str | os.PathLike)]
+    return ImageSet.in_folder(images if isinstance(images, str) else place, others)
+
+
+def several(sets: Images | Iterable[Images]) -> list[Images]:
+    """From an argument that takes one set of images, or a list of sets."""
+    if isinstance(sets, str | os.PathLike | ImageSet) or (
+        isinstance(sets, PixelArray) and len(sets.shape) > 1
+    ):
+        return [sets]
+    items = list(cast(Iterable[Any], sets))
+    return [items] if items and _is_one_image(items[0]) else items
+
+
+def _is_one_image(item: object) -> bool:
+    if isinstance(item, str | os.PathLike):
+        return Path(item).is_file() and not is_manifest(Path(item))
+    if isinstance(item, PixelArray):
+        return not is_stack(item)
+    return not isinstance(item, ImageSet | list | tuple | Iterator) or isinstance(item, io.IOBase)
 
 
 def as_set(images: ImageSet | Sequence[Path]) -> ImageSet:

@@ -4,12 +4,12 @@ import base64
 import io
 
 from oodgate.defaults import MAX_PIXELS
-from oodgate.imaging.decoding import decode
+from oodgate.imaging.decoding import decode, own_range
 
 
 def thumbnail(data: bytes, side: int = 96, max_pixels: int = MAX_PIXELS) -> bytes:
     """A JPEG file, with none of the original's metadata. At 96 px it takes about 3 kB."""
-    image, file = decode(data, max_pixels, side), io.BytesIO()
+    image, file = decode(data, max_pixels, side, own_range(data, max_pixels)), io.BytesIO()
     image.thumbnail((side, side))
     image.save(file, "JPEG", quality=80)
     return file.getvalue()

@@ -12,7 +12,7 @@ from oodgate.arrays import Ints, Pixels
 from oodgate.errors import ImageError, UsageError
 from oodgate.features.extraction import Progress, Skipped
 from oodgate.imaging.decoding import decode
-from oodgate.imaging.folders import find_files, labels_of, read_file
+from oodgate.imaging.image_set import image_set
 from oodgate.imaging.preprocessing import Preprocessing
 
 
@@ -29,15 +29,15 @@ class Dataset:
 
 
 def read_dataset(folder: Path, preprocessing: Preprocessing, progress: Progress) -> Dataset:
-    files, images, skipped = find_files(folder), {}, []
-    for done, path in enumerate(files, start=1):
+    files, images, skipped = image_set(folder), {}, []
+    for done, path in enumerate(files.paths, start=1):
         try:
-            picture = decode(read_file(path), side=preprocessing.working_side)
+            picture = decode(files.read(path), side=preprocessing.working_side)
             images[path] = preprocessing.pixels(picture)
         except ImageError as error:
             skipped.append(Skipped(path, str(error)))
         progress("Reading images", done, len(files))
-    if not images or (labels := labels_of(list(images))) is None:
+    if not images or (labels := files.only(list(images)).labels()) is None:
         raise UsageError(
             f"training needs two or more sub-folders of images in {folder}, one a class"
         )

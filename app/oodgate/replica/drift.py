@@ -7,9 +7,16 @@ from oodgate.replica.window import Scope, Window
 from oodgate.stats.drift import alarm_count, window_size
 from oodgate.stats.metrics import histogram_bins
 from oodgate.store import Store
-from oodgate.verdict import Range, Reply, Verdict
+from oodgate.verdict import Range, Reply, Slip, Verdict
 
 _BINS = 20
+
+
+class TrafficSlip(Slip):
+    tried: int
+    """Of the latest flagged images on this replica."""
+    explained: int
+    """Those of them that `message` is true of."""
 
 
 class Drift(Reply):
@@ -29,6 +36,8 @@ class Drift(Reply):
     """The rate that raises the alarm. Null until a fifth of the window has filled."""
     histograms: dict[str, list[int]]
     """Each detector's p-values, in 20 equal bins from 0 to 1. They are flat when traffic fits."""
+    slip: TrafficSlip | None = None
+    """If many images are flagged, and a common slip in a client explains most of them."""
 
 
 class DriftWindow:

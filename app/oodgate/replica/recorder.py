@@ -1,7 +1,6 @@
 """Keeps images from the traffic. A request only joins a bounded queue, and one thread writes."""
 
 import contextlib
-import io
 import logging
 import math
 import random
@@ -15,6 +14,7 @@ from PIL import Image
 from oodgate.errors import OodgateError
 from oodgate.gate import Gate
 from oodgate.gate.detectors import ScoredImage
+from oodgate.imaging.sources import as_file
 from oodgate.records import Records
 from oodgate.records.entries import ImageRecord, NewRecord, Retention, Source, new_id, time_of
 from oodgate.records.lookalikes import signature
@@ -175,10 +175,7 @@ class Recorder:
 
 
 def _new_record(identity: str, sampled: bool, sighting: Sighting) -> NewRecord:
-    gate, image, origin = sighting.gate, sighting.picture, sighting.origin
-    if not isinstance(image, bytes):  # a tensor
-        image.save(file := io.BytesIO(), "PNG", compress_level=1)
-        image = file.getvalue()
+    gate, image, origin = sighting.gate, as_file(sighting.picture), sighting.origin
     reason, heatmap = gate.reason(sighting.scored, sighting.verdict)
     record = ImageRecord(
         id=identity,

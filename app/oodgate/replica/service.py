@@ -2,34 +2,36 @@
 
 import asyncio
 import dataclasses
-import functools
 import logging
 import math
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
+from PIL import Image
 from prometheus_client import generate_latest
 
 from oodgate.errors import DeadlineError, EngineError, ImageError, ImageTooLargeError
 from oodgate.features.models import ImageOrError, ModelInputs
-from oodgate.gate import Gate
+from oodgate.gate import Gate, slips
 from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.promotion import Promotion
 from oodgate.imaging.image_set import ImageSet
 from oodgate.replica.admission import LIGHT, Admission, Decoders, MemoryAccount
 from oodgate.replica.batcher import Batcher
 from oodgate.replica.candidate import Candidate
+from oodgate.replica.drift import Drift
 from oodgate.replica.limits import MIB, Limits
 from oodgate.replica.metrics import Metrics
 from oodgate.replica.recorder import Origin, Recorder, Recording, Sighting
+from oodgate.replica.slips import SlipWatch
 from oodgate.replica.versions import Failure, LoadedVersion, Versions
 from oodgate.store import Calibration
 from oodgate.store.history import Controls, Event, Mode
 from oodgate.store.listing import StoredVersion, list_versions
-from oodgate.verdict import Verdict
+from oodgate.verdict import Slip, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +69,10 @@ class Service:
         self.recorder = Recorder(recording, self.metrics) if recording else None
         self.candidate = Candidate(
             versions, lambda: self.admission.requests > 0, self._decode, self.recorder, self.metrics
+        )
+        self._slips = SlipWatch(
+            lambda gate, picture: self._slip(gate, picture, gate.alpha, gate.rule),
+            lambda: self.admission.requests > 0,
         )
         self._scraping, self._restorations = threading.Lock(), 0
         self.metrics.queue_requests.set_function(lambda: self.admission.requests)
@@ -120,6 +126,11 @@ class Service:
 
     def count_sidecar(self, action: str, verdict: str, reason: str) -> None:
         self.metrics.sidecar.labels(action, verdict, reason).inc()
+
+    def drift(self) -> Drift:
+        """Call it off the loop."""
+        report = self.current.drift.report()
+        return report.model_copy(update={"slip": self._slips.finding(report.calibration)})
 
     def scrape(self) -> bytes:
         """The metrics, in Prometheus's text format. Call it off the loop."""
@@ -178,7 +189,11 @@ class Service:
     async def look_after(self) -> None:
         """Follow the store and watch the models, until cancelled."""
         await asyncio.gather(
-            self.versions.follow(), self.watch(), self.candidate.follow(), self.candidate.work()
+            self.versions.follow(),
+            self.watch(),
+            self.candidate.follow(),
+            self.candidate.work(),
+            self._slips.work(),
         )
 
     async def watch(self) -> None:
@@ -247,14 +262,17 @@ class Service:
                 else:
                     verdict = gate.decide(image, alpha, rule)
             assert not isinstance(picture, ImageError)
-            results.append(
-                self._passed_on(Sighting(gate, picture, image, verdict, origin or Origin()))
-            )
+            verdict = gate.remarked(verdict, picture)
+            if explain and verdict.is_ood:
+                verdict = slips.with_slip(verdict, await self._slip(gate, picture, alpha, rule))
+            sighting = Sighting(gate, picture, image, verdict, origin or Origin())
+            results.append(self._passed_on(sighting))
             self.metrics.count(verdict)
             # Drift is watched under the server's own settings, whatever this request asked for.
             if (alpha, rule) != (gate.alpha, gate.rule):
                 verdict = gate.decide(image, gate.alpha, gate.rule)
             live.drift.add(verdict)
+            self._slips.offer(sighting, verdict.is_ood)
             await asyncio.sleep(0)  # a large batch must not hold the loop
         return batch, results
 
@@ -281,19 +299,36 @@ class Service:
         except TimeoutError:
             raise DeadlineError(f"no verdict within {self.limits.timeout:g} seconds") from None
 
+    async def _slip(
+        self, gate: Gate, picture: bytes | Image.Image, alpha: float, rule: str
+    ) -> Slip | None:
+        """A verdict stands without it, so it gives up quietly."""
+        with suppress(EngineError, ImageError, TimeoutError):
+            async with asyncio.timeout(self.limits.timeout):
+                repairs = await self._within_memory(gate, picture, lambda: gate.repairs(picture))
+                if isinstance(repairs, Slip | ImageError):
+                    return repairs if isinstance(repairs, Slip) else None
+                runs = (self._batcher.examine(gate, x, id(repairs)) for x in repairs.values())
+                scored = zip(repairs, await asyncio.gather(*runs), strict=True)
+                return slips.likeliest({kind: gate.decide(x, alpha, rule) for kind, x in scored})
+        return None
+
     async def _decode(self, gate: Gate, picture: ImageOrError) -> ModelInputs | ImageError:
-        prepare = functools.partial(gate.prepare, picture)
+        return await self._within_memory(gate, picture, lambda: gate.prepare(picture))
 
-        def prepare_if_light() -> ModelInputs | ImageError | int:
+    async def _within_memory(
+        self, gate: Gate, picture: ImageOrError, decode: Callable[[], T]
+    ) -> T | ImageTooLargeError:
+        def decode_if_light() -> T | int:
             if not isinstance(picture, bytes):
-                return prepare()
+                return decode()
             memory = gate.memory_to_prepare(picture)
-            return prepare() if memory <= LIGHT else memory
+            return decode() if memory <= LIGHT else memory
 
-        result = await self.decoders.run(prepare_if_light)
+        result = await self.decoders.run(decode_if_light)
         if not isinstance(result, int):
             return result
-        return self._too_heavy(result) or await self.decoders.run(prepare, result)
+        return self._too_heavy(result) or await self.decoders.run(decode, result)
 
     def _too_heavy(self, memory: int) -> ImageTooLargeError | None:
         if memory <= self.limits.max_decode_bytes:

@@ -1,11 +1,11 @@
 """The gate's own API, as a FastAPI application."""
 
-from importlib.metadata import version
 from pathlib import Path
 
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
+from oodgate import __version__
 from oodgate.replica.service import Service
 from oodgate.server.admin import OneJob, admin_routes
 from oodgate.server.console import console_routes
@@ -23,7 +23,7 @@ def create_app(service: Service, keys: Keys, samples: list[Path]) -> FastAPI:
     app = FastAPI(
         title="oodgate",
         summary="Says whether an image is out of distribution, within a false-alarm budget.",
-        version=version("oodgate"),
+        version=__version__,
         redoc_url=None,
         telemetry=_NO_TELEMETRY,
         generate_unique_id_function=lambda route: route.name,

@@ -28,7 +28,7 @@ _GRACE_SECONDS = 5
 _SLOWEST = 32 * 1024  # bytes a second, on average after the grace
 _SLOWEST_STREAM = 1024  # for one that is passed on, and so holds no memory
 _MOST_JSON = MIB // 4
-_PARSED = 12  # bytes of memory for a byte of JSON, if it is all numbers
+PARSED = 12  # bytes of memory for a byte of JSON, if it is all numbers
 
 
 class Body:
@@ -47,7 +47,7 @@ class Body:
 
     async def _read_within(self, limits: Limits) -> None:
         declared = int(self._request.headers.get("content-length", 0))
-        _check_size(declared, limits)
+        check_size(declared, limits)
         if declared:
             self._account.check(declared)
         start = asyncio.get_running_loop().time()
@@ -57,7 +57,7 @@ class Body:
                     allowed = min(limits.timeout, _GRACE_SECONDS + self._read.tell() / _SLOWEST)
                     deadline.reschedule(start + allowed)
                     if size := self._read.write(await self._next()):
-                        _check_size(self._read.tell(), limits)
+                        check_size(self._read.tell(), limits)
                         self._account.add(size)
         except TimeoutError:
             raise SlowClientError(
@@ -73,11 +73,11 @@ class Body:
         size = min(1000 * len(data), limits.max_body_bytes) if compressed else len(data)
         try:
             async with asyncio.timeout(limits.timeout):
-                parsing = self._service.off_loop(lambda: find(data), _PARSED * size)
+                parsing = self._service.off_loop(lambda: find(data), PARSED * size)
                 images = await unless_abandoned(self._request, parsing)
         except TimeoutError:
             raise DeadlineError(f"the body was not parsed in {limits.timeout:g} seconds") from None
-        self._account.add(sum(_size(image) for image in images if image is not data))
+        self._account.add(sum(size_of(image) for image in images if image is not data))
         return images
 
     def so_far(self) -> bytes:
@@ -139,13 +139,13 @@ def json_schema(kind: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def _size(image: object) -> int:
+def size_of(image: object) -> int:
     if isinstance(image, Image.Image):
         return 4 * image.width * image.height
     return len(image) if isinstance(image, bytes) else 0
 
 
-def _check_size(size: int, limits: Limits) -> None:
+def check_size(size: int, limits: Limits) -> None:
     if size > limits.max_body_bytes:
         raise RequestTooLargeError(
             f"the request is over the limit of {limits.max_body_bytes / MIB:g} MiB"

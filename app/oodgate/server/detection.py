@@ -85,7 +85,7 @@ def detection_routes(service: Service) -> APIRouter:
             request.scope,
             **result.model_dump(include={"verdict", "p_value", "calibration", "record"}),
         )
-        return result.model_copy(update={"warnings": ignored_parameters(request)})
+        return result.model_copy(update={"warnings": result.warnings + ignored_parameters(request)})
 
     @router.post("/detect/batch", openapi_extra=request_body(many=True))
     async def detect_batch(

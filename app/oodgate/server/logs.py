@@ -8,6 +8,7 @@ import logging
 import re
 import secrets
 import time
+from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from email.utils import formatdate
@@ -60,10 +61,20 @@ def note(scope: Scope, **fields: object) -> None:
     scope.setdefault("oodgate.log", {}).update(fields)
 
 
+def begin_request(given: str) -> str:
+    """Its id: the client's own, if that is plain."""
+    request_id.set(identity := given if _PLAIN_ID.fullmatch(given) else secrets.token_hex(8))
+    return identity
+
+
+def log_request(fields: Mapping[str, object], status: int | str, start: float) -> None:
+    ending = {"status": status, "ms": round(1000 * (time.perf_counter() - start), 1)}
+    log.info("request", extra={"fields": {**fields, **ending}})
+
+
 def observed(app: ASGIApp, metrics: Metrics, listener: str) -> ASGIApp:
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
-        given = Headers(scope=scope).get("x-request-id", "")
-        request_id.set(identity := given if _PLAIN_ID.fullmatch(given) else secrets.token_hex(8))
+        identity = begin_request(Headers(scope=scope).get("x-request-id", ""))
         note(scope, listener=listener, method=scope["method"], path=scope["path"][:200])
         start, status = time.perf_counter(), 499  # nginx's status for a client that left
 
@@ -82,7 +93,6 @@ def observed(app: ASGIApp, metrics: Metrics, listener: str) -> ASGIApp:
             route = getattr(scope.get("route"), "path", "other") if listener == "api" else listener
             metrics.requests.labels(route, status).inc()
             if route not in _ROUTINE or status != 200:
-                note(scope, status=status, ms=round(1000 * (time.perf_counter() - start), 1))
-                log.info("request", extra={"fields": scope["oodgate.log"]})
+                log_request(scope["oodgate.log"], status, start)
 
     return middleware

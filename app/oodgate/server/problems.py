@@ -1,4 +1,4 @@
-"""Errors as RFC 9457 problem documents, and the one table from error to status."""
+"""Errors as RFC 9457 problem documents."""
 
 import logging
 from http import HTTPStatus
@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from oodgate import errors
 from oodgate.server.logs import note
+from oodgate.statuses import STATUSES
 from oodgate.text import printable
 from oodgate.verdict import Reply
 
@@ -20,24 +21,8 @@ log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 
-# An error takes the entry of its nearest ancestor.
-_STATUSES: dict[type[Exception], tuple[int, str]] = {
-    errors.UsageError: (400, "bad-request"),
-    errors.ImageError: (400, "unreadable-image"),
-    errors.NoCalibrationError: (404, "no-calibration"),
-    errors.NoRecordError: (404, "no-record"),
-    errors.CalibrationError: (409, "calibration-unusable"),
-    errors.ConflictError: (409, "conflict"),
-    errors.SlowClientError: (408, "slow-client"),
-    errors.ImageTooLargeError: (413, "image-too-large"),
-    errors.RequestTooLargeError: (413, "request-too-large"),
-    errors.NotAnImageError: (415, "not-an-image"),
-    errors.OverloadedError: (429, "overloaded"),
-    errors.EngineError: (500, "model-failed"),
-    errors.UpstreamError: (502, "upstream-failed"),
-    errors.DeadlineError: (503, "deadline"),
-    errors.StoreError: (503, "store-unavailable"),
-    errors.UpstreamTimeoutError: (504, "upstream-timeout"),
+_STATUSES: dict[Any, tuple[int, str]] = {
+    **STATUSES,
     ClientDisconnect: (400, "client-gone"),
     Exception: (500, "internal"),
 }

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import uvicorn
 from starlette.types import Receive, Scope, Send
@@ -33,10 +34,14 @@ def reserve(host: str, port: int) -> socket.socket:
 
 def listen(listener: socket.socket) -> str:
     """Start taking connections. Returns the URL."""
-    host, port = listener.getsockname()[:2]
-    with _errors(host, port):
+    with _errors(*listener.getsockname()[:2]):
         listener.listen()
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"http://{address_of(listener)}"
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @contextlib.contextmanager
@@ -54,10 +59,13 @@ def run(
     sidecar: tuple[socket.socket, SidecarSettings] | None,
     drain_seconds: int,
     samples: list[Path],
+    grpc_sidecar: tuple[socket.socket, SidecarSettings] | None = None,
 ) -> None:
     """Serve until SIGINT or SIGTERM. Then go on, unready, for `drain_seconds`, and finish up."""
     app = create_app(service, keys, samples)
     apps = {api.getsockname()[1]: observed(app, service.metrics, "api")}
+
+    grpc_servers: list[Any] = []
 
     async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
         await apps[scope["server"][1]](scope, receive, send)
@@ -68,7 +76,11 @@ def run(
             super().handle_exit(sig, frame)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            await super().shutdown(sockets)
+            async def finish_grpc(server: Any) -> None:
+                await asyncio.sleep(drain_seconds)
+                await server.stop(service.limits.timeout)
+
+            await asyncio.gather(super().shutdown(sockets), *map(finish_grpc, grpc_servers))
             if service.recorder:
                 await asyncio.to_thread(service.recorder.flush)
 
@@ -101,6 +113,14 @@ def run(
                 # The other quarter is room for probes, however slow the classifier is.
                 proxy = Sidecar(service, sidecar[1], upstream, connections.capacity * 3 // 4)
                 apps[sidecar[0].getsockname()[1]] = observed(proxy, service.metrics, "sidecar")
+            if grpc_sidecar:
+                from oodgate.server.sidecar.grpc_proxy import serving
+
+                with grpc_sidecar[0] as reserved:  # gRPC opens a socket of its own
+                    address = address_of(reserved)
+                grpc_servers.append(
+                    await stack.enter_async_context(serving(service, grpc_sidecar[1], address))
+                )
             stack.callback(asyncio.create_task(service.look_after()).cancel)
             stack.callback(asyncio.create_task(connections.sweep()).cancel)
             await Server(config).serve([api, sidecar[0]] if sidecar else [api])

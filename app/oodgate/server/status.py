@@ -1,13 +1,14 @@
 """The routes that say how the server is, and what it runs."""
 
 from dataclasses import asdict
-from importlib.metadata import version
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from oodgate import __version__
 from oodgate.gate import Gate
+from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.replica.drift import Drift
 from oodgate.replica.service import Service
@@ -35,6 +36,8 @@ class ModelInfo(Reply):
 class ZooInfo(Reply):
     name: str
     models: list[ModelInfo]
+    deep_range: DeepRange | None = None
+    """If it expects images of over 8 bits: their values."""
 
 
 class CalibrationInfo(Reply):
@@ -120,7 +123,7 @@ def _zoo(gate: Gate) -> ZooInfo:
         )
         for name, spec in manifest.zoo.models.items()
     ]
-    return ZooInfo(name=manifest.zoo.name, models=models)
+    return ZooInfo(name=manifest.zoo.name, models=models, deep_range=manifest.zoo.deep_range)
 
 
 def _calibration(gate: Gate) -> CalibrationInfo:
@@ -147,7 +150,7 @@ def _store(service: Service) -> StoreInfo:
 
 def status_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["status"])
-    release = version("oodgate")
+    release = __version__
 
     @router.get("/healthz", responses=documented(503))
     async def healthz() -> Status:
@@ -186,7 +189,7 @@ def status_routes(service: Service) -> APIRouter:
     @router.get("/drift")
     def drift() -> Drift:
         """Whether recent traffic still fits the calibration."""
-        return service.current.drift.report()
+        return service.drift()
 
     @router.get("/calibrations", responses=documented(503))
     def calibrations() -> Calibrations:

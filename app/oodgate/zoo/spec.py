@@ -22,6 +22,7 @@ from pydantic import (
 from oodgate.arrays import Floats
 from oodgate.errors import ZooError
 from oodgate.export.taps import Tap
+from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import Record, explain
 from oodgate.scores.base import ALL_VECTORS
@@ -195,6 +196,8 @@ class Zoo(Record):
     """Whether calibration adapts the detectors' weights to the reference images."""
     per_class: bool = False
     """Whether alpha holds within each predicted class."""
+    deep_range: DeepRange | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The values that deep images are expected to hold. Calibration learns it, if it is needed."""
 
     @property
     def detectors(self) -> dict[str, tuple[str, DetectorSpec]]:

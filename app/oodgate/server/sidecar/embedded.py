@@ -11,8 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from oodgate.errors import UsageError
+from oodgate.features.models import ImageOrError
 from oodgate.imaging.decoding import format_of
-from oodgate.server.uploads import Upload, from_base64, is_json, parse_json
+from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.server.sidecar.tensors import axes_of, in_lists
+from oodgate.server.uploads import from_base64, is_json, parse_json
 
 JSON_VALUES = 8_000_000  # about fifty 224 px images as tensors
 
@@ -21,7 +24,9 @@ _BLOB = re.compile(r"(?<![\w+/=\r\n-])[\w+/=\r\n-]{4096}", re.ASCII)
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
 
 
-def in_text(text: str, outermost: bool = True) -> Iterator[Upload]:
+def in_text(
+    text: str, outermost: bool = True, tensors: Preprocessing | None = None
+) -> Iterator[ImageOrError]:
     """The image, if the text is one in base64. Text may also be JSON, though not again in that."""
     if len(text) < 32:
         return
@@ -32,7 +37,7 @@ def in_text(text: str, outermost: bool = True) -> Iterator[Upload]:
             if not isinstance(error.__cause__, json.JSONDecodeError):
                 raise
         else:
-            yield from in_json(document, outermost=False)
+            yield from in_json(document, False, tensors)
             return
     # Lenient decoders skip stray characters, so those must not hide an image from us.
     start = _NOT_BASE64.sub("", text[:4096])[:32]
@@ -43,18 +48,23 @@ def in_text(text: str, outermost: bool = True) -> Iterator[Upload]:
         yield from_base64(text)
 
 
-def in_bytes(data: bytes) -> Iterator[Upload]:
+def in_bytes(data: bytes, tensors: Preprocessing | None = None) -> Iterator[ImageOrError]:
     """Text may hold base64. Anything else is taken for an image file."""
     try:
         text = data.decode()
     except UnicodeDecodeError:
         yield data
     else:
-        yield from [data] if "\0" in text or format_of(data) else in_text(text)
+        yield from [data] if "\0" in text or format_of(data) else in_text(text, tensors=tensors)
 
 
-def in_json(document: Any, outermost: bool = True) -> Iterator[Upload]:
-    """Base64 at any depth, in order. TF Serving's and KServe's `b64` says that it is a file."""
+def in_json(
+    document: Any, outermost: bool = True, tensors: Preprocessing | None = None
+) -> Iterator[ImageOrError]:
+    """Base64 at any depth, in order. TF Serving's and KServe's `b64` says that it is a file.
+
+    With `tensors`, arrays of numbers are images too.
+    """
     pending = [document]
     while pending:
         match pending.pop():
@@ -63,7 +73,9 @@ def in_json(document: Any, outermost: bool = True) -> Iterator[Upload]:
                 pending.append(rest)
             case dict(members):
                 pending.extend(reversed(members.values()))
+            case list(items) if tensors and axes_of(items) == 3:
+                yield from in_lists(items, tensors)
             case list(items):
                 pending.extend(x for x in reversed(items) if not isinstance(x, int | float))
             case str(text):
-                yield from in_text(text, outermost)
+                yield from in_text(text, outermost, tensors)

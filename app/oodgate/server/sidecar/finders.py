@@ -30,10 +30,17 @@ def find_images(
         if name in ",".join(headers.getlist("connection")).lower():  # or not get it at all
             raise UsageError(f"the Connection header asks to drop {name}")
     body = _inflate(body, headers.get("content-encoding", ""), limits.max_body_bytes)
-    images = list(itertools.islice(_in_body(body, headers, limits, tensors), limits.max_images + 1))
+    hint = ". For arrays of numbers, it needs --tensor-layout" * (not tensors and is_json(body))
+    return at_least_one(_in_body(body, headers, limits, tensors), limits, hint)
+
+
+def at_least_one(
+    found: Iterator[ImageOrError], limits: Limits, hint: str = ""
+) -> list[ImageOrError]:
+    images = list(itertools.islice(found, limits.max_images + 1))
     check_count(images, limits.max_images)
     if not images:
-        raise NotAnImageError("the request holds no image that the gate can read")
+        raise NotAnImageError(f"the request holds no image that the gate can read{hint}")
     return images
 
 
@@ -49,7 +56,7 @@ def _in_body(
         if format_of(body):  # which a lenient parser would skip, to read the parts behind it
             raise UsageError("the body is an image, and Content-Type says that it is multipart")
         for part in parse_multipart(body, boundary, limits.max_images):
-            found = list(in_bytes(part.data))
+            found = list(in_bytes(part.data, tensors))
             yield from found or (
                 [part.data] if part.is_file and part.data and not is_json(part.data) else []
             )
@@ -58,7 +65,7 @@ def _in_body(
     elif is_open_inference(document := parse_json(body, JSON_VALUES)):
         yield from in_open_inference(document, b"", tensors)
     else:
-        yield from in_json(document)
+        yield from in_json(document, tensors=tensors)
 
 
 def _inflate(body: bytes, encoding: str, limit: int) -> bytes:

@@ -8,22 +8,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from oodgate.arrays import Array
 from oodgate.errors import ImageError, RequestTooLargeError, UsageError
 from oodgate.features.models import ImageOrError
 from oodgate.imaging.decoding import format_of
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.server.sidecar.embedded import in_bytes, in_json
+from oodgate.server.sidecar.tensors import MOST_AXES, SMALLEST_IMAGE, picture_of
 
 _TYPES = {
     **{f"UINT{bits}": f"<u{bits // 8}" for bits in (8, 16, 32, 64)},
     **{f"INT{bits}": f"<i{bits // 8}" for bits in (8, 16, 32, 64)},
     **{f"FP{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
 }
-_SMALLEST_IMAGE = 64  # values; smaller tensors are thresholds, sizes and the like
-_MOST_AXES = 8
 _MOST_ELEMENTS = 65_536  # that are each looked at, as a possible file
 
 
@@ -80,9 +77,9 @@ def _numeric(
     tensor: Any, raw: bytes | None, tensors: Preprocessing | None
 ) -> Iterator[ImageOrError]:
     shape, kind = [int(side) for side in tensor["shape"]], tensor["datatype"]
-    if len(shape) > _MOST_AXES or min(shape, default=0) < 0:
-        raise ValueError(f"a shape is negative, or has more than {_MOST_AXES} axes")
-    if math.prod(shape) < _SMALLEST_IMAGE or (len(shape) < 3 and kind != "UINT8"):
+    if len(shape) > MOST_AXES or min(shape, default=0) < 0:
+        raise ValueError(f"a shape is negative, or has more than {MOST_AXES} axes")
+    if math.prod(shape) < SMALLEST_IMAGE or (len(shape) < 3 and kind != "UINT8"):
         return
     if kind not in _TYPES:
         yield ImageError(f"a tensor of type {kind!r} cannot be read as an image")
@@ -100,26 +97,4 @@ def _numeric(
     elif tensors is None:
         yield ImageError("the request holds a tensor, and the gate has no --tensor-layout for it")
     else:
-        yield from (_picture(x, tensors) for x in values.reshape(-1, *shape[-3:]))
-
-
-def _picture(values: Array, tensors: Preprocessing) -> Image.Image | ImageError:
-    """Undo the client's normalisation."""
-    shape = values.shape
-    if tensors.layout == "nchw":
-        values = values.transpose(1, 2, 0)
-    if (channels := values.shape[-1]) not in (1, 3):
-        return ImageError(f"a tensor of shape {shape} is no image in layout {tensors.layout}")
-    mean, std = (np.array(x[:channels], dtype=np.float32) for x in (tensors.mean, tensors.std))
-    with np.errstate(over="ignore", invalid="ignore"):
-        pixels = (values.astype(np.float32) * std + mean) * tensors.scale
-    # Resizing overshoots a little. More than that means that the settings are not the client's.
-    if not (pixels.min() >= -64 and pixels.max() <= 320):
-        return ImageError(
-            f"with the --tensor settings, pixels run from {pixels.min():g} to {pixels.max():g}, "
-            "not from 0 to 255"
-        )
-    levels = pixels.round().clip(0, 255).astype(np.uint8)
-    if channels == 1:
-        return Image.fromarray(levels[..., 0])
-    return Image.fromarray(levels[..., ::-1] if tensors.channels == "bgr" else levels)
+        yield from (picture_of(x, tensors) for x in values.reshape(-1, *shape[-3:]))

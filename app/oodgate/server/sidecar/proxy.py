@@ -1,72 +1,26 @@
-"""The sidecar's decision on each request: forward it, block it, or refuse it."""
+"""The sidecar's HTTP port."""
 
 import logging
 import math
-from dataclasses import dataclass, field
 
-import numpy as np
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from oodgate import errors
-from oodgate.replica.recorder import Origin
+from oodgate.aliases import former_names
 from oodgate.replica.service import Service
 from oodgate.server.bodies import Body, unless_abandoned
 from oodgate.server.connections import departure_of
-from oodgate.server.logs import note, request_id
-from oodgate.server.problems import Problem, problem, problem_for, respond
+from oodgate.server.logs import note
+from oodgate.server.problems import problem_for, respond
 from oodgate.server.sidecar.finders import find_images
+from oodgate.server.sidecar.screening import Finding, Screening, failure
 from oodgate.server.sidecar.settings import SidecarSettings
 from oodgate.server.sidecar.upstream import Upstream
-from oodgate.stats.bh import bh_statistic
-from oodgate.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
-_MARKED_RECORDS = 32  # servers limit the length of a header
-
-# Any other error is the gate's own failure.
-_CLIENT_ERRORS = (
-    errors.UsageError,
-    errors.ImageError,
-    errors.RequestTooLargeError,
-    errors.SlowClientError,
-)
-
-
-class Blocked(Problem):
-    verdict: str
-    p_value: float
-    results: list[Verdict]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """What the gate made of a request. A flagged image settles it, whatever else went wrong."""
-
-    verdict: str = "unchecked"
-    p_value: float = 1.0
-    verdicts: list[Verdict] = field(default_factory=list)
-    error: Exception | None = None
-
-    @property
-    def gate_failed(self) -> bool:
-        return self.error is not None and not isinstance(self.error, _CLIENT_ERRORS)
-
-    def marks(self) -> dict[str, str]:
-        records = [x.record for x in self.verdicts if x.record][:_MARKED_RECORDS]
-        return self._verdict_marks() | ({"X-OOD-Record": ",".join(records)} if records else {})
-
-    def _verdict_marks(self) -> dict[str, str]:
-        if self.verdict == "unchecked":
-            reason = problem_for(self.error).kind if self.error else "no-body"
-            return {"X-OOD-Verdict": self.verdict, "X-OOD-Reason": reason}
-        models = (name for x in self.verdicts for name in x.active_models if self.verdict == "ood")
-        return {
-            "X-OOD-Verdict": self.verdict,
-            "X-OOD-P-Value": str(self.p_value),
-            "X-OOD-Models": ",".join(dict.fromkeys(models)),
-        }
+__getattr__ = former_names(__name__)
 
 
 class Sidecar:
@@ -81,7 +35,7 @@ class Sidecar:
     ) -> None:
         """`room` is how many requests there are descriptors for."""
         self._service, self._settings, self._upstream = service, settings, upstream
-        self._room = room
+        self._screening, self._room = Screening(service, settings), room
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -101,18 +55,9 @@ class Sidecar:
             self._room += 1
 
     async def _handle(self, request: Request, body: Body, send: Send) -> None:
-        finding = await self._check(request, body)
-        refusal, marks = self._refusal(finding, request.scope["path"]), finding.marks()
-        if finding.gate_failed:
-            marks["X-OOD-Failure"] = "closed" if refusal else "open"
-        action, reason = "refused" if refusal else "forwarded", marks.get("X-OOD-Reason")
-        self._service.count_sidecar(action, finding.verdict, reason or "")
-        note(request.scope, action=action, verdict=finding.verdict, reason=reason)
-        if finding.verdicts:
-            note(
-                request.scope, p_value=finding.p_value, calibration=finding.verdicts[0].calibration
-            )
-
+        decision = self._screening.decide(await self._check(request, body), request.scope["path"])
+        refusal, marks = decision.refusal, decision.marks
+        note(request.scope, **decision.logged)
         if refusal is None:
             forward = self._upstream.forward(request, body, marks, send)
             watched = body.complete or departure_of(request.scope)
@@ -132,7 +77,7 @@ class Sidecar:
         if "transfer-encoding" not in headers and int(headers.get("content-length", 0)) == 0:
             await body.read()
             return Finding()
-        live, tensors = service.current, self._settings.tensors
+        tensors = self._settings.tensors
         try:
             with service.place():
                 if not await body.read():
@@ -140,46 +85,8 @@ class Sidecar:
                 images = await body.unpack(
                     lambda x: find_images(x, headers, service.limits, tensors)
                 )
-                origin = Origin("sidecar", request_id.get())
-                work = service.judge(live, images, live.gate.alpha, live.gate.rule, origin=origin)
-                _, results = await unless_abandoned(request, work)
+                return await unless_abandoned(request, self._screening.judge(images))
         except ClientDisconnect:
             raise
         except Exception as error:
-            if not isinstance(error, (*_CLIENT_ERRORS, errors.OverloadedError)):
-                log.error("%s", error, exc_info=not isinstance(error, errors.OodgateError))
-            return Finding(error=error.with_traceback(None))  # which leads to the images
-
-        verdicts = [x for x in results if isinstance(x, Verdict)]
-        p_value = self._combined([x.p_value for x in verdicts]) if verdicts else 1.0
-        if p_value <= live.gate.alpha:
-            return Finding("ood", p_value, verdicts)
-        # An unreadable image comes first: `--on-failure open` does not excuse it.
-        for kind in (errors.ImageError, errors.EngineError):
-            if failed := [x for x in results if isinstance(x, kind)]:
-                return Finding(p_value=p_value, verdicts=verdicts, error=failed[0])
-        return Finding("id", p_value, verdicts)
-
-    def _combined(self, p_values: list[float]) -> float:
-        """The smallest alpha at which the policy would block a request with these images."""
-        if self._settings.policy == "any" or len(p_values) == 1:
-            return min(p_values)
-        return float(bh_statistic(np.array(p_values), np.ones(len(p_values))))
-
-    def _refusal(self, finding: Finding, path: str) -> Problem | None:
-        settings = self._settings
-        if (self._service.controls.mode or settings.mode) == "shadow":
-            return None
-        if finding.verdict == "ood":
-            flagged = sum(x.is_ood for x in finding.verdicts)
-            detail = f"out of distribution: {flagged} of the {len(finding.verdicts)} images"
-            return Blocked(
-                **problem(422, "out-of-distribution", detail).model_dump(exclude={"error"}),
-                verdict=finding.verdict,
-                p_value=finding.p_value,
-                results=finding.verdicts,
-            )
-        if finding.error is None:
-            return None
-        excused = settings.on_failure == "open" if finding.gate_failed else settings.passes(path)
-        return None if excused else problem_for(finding.error)
+            return failure(error)

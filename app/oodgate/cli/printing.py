@@ -1,0 +1,63 @@
+"""The forms in which `oodgate detect` prints a result."""
+
+import csv
+import json
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from oodgate.cli.summary import describe_explanation
+from oodgate.cli.terminal import say
+from oodgate.errors import ImageError
+from oodgate.text import cell
+from oodgate.verdict import Verdict
+
+Printer = Callable[[Path, Verdict | ImageError], None]
+
+_COLUMNS = ["path", "verdict", "p_value", "alpha", "active_models", "calibration", "note"]
+
+
+def in_words(path: Path, result: Verdict | ImageError) -> None:
+    if isinstance(result, ImageError):
+        say(f"error  {path}: {result}")
+        return
+    raised = f"  ({', '.join(result.active_models)})" if result.is_ood else ""
+    say(f"{result.verdict:5}  p={result.p_value:.4f}  {path}{raised}")
+    if result.explanation:
+        say(*describe_explanation(result.detectors, result.explanation))
+    elif result.warnings:
+        say(*(f"       {warning}" for warning in result.warnings))
+
+
+def as_json(shared: Mapping[str, object]) -> Printer:
+    def show(path: Path, result: Verdict | ImageError) -> None:
+        fields = (
+            {**result.model_dump(), **shared}
+            if isinstance(result, Verdict)
+            else {"error": str(result)}
+        )
+        print(json.dumps({"path": str(path)} | fields))
+
+    return show
+
+
+def as_csv() -> Printer:
+    """It prints the header at once. `note` is an error, an explanation or a warning."""
+    rows = csv.DictWriter(sys.stdout, _COLUMNS, lineterminator="\n")
+    rows.writeheader()
+
+    def show(path: Path, result: Verdict | ImageError) -> None:
+        if isinstance(result, ImageError):
+            fields = {"verdict": "error", "note": str(result)}
+        else:
+            note = result.explanation.summary if result.explanation else " ".join(result.warnings)
+            fields = dict(result) | {"active_models": " ".join(result.active_models), "note": note}
+        rows.writerow(
+            {
+                name: cell(x)
+                for name, x in (fields | {"path": str(path)}).items()
+                if name in _COLUMNS
+            }
+        )
+
+    return show

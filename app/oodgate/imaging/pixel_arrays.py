@@ -1,0 +1,124 @@
+"""Arrays and tensors as pictures. What could mean two things is refused, and never guessed."""
+
+from typing import Any, Literal, Protocol, runtime_checkable
+
+import numpy as np
+from PIL import Image
+
+from oodgate.arrays import Array
+from oodgate.errors import ImageError, UsageError
+
+Channels = Literal["rgb", "bgr"]
+
+_CHANNEL_COUNTS = (1, 3, 4)
+_OVERSHOOT = 0.1  # of the scale, as bicubic resizing gives
+_NORMALISED = 8  # fractions that stay under this are more likely standard deviations than levels
+
+
+@runtime_checkable
+class PixelArray(Protocol):
+    """A NumPy array, a torch tensor, or the like."""
+
+    @property
+    def shape(self) -> Any: ...
+
+    def __array__(self) -> Any: ...
+
+
+class RangeError(ImageError):
+    """An array's values are on no scale that pictures have."""
+
+
+def check_channels(channels: str) -> None:
+    if channels not in ("rgb", "bgr"):
+        raise UsageError(f"channels is 'rgb' or 'bgr', not {channels!r}")
+
+
+def is_stack(array: PixelArray) -> bool:
+    """Whether it cannot be anything but several images."""
+    shape = tuple(array.shape)
+    return len(shape) == 4 or (len(shape) == 3 and not {shape[0], shape[2]} & {*_CHANNEL_COUNTS})
+
+
+def check_stack(array: PixelArray) -> None:
+    shape = tuple(array.shape)
+    if not is_stack(array) and not (len(shape) == 3 and shape[0] == 1):
+        raise UsageError(
+            f"expected several images, and an array of shape {shape} may be just one. Give a list "
+            "of arrays, or a stack of 4 axes; for one image, use detect()"
+        )
+
+
+def picture_of(array: PixelArray, channels: Channels, deep: bool | None) -> Image.Image:
+    """A copy, since cameras' libraries reuse their buffers.
+
+    `deep` says whether grey values are measurements, on no scale of pictures. With None they are,
+    unless they look like 8-bit levels or run from 0 to 1.
+    """
+    values = _channels_last(_numbers(array))
+    if values.ndim == 3 and channels == "bgr":
+        values = values[..., [2, 1, 0, 3][: values.shape[-1]]]
+    if values.dtype == bool:
+        values = values * np.uint8(255)
+    elif values.dtype != np.uint8:
+        if values.ndim == 3 and values.shape[-1] == 3 and (values == values[..., :1]).all():
+            values = values[..., 0]
+        if values.dtype == np.uint16:
+            values = values if values.ndim == 2 else (values >> 8).astype(np.uint8)
+        elif values.ndim == 2 and (deep or (deep is None and not _is_plain(values))):
+            values = values.astype(np.float32)
+        else:
+            values = _levels(values)
+    return Image.fromarray(values.copy())
+
+
+def _numbers(array: Any) -> Array:
+    if hasattr(array, "detach"):  # a torch tensor: on any device, and perhaps in bf16
+        array = array.detach().cpu()
+        array = (array.float() if array.is_floating_point() else array).numpy()
+    values = np.asarray(array)
+    if values.dtype.kind not in "buif":
+        raise ImageError(f"an array of {values.dtype} holds no pixels")
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _channels_last(values: Array) -> Array:
+    """As (height, width), or (height, width, 3 or 4)."""
+    described = f"an array of shape {values.shape}"
+    if values.ndim == 4 and len(values) == 1:
+        values = values[0]
+    if not values.size:
+        raise ImageError(f"{described} is empty")
+    if values.ndim == 2:
+        return values
+    if values.ndim != 3 or is_stack(values):
+        raise ImageError(
+            f"{described} is not one image: expected (height, width), with 1, 3 or 4 channels "
+            "before or after. For a stack of images, use detect_many()"
+        )
+    if values.shape[0] in _CHANNEL_COUNTS:
+        if values.shape[2] in _CHANNEL_COUNTS:
+            raise ImageError(f"{described} may have its channels first or last: give a PIL image")
+        values = values.transpose(1, 2, 0)
+    return values[..., 0] if values.shape[2] == 1 else values
+
+
+def _is_plain(values: Array) -> bool:
+    whole = (values == np.rint(values)).all()
+    return bool(values.min() >= 0 and values.max() <= (255 if whole else 1))
+
+
+def _levels(values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise RangeError("the array holds values that are not finite")
+    low, high, floats = float(values.min()), float(values.max()), values.dtype.kind == "f"
+    scale = 1 if floats and high <= 1 + _OVERSHOOT else 255
+    slack = _OVERSHOOT * scale * floats
+    normalised = scale == 255 and high < _NORMALISED and not _is_plain(values)
+    if normalised or low < -slack or high > scale + slack:
+        raise RangeError(
+            f"the array's {values.dtype} values run from {low:.4g} to {high:.4g}, which is neither "
+            "0 to 1 in floats nor 0 to 255. Undo any normalisation, or give uint8 or uint16"
+        )
+    levels: Array = np.rint(values.astype(np.float32) * (255 / scale)).clip(0, 255)
+    return levels.astype(np.uint8)

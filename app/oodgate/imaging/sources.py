@@ -1,0 +1,100 @@
+"""The forms in which a program may hold an image, brought down to a file's bytes or a picture."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, cast
+
+from PIL import ExifTags, Image
+
+from oodgate.errors import ImageError, ImageTooLargeError, UsageError
+from oodgate.imaging.folders import MAX_FILE_BYTES, read_file
+from oodgate.imaging.pixel_arrays import (
+    Channels,
+    PixelArray,
+    check_channels,
+    check_stack,
+    picture_of,
+)
+
+ImageSource = bytes | str | os.PathLike[str] | IO[bytes] | Image.Image | PixelArray
+"""An image file's content or path, an open file, a PIL image, or an array or tensor of pixels."""
+
+ImageSources = Iterable[ImageSource | ImageError] | PixelArray
+"""Several of them, or a stack of pixels."""
+
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+def each_of(images: ImageSources, channels: Channels = "rgb") -> Iterator[ImageSource | ImageError]:
+    """It refuses at once what is not several images."""
+    check_channels(channels)
+    if isinstance(images, PixelArray) and len(images.shape) > 1:
+        check_stack(images)
+    elif isinstance(images, str | bytes) or hasattr(images, "read"):
+        raise UsageError("expected several images; for one, use detect()")
+    try:
+        return iter(cast(Iterable[ImageSource], images))
+    except TypeError:
+        raise UsageError(f"expected several images, not {type(images).__name__}") from None
+
+
+def content(
+    image: ImageSource | ImageError, channels: Channels = "rgb", deep: bool | None = False
+) -> bytes | Image.Image | ImageError:
+    """`channels` and `deep` are for arrays."""
+    try:
+        match image:
+            case bytes() | Image.Image() | ImageError():
+                return image
+            case str() | os.PathLike():
+                return read_file(Path(image))
+            case bytearray() | memoryview():
+                return bytes(image)
+            case PixelArray():
+                return picture_of(image, channels, deep)
+            case _ if hasattr(image, "read"):
+                return _read(image)
+    except ImageError as error:
+        return error
+    raise UsageError(
+        f"expected bytes, a path, an open file, a PIL image or an array, not {type(image).__name__}"
+    )
+
+
+def _read(file: Any) -> bytes:
+    """From its start, as Pillow reads it: a buffer that has just been written stands at its end."""
+    if isinstance(file, io.TextIOBase):
+        raise ImageError("the file is open as text: open it with mode 'rb'")
+    whole = io.BytesIO()
+    try:
+        if getattr(file, "seekable", bool)():
+            file.seek(0)
+        while whole.write(file.read(2**24)):
+            if whole.tell() > MAX_FILE_BYTES:
+                raise ImageTooLargeError(f"the file is over {MAX_FILE_BYTES >> 20} MiB")
+    except (OSError, ValueError) as error:
+        raise ImageError(f"cannot read the file: {error}") from error
+    return whole.getvalue()
+
+
+def as_file(image: bytes | Image.Image | ImageError) -> bytes:
+    """A file that decodes as the picture itself does. It raises an error that it is given."""
+    if isinstance(image, ImageError):
+        raise image
+    if isinstance(image, bytes):
+        return image
+    file, exif = io.BytesIO(), Image.Exif()
+    try:
+        picture = image.copy()
+        if turned := picture.getexif().get(ExifTags.Base.Orientation):
+            exif[ExifTags.Base.Orientation] = turned
+        if picture.mode in _PNG_MODES:
+            picture.save(file, "PNG", compress_level=1, exif=exif or None)
+        else:
+            plain = picture.mode in ("F", "CMYK", "PA") or picture.mode.startswith("I")
+            (picture if plain else picture.convert("RGB")).save(file, "TIFF", exif=exif)
+    except (OSError, SystemError, ValueError) as error:
+        raise ImageError(f"the image cannot be encoded: {error}") from error
+    return file.getvalue()

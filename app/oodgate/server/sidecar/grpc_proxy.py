@@ -1,0 +1,185 @@
+"""The sidecar's gRPC port. It gates Open Inference's two inferring methods, and passes others."""
+
+import asyncio
+import contextlib
+import functools
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from oodgate import errors
+from oodgate.replica.admission import MemoryAccount
+from oodgate.replica.service import Service
+from oodgate.server.bodies import PARSED, check_size, size_of
+from oodgate.server.logs import begin_request, log_request
+from oodgate.server.sidecar.finders import at_least_one
+from oodgate.server.sidecar.grpc_messages import in_infer_request
+from oodgate.server.sidecar.grpc_upstream import Context, Ending, marked, open_channel, relay
+from oodgate.server.sidecar.screening import Decision, Finding, Screening, failure
+from oodgate.server.sidecar.settings import SidecarSettings
+
+_MOST_CALLS = 1024
+_CODES = {
+    408: grpc.StatusCode.DEADLINE_EXCEEDED,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    422: grpc.StatusCode.FAILED_PRECONDITION,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    500: grpc.StatusCode.INTERNAL,
+    503: grpc.StatusCode.UNAVAILABLE,
+}
+# Methods of other protocols that carry images, in messages that the gate cannot read.
+_UNREADABLE = re.compile(
+    r"/tensorflow\.serving\.PredictionService/(Predict|Classify|Regress|MultiInference)"
+    r"|/org\.pytorch\.serve\.grpc\.inference\.\w+/\w*Predictions"
+    r"|/bentoml\.grpc\.\w+\.BentoService/Call"
+    r"|/seldon\.protos\.\w+/Predict"
+)
+_SEVERITY = ("id", "unchecked", "ood")
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    service: Service, settings: SidecarSettings, address: str
+) -> AsyncIterator["grpc.aio.Server"]:
+    limits = service.limits
+    options = [
+        # Past the limit on bodies, a message has to arrive whole for shadow mode to pass it on.
+        (
+            "grpc.max_receive_message_length",
+            min(max(limits.max_body_bytes, limits.max_held_bytes), 2**31 - 1),
+        ),
+        ("grpc.server_handshake_timeout_ms", 20_000),
+        ("grpc.max_connection_idle_ms", 75_000),
+        ("grpc.so_reuseport", 0),
+    ]
+    async with open_channel(settings.upstream) as channel:
+        handlers = [GrpcSidecar(service, settings, channel)]
+        server = grpc.aio.server(None, handlers, None, options, _MOST_CALLS)
+        try:
+            server.add_insecure_port(address)
+        except RuntimeError as error:
+            raise errors.UsageError(f"cannot listen on {address}: {error}") from error
+        await server.start()
+        try:
+            yield server
+        finally:
+            await server.stop(None)
+
+
+class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
+    def __init__(
+        self, service: Service, settings: SidecarSettings, channel: grpc.aio.Channel
+    ) -> None:
+        self._service, self._settings, self._channel = service, settings, channel
+        self._screening = Screening(service, settings)
+
+    def service(self, handler_call_details: Any) -> Any:
+        handle = functools.partial(self._handle, handler_call_details.method)
+        return grpc.stream_stream_rpc_method_handler(handle)
+
+    async def _handle(self, method: str, _: object, context: Context) -> None:
+        begin_request(str(dict(context.invocation_metadata() or ()).get("x-request-id", "")))
+        start, status = time.perf_counter(), grpc.StatusCode.CANCELLED
+        decisions: list[Decision] = []
+        # By the last name alone, as a server may offer the protocol under another package.
+        handler = {"modelinfer": self._infer, "modelstreaminfer": self._stream}.get(
+            method.rstrip("/").rpartition("/")[2].lower(), self._other
+        )
+        try:
+            ending = await handler(method, context, decisions)
+            status, marks = ending.code, decisions[-1].marks if decisions else {}
+            context.set_code(status)
+            context.set_details(ending.details)
+            context.set_trailing_metadata(marked(ending.trailers, marks))
+        finally:
+            self._service.metrics.requests.labels("grpc", status.name).inc()
+            fields = {"listener": "grpc", "path": method[:200]}
+            log_request(fields | (decisions[-1].logged if decisions else {}), status.name, start)
+
+    async def _infer(self, method: str, context: Context, decisions: list[Decision]) -> Ending:
+        message: bytes | None = None
+
+        async def read() -> bytes:
+            nonlocal message
+            try:
+                async with asyncio.timeout(self._service.limits.timeout):
+                    message = await context.read() or b""
+            except TimeoutError:
+                raise errors.SlowClientError("the message did not arrive in time") from None
+            return message
+
+        async def alone() -> AsyncIterator[bytes]:
+            # It is still unread if the gate was overloaded, or its client slow.
+            yield (await context.read() or b"") if message is None else message
+
+        with self._service.memory() as account:
+            decisions.append(
+                decision := self._screening.decide(await self._check(read, account), method)
+            )
+            if decision.refusal:
+                return _refused(decision)
+            with self._service.timed("upstream"):
+                seconds = self._settings.upstream_timeout
+                return await relay(self._channel, method, alone(), context, decision.marks, seconds)
+
+    async def _stream(self, method: str, context: Context, decisions: list[Decision]) -> Ending:
+        """A refused message ends the stream, once those before it have been answered."""
+
+        async def passed() -> AsyncIterator[bytes]:
+            async for message in _messages(context):
+                with self._service.memory() as account:
+                    finding = await self._check(message, account)
+                    decision = self._screening.decide(finding, method)
+                    decisions[:] = [max([decision, *decisions], key=_severity)]
+                    if decision.refusal:
+                        return
+                    yield message
+
+        ending = await relay(self._channel, method, passed(), context, {})
+        return _refused(decisions[-1]) if decisions and decisions[-1].refusal else ending
+
+    async def _other(self, method: str, context: Context, decisions: list[Decision]) -> Ending:
+        if _UNREADABLE.match(method):
+            error = errors.NotAnImageError("over gRPC, the gate reads Open Inference alone")
+            decisions.append(decision := self._screening.decide(Finding(error=error), method))
+            if decision.refusal:
+                return _refused(decision)
+        marks = decisions[-1].marks if decisions else {}
+        return await relay(self._channel, method, _messages(context), context, marks)
+
+    async def _check(
+        self, message: bytes | Callable[[], Awaitable[bytes]], account: MemoryAccount
+    ) -> Finding:
+        """A message that has yet to be read is read only once it has a place."""
+        service, tensors = self._service, self._settings.tensors
+        try:
+            with service.place():
+                data = message if isinstance(message, bytes) else await message()
+                check_size(len(data), service.limits)
+                account.add(len(data))
+                images = await service.off_loop(
+                    lambda: at_least_one(in_infer_request(data, tensors), service.limits),
+                    PARSED * len(data),
+                )
+                account.add(sum(map(size_of, images)))
+                return await self._screening.judge(images)
+        except Exception as error:
+            return failure(error)
+
+
+async def _messages(context: Context) -> AsyncIterator[bytes]:
+    while (message := await context.read()) is not grpc.aio.EOF:
+        yield message
+
+
+def _severity(decision: Decision) -> tuple[bool, int]:
+    return decision.refusal is not None, _SEVERITY.index(decision.marks["X-OOD-Verdict"])
+
+
+def _refused(decision: Decision) -> Ending:
+    assert decision.refusal is not None
+    code = _CODES.get(decision.refusal.status, grpc.StatusCode.INVALID_ARGUMENT)
+    return Ending(code, decision.refusal.detail, [])

@@ -1,0 +1,134 @@
+"""The sidecar's decision on a request, in any protocol: forward it, block it, or refuse it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oodgate import errors
+from oodgate.features.models import ImageOrError
+from oodgate.replica.recorder import Origin
+from oodgate.replica.service import Service
+from oodgate.server.logs import request_id
+from oodgate.server.problems import Problem, problem, problem_for
+from oodgate.server.sidecar.settings import SidecarSettings
+from oodgate.stats.bh import bh_statistic
+from oodgate.verdict import Verdict
+
+log = logging.getLogger(__name__)
+
+_MARKED_RECORDS = 32  # servers limit the length of a header
+
+# Any other error is the gate's own failure.
+_CLIENT_ERRORS = (
+    errors.UsageError,
+    errors.ImageError,
+    errors.RequestTooLargeError,
+    errors.SlowClientError,
+)
+
+
+class Blocked(Problem):
+    verdict: str
+    p_value: float
+    results: list[Verdict]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the gate made of a request. A flagged image settles it, whatever else went wrong."""
+
+    verdict: str = "unchecked"
+    p_value: float = 1.0
+    verdicts: list[Verdict] = field(default_factory=list)
+    error: Exception | None = None
+
+    @property
+    def gate_failed(self) -> bool:
+        return self.error is not None and not isinstance(self.error, _CLIENT_ERRORS)
+
+    def marks(self) -> dict[str, str]:
+        records = [x.record for x in self.verdicts if x.record][:_MARKED_RECORDS]
+        return self._verdict_marks() | ({"X-OOD-Record": ",".join(records)} if records else {})
+
+    def _verdict_marks(self) -> dict[str, str]:
+        if self.verdict == "unchecked":
+            reason = problem_for(self.error).kind if self.error else "no-body"
+            return {"X-OOD-Verdict": self.verdict, "X-OOD-Reason": reason}
+        models = (name for x in self.verdicts for name in x.active_models if self.verdict == "ood")
+        return {
+            "X-OOD-Verdict": self.verdict,
+            "X-OOD-P-Value": str(self.p_value),
+            "X-OOD-Models": ",".join(dict.fromkeys(models)),
+        }
+
+
+def failure(error: Exception) -> Finding:
+    """For a request whose images could not be judged."""
+    if not isinstance(error, (*_CLIENT_ERRORS, errors.OverloadedError)):
+        log.error("%s", error, exc_info=not isinstance(error, errors.OodgateError))
+    return Finding(error=error.with_traceback(None))  # which leads to the images
+
+
+@dataclass(frozen=True)
+class Decision:
+    refusal: Problem | None
+    marks: dict[str, str]
+    logged: dict[str, object]
+    """Fields for the request's log line."""
+
+
+class Screening:
+    def __init__(self, service: Service, settings: SidecarSettings) -> None:
+        self._service, self._settings = service, settings
+
+    def decide(self, finding: Finding, path: str) -> Decision:
+        """It also counts the request."""
+        refusal, marks = self._refusal(finding, path), finding.marks()
+        if finding.gate_failed:
+            marks["X-OOD-Failure"] = "closed" if refusal else "open"
+        action, reason = "refused" if refusal else "forwarded", marks.get("X-OOD-Reason")
+        self._service.count_sidecar(action, finding.verdict, reason or "")
+        logged: dict[str, object] = {"action": action, "verdict": finding.verdict, "reason": reason}
+        if finding.verdicts:
+            logged |= {"p_value": finding.p_value, "calibration": finding.verdicts[0].calibration}
+        return Decision(refusal, marks, logged)
+
+    async def judge(self, images: Sequence[ImageOrError]) -> Finding:
+        live, origin = self._service.current, Origin("sidecar", request_id.get())
+        gate = live.gate
+        _, results = await self._service.judge(live, images, gate.alpha, gate.rule, origin=origin)
+        verdicts = [x for x in results if isinstance(x, Verdict)]
+        p_value = self._combined([x.p_value for x in verdicts]) if verdicts else 1.0
+        if p_value <= live.gate.alpha:
+            return Finding("ood", p_value, verdicts)
+        # An unreadable image comes first: `--on-failure open` does not excuse it.
+        for kind in (errors.ImageError, errors.EngineError):
+            if failed := [x for x in results if isinstance(x, kind)]:
+                return Finding(p_value=p_value, verdicts=verdicts, error=failed[0])
+        return Finding("id", p_value, verdicts)
+
+    def _combined(self, p_values: list[float]) -> float:
+        """The smallest alpha at which the policy would block a request with these images."""
+        if self._settings.policy == "any" or len(p_values) == 1:
+            return min(p_values)
+        return float(bh_statistic(np.array(p_values), np.ones(len(p_values))))
+
+    def _refusal(self, finding: Finding, path: str) -> Problem | None:
+        settings = self._settings
+        if (self._service.controls.mode or settings.mode) == "shadow":
+            return None
+        if finding.verdict == "ood":
+            flagged = sum(x.is_ood for x in finding.verdicts)
+            detail = f"out of distribution: {flagged} of the {len(finding.verdicts)} images"
+            return Blocked(
+                **problem(422, "out-of-distribution", detail).model_dump(exclude={"error"}),
+                verdict=finding.verdict,
+                p_value=finding.p_value,
+                results=finding.verdicts,
+            )
+        if finding.error is None:
+            return None
+        excused = settings.on_failure == "open" if finding.gate_failed else settings.passes(path)
+        return None if excused else problem_for(finding.error)
