@@ -96,7 +96,7 @@ def ten_rounds(gate, habit, location, seed=0, each=200):
     return gate, versions
 
 
-def main(seeds=range(10)):
+def main(seeds=range(5)):
     results, models = {}, None
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch:

@@ -11,7 +11,8 @@ from sklearn.datasets import load_sample_images
 from oodgate.errors import StoreError
 from oodgate.imaging.corruptions import corrupt
 
-SURFACES = ("brick", "grass", "gravel")  # scikit-image's photographs, which are CC0
+# scikit-image's photographs, which are CC0. They are grey, so each gets a colour.
+SURFACES = {"brick": (1.25, 0.9, 0.75), "grass": (0.85, 1.1, 0.7), "gravel": (1.0, 1.0, 1.0)}
 
 _IMAGES = 450  # about a minute on two cores
 _TRAFFIC = 200  # of which every eighth has a faint stain: an outlier that the gate often misses
@@ -19,11 +20,11 @@ _SIDE = 128
 
 
 def views(count: int, seed: int) -> list[tuple[str, Image.Image]]:
-    """Each surface in turn, from a random place, angle and height."""
+    """Each surface in turn, from a random place, angle and height, and in a random light."""
     photos = {name: Image.fromarray(getattr(skimage.data, name)()) for name in SURFACES}
     random, found = np.random.default_rng(seed), []
     for number in range(count):
-        photo = photos[name := SURFACES[number % len(SURFACES)]]
+        photo = photos[name := list(photos)[number % len(photos)]]
         angle, reach = random.uniform(0, 2 * np.pi), random.uniform(60, 100)
         centre = random.uniform(reach, np.subtract(photo.size, reach))
         turns = angle - np.arange(4) * np.pi / 2
@@ -31,7 +32,9 @@ def views(count: int, seed: int) -> list[tuple[str, Image.Image]]:
         view = photo.transform(
             (_SIDE, _SIDE), Image.Transform.QUAD, corners.ravel().tolist(), Image.Resampling.BICUBIC
         )
-        found.append((name, view))
+        light = random.uniform(0.7, 1.3) * random.uniform(0.85, 1.15, 3)
+        lit = np.asarray(view)[..., None] * light * SURFACES[name]
+        found.append((name, Image.fromarray(lit.clip(0, 255).astype(np.uint8))))
     return found
 
 
@@ -42,7 +45,7 @@ def stained(image: Image.Image, seed: int, opacity: int) -> Image.Image:
     for spot in centre + random.normal(0, _SIDE / 30, (6, 2)):
         ImageDraw.Draw(mask).circle(spot.tolist(), _SIDE / 18, opacity)
     blot = mask.filter(ImageFilter.GaussianBlur(1))
-    return Image.composite(Image.new("L", image.size, 20), image, blot)
+    return Image.composite(Image.new("RGB", image.size, (20, 20, 25)), image, blot)
 
 
 def write_demo(folder: Path) -> tuple[Path, list[Path]]:

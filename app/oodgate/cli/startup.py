@@ -137,7 +137,7 @@ def load(
     elif folder:
         log.info("Not calibrating on %s, since %s has an active calibration.", folder, store)
     versions = Versions(store, runtime, build)
-    if first.demo and versions.live.gate.calibration.manifest.classes != SURFACES:
+    if first.demo and versions.live.gate.calibration.manifest.classes != tuple(SURFACES):
         log.warning("That is not the demo's, so its samples will be flagged. Give another --store.")
     return versions, samples
 
