@@ -9,7 +9,7 @@ install = $(ADD) --torch-backend auto --editable '$(1)' \
 	|| { echo "Trying PyPI's torch instead."; $(ADD) --editable '$(1)'; } \
 	|| $(BIN)/python -m pip install --editable '$(1)'
 
-.PHONY: setup run test test-fast lint tools
+.PHONY: setup run test test-fast lint tools docs
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "oodgate needs Python 3.11 or later: try make PYTHON=python3.12")'
@@ -31,7 +31,7 @@ setup: .venv/.installed
 run: .venv/.runs
 	$(BIN)/oodgate serve --demo
 
-test: setup lint
+test: setup lint docs
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The tests that start no server and export no model.
@@ -43,6 +43,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: setup
+	$(BIN)/mkdocs build
 
 # Programs that some tests drive. Their pins clash with ours and each other's, so they live apart.
 tools: | $(UV)

@@ -1,14 +1,31 @@
 """The console, in Chromium."""
 
 import base64
+import csv
+import re
 import shutil
+import signal
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from oodgate import open_store
 from oodgate.calibrate import calibrate
-from support import SMALL_FUSED_ZOO, Server, digit, encode, photo, tool, write_zoo
+from oodgate.evaluation import evaluate
+from oodgate.evaluation.report import render
+from oodgate.imaging.corruptions import corrupt
+from support import (
+    ADMIN,
+    FIXTURES,
+    SMALL_FUSED_ZOO,
+    Redis,
+    Server,
+    digit,
+    encode,
+    photo,
+    tool,
+    write_zoo,
+)
 from traffic import clouds, first_gate
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;"
@@ -84,6 +101,8 @@ def test_images_can_be_picked_dropped_and_pasted(visit, server, normal, outlier)
     expect(card).to_contain_text("Raised by resnet18")
     expect(card.locator(".neighbours li")).to_have_count(5)
     expect(card).to_contain_text("Calibrate with --thumbnails")
+    expect(card.locator(".answer")).to_contain_text("Flagged: ")
+    card.get_by_text("The statistics").click()
     dot, line = (card.locator(f".active {x}").first.bounding_box() for x in ("circle", ".zone"))
     assert dot["x"] + dot["width"] / 2 <= line["x"] + line["width"] + 1
 
@@ -91,7 +110,7 @@ def test_images_can_be_picked_dropped_and_pasted(visit, server, normal, outlier)
 def test_the_slider_shows_what_the_api_would_say(visit, server):
     page, images = visit(server), {str(n): encode(digit(n)) for n in range(300, 312)}
     pick(page, **images)
-    expect(page.locator("#tally")).to_contain_text("of 12 flagged")
+    expect(page.locator(".card .answer")).to_have_count(12)
     slider, tallies = page.get_by_role("slider"), set()
     for keys in (["Home"], ["End"], ["ArrowLeft"] * 2):
         for key in keys:
@@ -100,22 +119,25 @@ def test_the_slider_shows_what_the_api_would_say(visit, server):
         reply = server.post(f"/detect/batch?explain=true&alpha={alpha}", files=images).json()
         for card, verdict in zip(page.locator(".card").all(), reply["results"], strict=True):
             assert card.locator(".badge").get_attribute("class") == f"badge {verdict['verdict']}"
-            shown = [x.split() for x in card.locator(".numbers").all_inner_texts()[:-1]]
-            assert ["active" in x for x in shown] == [x["active"] for x in verdict["detectors"]]
+            shown = [x.split() for x in card.locator(".numbers").all_text_contents()[:-1]]
+            assert ["raised" in x for x in shown] == [x["active"] for x in verdict["detectors"]]
             thresholds = [x["threshold"] for x in verdict["explanation"]["thresholds"]]
-            assert [float(x[2]) for x in shown] == pytest.approx(thresholds, rel=0.01)
+            assert [float(x[3]) for x in shown] == pytest.approx(thresholds, rel=0.01)
         tallies.add(page.locator("#tally").inner_text())
     assert len(tallies) > 1
+    page.get_by_role("button", name="Back to the server's 5%").dblclick()
+    expect(page.locator(".card")).to_have_count(12)
 
 
 def test_by_keyboard_on_a_phone_with_a_key_and_markup_for_names(visit, locked, normal):
     page = visit(locked)
     page.set_viewport_size({"width": 340, "height": 700})
     expect(page.get_by_alt_text("Try normal-1.png")).to_be_visible()
-    for key in ["Tab"] * 4 + ["Enter"]:  # two views, the file chooser, the first sample
+    for key in ["Tab"] * 5 + ["Enter"]:  # three views, the file chooser, the first sample
         page.keyboard.press(key)
     for words, key in [("needs an API key", "wrong"), ("refused the API key", KEY)]:
         expect(page.locator(".card")).to_contain_text(words)
+        expect(page.locator("#key-trouble" if key == KEY else "#key")).to_be_in_viewport()
         page.keyboard.type(f"{key}\n")
     expect(page.locator(".neighbours img")).to_have_count(5)
     pick(page, **{MARKUP: normal})
@@ -132,7 +154,7 @@ def test_by_keyboard_on_a_phone_with_a_key_and_markup_for_names(visit, locked, n
 def test_errors_are_in_words(visit, locked, normal):
     page = visit(locked)
     page.evaluate("key => sessionStorage.setItem('oodgate-key', key)", KEY)
-    pick(page, text=b"hello", cut=normal[:200], large=bytes(2**21))
+    pick(page, text=b"{hello", cut=normal[:200], large=bytes(2**21))
     expect(page.locator(".card .problem")).to_contain_text(
         ["Not an image", "truncated or damaged", "over the limit of 1 MiB"]
     )
@@ -145,20 +167,135 @@ def test_errors_are_in_words(visit, locked, normal):
     expect(page.locator("#trouble")).to_be_hidden()
 
 
-def test_the_traffic_view_follows_the_gate(visit, locked):
-    page = visit(locked)
-    page.get_by_role("link", name="Traffic").click()
-    expect(page.locator("#drift-state")).to_have_text("Too few images to tell")
-    locked.post(
-        "/detect/batch",
-        files=[("f", encode(digit(0).point(lambda x: 255 - x)))] * 100,
-        headers={"X-API-Key": KEY},
+def test_a_mixed_drop(visit, server, normal, outlier):
+    page, heic = visit(server), (FIXTURES / "red-over-blue.heic").read_bytes()
+    ribbon, tiff = encode(photo().resize((4000, 20))), encode(digit(300), "TIFF")
+    page.route("**/detect?*", lambda route: route.abort(), times=2)
+    pick(
+        page,
+        **{
+            "=1+1": normal,
+            "b": outlier,
+            "tiff": tiff,
+            "heic": heic,
+            "ribbon": ribbon,
+            "text": b"hi",
+        },
     )
-    expect(page.locator("#drift-state")).to_have_text("Drift alarm")
-    drift = locked.get("/drift").json()
-    expect(page.locator("#drift-words")).to_contain_text(f"{drift['flagged']} of the last")
-    expect(page.locator("#versions td")).to_contain_text([drift["calibration"], "serving, active"])
-    expect(page.locator("figcaption")).to_have_text(["resnet18/knn", "resnet18/texture"])
+    expect(page.locator("#tally")).to_have_text(re.compile(r"flagged, 3 failed$"))
+    page.get_by_role("button", name="Retry the failed").click()
+    expect(page.locator("#tally")).to_have_text("2 passed, 3 flagged, 1 failed")
+    for name in ("tiff", "heic", "ribbon"):
+        picture = page.locator(".card", has=page.get_by_text(name, exact=True)).locator(
+            ".frame img"
+        )
+        assert picture.bounding_box()["height"] >= 40
+
+    page.get_by_label("Order").select_option("unusual")
+    badges = ["Out of distribution"] * 3 + ["Normal"] * 2 + ["No verdict"]
+    expect(page.locator(".card .badge")).to_have_text(badges)
+    page.get_by_label("Only").select_option("failed")
+    expect(page.locator(".card:visible h2")).to_have_text(["No verdict text"])
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save as CSV").click()
+    rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
+    assert [(x["path"], x["verdict"]) for x in rows][:2] == [("'=1+1", "id"), ("b", "ood")]
+
+
+def test_a_key_given_while_requests_are_on_their_way(visit, locked, normal):
+    page, held = visit(locked), []
+    pick(page, first=normal)
+    expect(page.locator("#key")).to_be_focused()
+    page.route("**/detect?*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/detect?*"):
+        pick(page, second=normal)
+    page.locator("#key").fill(KEY)
+    page.locator("#key").press("Enter")
+    expect(page.locator(".card .answer")).to_have_count(1)
+    held[0].continue_()
+    expect(page.locator(".card .answer")).to_have_count(2)
+    expect(page.locator("#key-form")).to_be_hidden()
+
+
+def test_a_changed_rule_is_marked(visit, server, normal):
+    pick(page := visit(server), one=normal)
+    expect(page.locator(".answer")).to_contain_text("Passed: ")
+    page.route(
+        "**/info", lambda route: route.fulfill(json=server.get("/info").json() | {"rule": "by"})
+    )
+    expect(page.locator(".caution")).to_contain_text(
+        "under the rule calibrated-bh. The gate now has"
+    )
+
+
+def test_the_traffic_view_from_an_alarm_to_an_outage(visit, calibration, normal, tmp_path):
+    def send(image, count):
+        server.post("/detect/batch", files=[("f", image)] * count).raise_for_status()
+
+    with Redis(tmp_path) as redis:
+        (store := open_store(redis.url)).save(calibration)
+        store.save(other := calibration.with_note("another"), activate=False)
+        with Server("--store", redis.url, "--record", tmp_path / "records", *ADMIN) as server:
+            page = visit(server)
+            page.evaluate("key => sessionStorage.setItem('oodgate-admin-key', key)", ADMIN[1])
+            page.get_by_role("link", name="Traffic").click()
+            state, words = page.locator("#drift-state"), page.locator("#drift-words")
+            expect(state).to_have_text("Too few images to tell")
+            noisy = corrupt(normal, "noise")
+            for image, count, badge in [
+                (normal, 100, "Healthy"),
+                (noisy, 14, "More flagged than expected"),
+                (noisy, 40, "Drift alarm"),
+            ]:
+                send(image, count)
+                expect(state).to_have_text(badge)
+            expect(page.locator("#advice p")).to_contain_text(
+                ["Since", "sharpness, noise", "Review the"]
+            )
+            expect(page.locator("#examples img[src]")).to_have_count(8)
+            expect(page.locator("#histograms figcaption")).to_have_text(
+                ["resnet18/knn", "resnet18/texture"]
+            )
+            server.admin("POST", f"/calibrations/{calibration.id}/activate").raise_for_status()
+            assert server.get("/drift").json()["alarm"]
+
+            server.admin("POST", f"/calibrations/{other.id}/activate")
+            expect(words).to_contain_text("this replica judged 154 images")
+            send(normal, 1)
+            expect(page.locator("#rate .version")).to_have_count(1)
+            expect(page.locator("#versions tr", has_text="serving")).to_contain_text(other.id)
+
+            redis.send_signal(signal.SIGSTOP)
+            expect(page.locator("#store-trouble")).to_contain_text("The store has a problem")
+            expect(page.locator("#trouble")).to_be_hidden()
+            server.process.kill()
+            expect(state).to_have_text("No answer")
+
+
+def test_the_apis_page_needs_no_other_host(visit, server):
+    (page := visit(server)).goto(f"{server.url}/docs")
+    expect(page.get_by_text("/detect/batch").first).to_be_visible()
+
+
+def test_the_report_on_paper_and_on_a_phone(browser, gate):
+    normal, alike = ([digit(x) for x in numbers] for numbers in (range(300, 330), range(400, 420)))
+    evaluation = evaluate(gate, normal, [alike])
+    missed = int((evaluation.outliers["the images"].p_values[gate.rule] > gate.alpha).sum())
+    page = browser.new_page(viewport={"width": 360, "height": 700})
+    page.set_content(render(evaluation))
+    expect(page.locator(".answer")).to_contain_text(f"it misses {missed} of 20")
+    expect(page.get_by_text(f"The worst 12 of the {missed} misses")).to_be_visible()
+    expect(page.locator(".rest li").last).to_be_hidden()
+    page.get_by_text("The statistics", exact=True).last.click()
+    page.locator(".scroll").last.evaluate("x => x.scrollLeft = 999")
+    assert page.locator("tbody th").last.bounding_box()["x"] >= 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.emulate_media(media="print")
+    assert page.evaluate(
+        "[...document.querySelectorAll('tr, .rest li')].every(x => x.checkVisibility())"
+    )
+    assert page.locator(".rest li").count() == missed - 12
+    page.close()
 
 
 def test_a_fused_model_shows_one_threshold_and_a_heatmap(visit, digits, tmp_path, outlier):

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from oodgate import Verdict
+from oodgate.replica.timeline import Timeline
 from oodgate.stats.budget import false_alarm_range
 from oodgate.stats.drift import alarm_count, window_size
 
@@ -47,3 +49,14 @@ def test_a_jump_to_20_percent_alarms_within_500_images():
 def test_the_count_that_raises_the_alarm_is_the_binomials(n, rate):
     count = alarm_count(n, rate)
     assert stats.binom.sf(count - 1, n, rate) < 1e-5 <= stats.binom.sf(count - 2, n, rate)
+
+
+def test_the_timeline_finds_when_the_rate_rose():
+    timeline = Timeline()
+    for minute, flagged in enumerate([1, 5, 0, 1, 12, 2, 15]):
+        for number in range(20):
+            verdict = Verdict.of([], 0.01 if number < flagged else 0.5, 0.05, "bh", "a")
+            timeline.add(verdict, 60 * minute + number)
+    assert [(x.images, x.flagged) for x in timeline.periods()][-2:] == [(20, 2), (20, 15)]
+    assert timeline.above_since("a", 0.15).timestamp() == 240
+    assert timeline.above_since("b", 0.15) is timeline.above_since("a", 0.8) is None

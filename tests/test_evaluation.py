@@ -8,7 +8,9 @@ from sklearn import metrics
 
 from oodgate.errors import UsageError
 from oodgate.evaluation import evaluate
+from oodgate.evaluation.conclusion import conclude
 from oodgate.evaluation.report import render
+from oodgate.evaluation.results import Detection, FalseAlarms, OutlierSet, Rate, Summary
 from oodgate.stats.metrics import auroc, fpr95, rate_interval, roc_curve
 from support import digit, oodgate, photo, write_digits
 
@@ -96,3 +98,39 @@ def test_the_command(store, folders, tmp_path):
     assert "<h1>Evaluation" in (tmp_path / "report.html").read_text()
     found = json.loads(oodgate(*command, "--json", cwd=folders).stdout)
     assert list(found["outliers"]) == ["photos", "turned"]
+
+
+@pytest.mark.parametrize(
+    ("flagged", "images", "missed", "more", "state", "words"),
+    [
+        (20, 400, 0.02, {}, "good", "It can block"),
+        (40, 400, 0.02, {}, "bad", "--calibration-images"),
+        (1, 20, 0.02, {}, "unsure", "about 400"),
+        (20, 400, 0.5, {}, "unsure", "Teach it with other outliers like those of dents"),
+        (20, 400, 0.0, {"stand_ins": True}, "unsure", "Test on real outliers"),
+        (0, 400, 0.0, {"reused": True}, "unsure", "not used to calibrate"),
+    ],
+)
+def test_the_conclusion(flagged, images, missed, more, state, words):
+    rate = Rate(
+        images=images,
+        flagged=flagged,
+        rate=flagged / images,
+        interval=rate_interval(flagged, images),
+    )
+    dents = OutlierSet(
+        images=50, rules={"bh": Detection(auroc=1, fpr95=0, missed=missed)}, detectors={}
+    )
+    alarms = FalseAlarms(overall=rate, classes={}, rules={}, detectors={})
+    found = conclude(
+        Summary(
+            calibration="a",
+            alpha=0.05,
+            rule="bh",
+            false_alarms=alarms,
+            outliers={"dents": dents},
+            warnings=[],
+            **more,
+        )
+    )
+    assert (found.state, words in " ".join(found.lines())) == (state, True)

@@ -244,7 +244,8 @@ def _kept_twins(groups: Ints) -> list[str]:
         return []
     return [
         f"{sizes[sizes > 1].sum():,} images have look-alikes, in "
-        f"{count(int((sizes > 1).sum()), 'group')}. Each group stayed on one side of the split."
+        f"{count(int((sizes > 1).sum()), 'group')}. Each group is used whole, for reference "
+        "or for calibration, so that no image is tested against its own twin."
     ]
 
 

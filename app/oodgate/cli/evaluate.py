@@ -42,6 +42,7 @@ def evaluate(
     import textwrap
 
     from oodgate.evaluation import evaluate, tables
+    from oodgate.evaluation.conclusion import conclude
     from oodgate.evaluation.report import render
     from oodgate.gate import Gate
 
@@ -57,7 +58,8 @@ def evaluate(
     if as_json:
         print(summary.model_dump_json(indent=2))
     else:
-        say(tables.headline(summary))
+        say(*(x for line in conclude(summary).lines() for x in textwrap.wrap(line, 100)))
+        say("", tables.headline(summary))
         for rows in tables.false_alarm_tables(summary):
             say("", *table(rows))
         for name, outliers in summary.outliers.items():

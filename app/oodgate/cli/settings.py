@@ -29,7 +29,9 @@ class Settings(BaseModel):
     demo: bool = _setting(
         False, "If the store is empty, calibrate on photographs of three surfaces."
     )
-    zoo: str = _setting(defaults.ZOO, "A preset (default, large, tiny) or a zoo file.", "NAME|FILE")
+    zoo: str = _setting(
+        defaults.ZOO, "A preset (default, fast, large, tiny) or a zoo file.", "NAME|FILE"
+    )
     thumbnails: bool = _setting(
         False, "Store small copies of the reference images, for explanations."
     )

@@ -21,7 +21,8 @@ def describe(manifest: Manifest) -> list[str]:
     made = next(iter(manifest.models.values()))
     classes = f"in {count(len(manifest.classes), 'class')}" if manifest.classes else "no labels"
     worth = manifest.independent_images
-    twins = f", worth {worth:,} unrelated ones" if worth < 0.9 * manifest.calibration_images else ""
+    alike = worth < 0.9 * manifest.calibration_images
+    twins = f". Some look alike, so they set the threshold only as well as {worth:,} would" * alike
     low, high = manifest.false_alarm_range(manifest.alpha)
     shares = [
         (name, f"{weight / len(manifest.weights):.0%}" if weight else "fused")
@@ -42,8 +43,8 @@ def describe(manifest: Manifest) -> list[str]:
         f"  Calibration   {count(manifest.calibration_images, 'image')}{twins}",
         *known,
         *(f"  {'' if i else 'Weights':14}{line}" for i, line in enumerate(table(shares))),
-        f"  False alarms  {low:.1%} to {high:.1%} at alpha {manifest.alpha:g} "
-        "(95% range, for traffic like the calibration images)",
+        f"  False alarms  expect {low:.1%} to {high:.1%} at alpha {manifest.alpha:g}, "
+        "while traffic is like these images",
     ]
 
 

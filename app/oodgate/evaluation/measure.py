@@ -44,7 +44,7 @@ def evaluate(
     given = list({_identity(x): x for x in several(outliers)}.values())
     normal_files = image_set(normal, given, channels)
     files = [image_set(x, [normal], channels) for x in given]
-    warnings: list[str] = []
+    warnings, reused = gate.warnings(), list[str]()
 
     def score(source: ImageSet) -> Scored:
         name = source.name
@@ -57,7 +57,7 @@ def evaluate(
             f"Skipped {count(len(skipped), 'file')} in {name}, such as {x.path}: {x.reason}."
             for x in skipped[:1]
         )
-        warnings.extend(_reused(gate, name, images.hashes))
+        reused.extend(_reused(gate, name, images.hashes))
         table = gate.detectors.table(images.outputs)
         p_values = {rule: gate.judge.p_values(table.values, rule) for rule in RULES}
         scores = table.of(gate.calibration.manifest.weights)
@@ -87,7 +87,9 @@ def evaluate(
         false_alarms=false_alarms,
         outliers={name: _detection(gate, tested, x) for name, x in sets.items()},
         dispensable=dispensable(gate, [x.rows for x in sets.values()]) if files else [],
-        warnings=[printable(x) for x in warnings + _excess(gate, false_alarms)],
+        warnings=[printable(x) for x in warnings + reused + _excess(gate, false_alarms)],
+        stand_ins=not files,
+        reused=bool(reused),
     )
     return Evaluation(summary, tested, sets)
 

@@ -1,5 +1,6 @@
 """An evaluation as one HTML file, which loads nothing and runs no script."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 from oodgate.arrays import Floats
 from oodgate.errors import ImageError
 from oodgate.evaluation import tables
+from oodgate.evaluation.conclusion import conclude
 from oodgate.evaluation.results import Evaluation, Scored
 from oodgate.imaging.thumbnails import data_url, thumbnail
 from oodgate.stats.metrics import histogram_bins, roc_curve
@@ -36,17 +38,21 @@ def render(evaluation: Evaluation) -> str:
         return gate | {name: _curve(inside, outside) for name, inside, outside in alone}
 
     def mistakes(images: Scored, normal: bool) -> list[_Thumbnail]:
+        """All of them, the worst first. Only the first few get a picture."""
         p = images.p_values[rule]
         worst_first = np.argsort(p if normal else -p, kind="stable")
-        rows = [row for row in worst_first if (p[row] <= alpha) == normal][:_THUMBNAILS]
-        return [_thumbnail(images, images.paths[row], p[row]) for row in rows]
+        rows = [row for row in worst_first if (p[row] <= alpha) == normal]
+        return [
+            _thumbnail(images, row, p[row], place < _THUMBNAILS) for place, row in enumerate(rows)
+        ]
 
     loader = jinja2.PackageLoader("oodgate.evaluation", "")
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     return pages.get_template("report.html").render(
         summary=summary,
+        conclusion=conclude(summary),
+        shown=_THUMBNAILS,
         advice=tables.advice(summary),
-        headline=tables.headline(summary),
         normal={
             "tables": tables.false_alarm_tables(summary),
             "shares": _histogram(normal.p_values[rule]),
@@ -78,9 +84,8 @@ def _histogram(p: Floats) -> list[float]:
     return list(np.bincount(histogram_bins(p, _BINS), minlength=_BINS) / len(p))
 
 
-def _thumbnail(images: Scored, path: Path, p_value: float) -> _Thumbnail:
-    try:
-        source = data_url(thumbnail(images.read(path), side=160))
-    except ImageError:  # the file has changed since it was scored
-        source = ""
+def _thumbnail(images: Scored, row: int, p_value: float, pictured: bool) -> _Thumbnail:
+    path, source = images.paths[row], ""
+    with contextlib.suppress(ImageError):  # the file has changed since it was scored
+        source = data_url(thumbnail(images.read(path), side=160)) if pictured else ""
     return _Thumbnail(source, printable(path), printable(Path(*path.parts[-2:])), p_value)

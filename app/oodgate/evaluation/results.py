@@ -64,6 +64,10 @@ class Summary(Reply):
     dispensable: list[str] = Field(default_factory=list)
     """Detectors that can all go at once, with no more of these outliers missed."""
     definitions: str = DEFINITIONS
+    stand_ins: bool = False
+    """Whether the outliers are damaged copies of normal images."""
+    reused: bool = False
+    """Whether some of the images were used to calibrate."""
 
 
 @dataclass(frozen=True)

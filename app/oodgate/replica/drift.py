@@ -1,6 +1,9 @@
 """A window on the latest verdicts: this replica's, or all replicas' where the store pools them."""
 
+from datetime import datetime
+
 import numpy as np
+from pydantic import Field
 
 from oodgate.gate import Gate
 from oodgate.replica.window import Scope, Window
@@ -38,6 +41,10 @@ class Drift(Reply):
     """Each detector's p-values, in 20 equal bins from 0 to 1. They are flat when traffic fits."""
     slip: TrafficSlip | None = None
     """If many images are flagged, and a common slip in a client explains most of them."""
+    since: datetime | None = None
+    """During an alarm: about when the rate rose, as this replica saw it."""
+    changes: list[str] = Field(default_factory=list)
+    """During an alarm: what is said most often of an image, by the detectors that see it most."""
 
 
 class DriftWindow:
@@ -46,6 +53,11 @@ class DriftWindow:
     def __init__(self, gate: Gate) -> None:
         self._calibration, self._alpha = gate.calibration.id, gate.alpha
         self._detectors = list(gate.calibration.manifest.weights)
+        self._concerns = {
+            name: detector.method.concern
+            for name, (_, detector) in gate.calibration.manifest.zoo.detectors.items()
+            if not detector.reads_scores
+        }
         self._expected = gate.calibration.manifest.false_alarm_range(gate.alpha)
         self._size = window_size(gate.alpha)
         topic = f"drift:{gate.calibration.id}:{gate.rule}:{gate.alpha}"
@@ -68,8 +80,13 @@ class DriftWindow:
         flags, *bins = table.reshape(-1, 1 + len(self._detectors)).T
         images, flagged = len(flags), int(flags.sum())
         limit = alarm_count(images, self._expected[1]) if images >= self._size / 5 else None
+        alarm = limit is not None and flagged >= limit
+        histograms = {
+            name: np.bincount(column, minlength=_BINS).tolist()
+            for name, column in zip(self._detectors, bins, strict=True)
+        }
         return Drift(
-            alarm=limit is not None and flagged >= limit,
+            alarm=alarm,
             calibration=self._calibration,
             alpha=self._alpha,
             scope=scope,
@@ -79,8 +96,16 @@ class DriftWindow:
             flagged_rate=flagged / images if images else None,
             expected_rate=self._expected,
             alarm_rate=limit and limit / images,
-            histograms={
-                name: np.bincount(column, minlength=_BINS).tolist()
-                for name, column in zip(self._detectors, bins, strict=True)
-            },
+            histograms=histograms,
+            changes=self._changes(histograms, images) if alarm else [],
         )
+
+    def _changes(self, histograms: dict[str, list[int]], images: int) -> list[str]:
+        """Of the detectors with at least half of the greatest excess of low p-values."""
+        excess = {name: histograms[name][0] - images / _BINS for name in self._concerns}
+        loud = [
+            x
+            for x in sorted(excess, key=lambda x: -excess[x])
+            if 2 * excess[x] >= max(excess.values())
+        ]
+        return list(dict.fromkeys(self._concerns[name] for name in loud))

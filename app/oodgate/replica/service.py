@@ -18,7 +18,9 @@ from oodgate.features.models import ImageOrError, ModelInputs
 from oodgate.gate import Gate, slips
 from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.promotion import Promotion
+from oodgate.imaging.decoding import memory_needed
 from oodgate.imaging.image_set import ImageSet
+from oodgate.imaging.thumbnails import thumbnail
 from oodgate.replica.admission import LIGHT, Admission, Decoders, MemoryAccount
 from oodgate.replica.batcher import Batcher
 from oodgate.replica.candidate import Candidate
@@ -27,6 +29,7 @@ from oodgate.replica.limits import MIB, Limits
 from oodgate.replica.metrics import Metrics
 from oodgate.replica.recorder import Origin, Recorder, Recording, Sighting
 from oodgate.replica.slips import SlipWatch
+from oodgate.replica.timeline import Timeline
 from oodgate.replica.versions import Failure, LoadedVersion, Versions
 from oodgate.store import Calibration
 from oodgate.store.history import Controls, Event, Mode
@@ -70,6 +73,7 @@ class Service:
         self.candidate = Candidate(
             versions, lambda: self.admission.requests > 0, self._decode, self.recorder, self.metrics
         )
+        self.timeline = Timeline()
         self._slips = SlipWatch(
             lambda gate, picture: self._slip(gate, picture, gate.alpha, gate.rule),
             lambda: self.admission.requests > 0,
@@ -121,6 +125,13 @@ class Service:
         """Run `work` in a thread, once that many bytes are free."""
         return await self.decoders.run(work, memory)
 
+    async def thumbnail(self, data: bytes, side: int) -> bytes:
+        most = self.limits.max_pixels
+        memory = await self.off_loop(lambda: memory_needed(data, most, side), 0)
+        if error := self._too_heavy(memory):
+            raise error
+        return await self.off_loop(lambda: thumbnail(data, side, most), memory)
+
     def timed(self, stage: str) -> AbstractContextManager[object]:
         return self.metrics.stages.labels(stage).time()
 
@@ -130,7 +141,9 @@ class Service:
     def drift(self) -> Drift:
         """Call it off the loop."""
         report = self.current.drift.report()
-        return report.model_copy(update={"slip": self._slips.finding(report.calibration)})
+        version, rate = report.calibration, report.alarm_rate
+        since = self.timeline.above_since(version, rate) if report.alarm and rate else None
+        return report.model_copy(update={"slip": self._slips.finding(version), "since": since})
 
     def scrape(self) -> bytes:
         """The metrics, in Prometheus's text format. Call it off the loop."""
@@ -272,6 +285,7 @@ class Service:
             if (alpha, rule) != (gate.alpha, gate.rule):
                 verdict = gate.decide(image, gate.alpha, gate.rule)
             live.drift.add(verdict)
+            self.timeline.add(verdict)
             self._slips.offer(sighting, verdict.is_ood)
             await asyncio.sleep(0)  # a large batch must not hold the loop
         return batch, results

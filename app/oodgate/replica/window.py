@@ -18,6 +18,7 @@ class Window:
         self._own: deque[bytes] = deque(maxlen=size)
         self._unshared: deque[bytes] = deque(maxlen=size)
         self._pooled: list[bytes] | None = None
+        self._behind = False
 
     def add(self, entry: bytes) -> None:
         self._own.append(entry)
@@ -31,8 +32,10 @@ class Window:
         except StoreError:
             pooled = None
         self._pooled = None if pooled is None else list(filter(self._is_valid, pooled))
+        self._behind = len(pooled or ()) + len(self._unshared) < len(self._own)
 
     def latest(self) -> tuple[list[bytes], Scope]:
-        if (pooled := self._pooled) is None:
+        """A store that has lost its window, or missed an outage, does not hide our own."""
+        if (pooled := self._pooled) is None or self._behind:
             return list(self._own), "this replica"
         return (pooled + list(self._unshared))[-self._size :], "all replicas"

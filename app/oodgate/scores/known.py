@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from oodgate.arrays import Floats, Ints
+from oodgate.errors import CalibrationError
 from oodgate.scores.base import ALL_VECTORS, Score, Scorer, State
 from oodgate.scores.index import ON_CPU, Indexes
 
@@ -19,7 +20,10 @@ class Known(Score):
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         """Normal images have the label 0, and outliers any other. Both sides count the same."""
-        from sklearn.linear_model import LogisticRegression
+        try:
+            from sklearn.linear_model import LogisticRegression
+        except ModuleNotFoundError as error:
+            raise CalibrationError("learning needs scikit-learn: add the `learn` extra") from error
 
         assert labels is not None
         normal = reference[labels == 0].astype(np.float64)

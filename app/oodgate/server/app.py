@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
+from fastapi_offline import FastAPIOffline
 
 from oodgate import __version__
 from oodgate.replica.service import Service
@@ -20,7 +21,7 @@ _NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_c
 
 
 def create_app(service: Service, keys: Keys, samples: list[Path]) -> FastAPI:
-    app = FastAPI(
+    app = FastAPIOffline(  # whose /docs loads nothing from other hosts
         title="oodgate",
         summary="Says whether an image is out of distribution, within a false-alarm budget.",
         version=__version__,

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from oodgate.errors import ImageError, UsageError
@@ -19,6 +19,8 @@ from oodgate.server.uploads import request_body
 from oodgate.stats.rules import RULES
 from oodgate.verdict import Reply, Selection, Verdict
 from oodgate.zoo.spec import NESTED_SCORES
+
+_PREVIEW_SIDE = 640
 
 Alpha = Annotated[
     float | None,
@@ -132,5 +134,20 @@ def detection_routes(service: Service) -> APIRouter:
             selection=selection,
             warnings=ignored_parameters(request),
         )
+
+    @router.post(
+        "/preview",
+        openapi_extra=request_body(many=False),
+        response_class=Response,
+        responses=documented(415) | {200: {"content": {"image/jpeg": {}}}},
+    )
+    async def preview(request: Request) -> Response:
+        """The upright image as a small JPEG, for a format that a browser cannot show."""
+        async with admitted(request, service) as images:
+            if len(images) != 1:
+                raise UsageError(f"expected one image, not {len(images)}")
+            if isinstance(data := images[0], ImageError):
+                raise data
+            return Response(await service.thumbnail(data, _PREVIEW_SIDE), media_type="image/jpeg")
 
     return router

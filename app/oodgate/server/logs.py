@@ -30,6 +30,7 @@ _ROUTINE = {
     "/metrics",
     "/info",
     "/drift",
+    "/traffic",
     "/calibrations",
     "/candidate",
     "/history",

@@ -12,8 +12,7 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from oodgate.errors import NoRecordError, UsageError
-from oodgate.imaging.decoding import format_of, memory_needed
-from oodgate.imaging.thumbnails import thumbnail
+from oodgate.imaging.decoding import format_of
 from oodgate.records import Filter, ImageRecord, Label
 from oodgate.records.entries import ID, id_at, seconds_of
 from oodgate.records.exporting import suffix_of
@@ -149,9 +148,7 @@ def record_routes(service: Service, recorder: Recorder) -> APIRouter:
         id: str, side: Annotated[int, Query(ge=32, le=1024)] = 224
     ) -> Response:
         """The upright image as a small JPEG, whatever its own format."""
-        data, gate = await found([id], lambda: records.image(id)), service.current.gate
-        memory = await service.off_loop(lambda: memory_needed(data, gate.max_pixels, side), 0)
-        small = await service.off_loop(lambda: thumbnail(data, side, gate.max_pixels), memory)
+        small = await service.thumbnail(await found([id], lambda: records.image(id)), side)
         return Response(small, headers=_INERT, media_type="image/jpeg")
 
     @router.put("/records/{id}/label", openapi_extra=json_schema(NewLabel), responses=_WITH_BODY)

@@ -12,6 +12,7 @@ from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.replica.drift import Drift
 from oodgate.replica.service import Service
+from oodgate.replica.timeline import Period
 from oodgate.server.problems import documented
 from oodgate.store.history import Mode
 from oodgate.store.listing import StoredVersion
@@ -190,6 +191,11 @@ def status_routes(service: Service) -> APIRouter:
     def drift() -> Drift:
         """Whether recent traffic still fits the calibration."""
         return service.drift()
+
+    @router.get("/traffic")
+    def traffic() -> list[Period]:
+        """How many images this replica judged and flagged, in each of its last 1,440 minutes."""
+        return service.timeline.periods()
 
     @router.get("/calibrations", responses=documented(503))
     def calibrations() -> Calibrations:

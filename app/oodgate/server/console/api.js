@@ -9,7 +9,7 @@ export class Refusal extends Error {
 
 // The key lasts as long as the tab.
 export const useKey = (key) => sessionStorage.setItem("oodgate-key", key);
-export const hasKey = () => sessionStorage.getItem("oodgate-key") !== null;
+export const currentKey = () => sessionStorage.getItem("oodgate-key");
 
 async function call(path, options = {}, read = (reply) => reply.json()) {
   let reply;
@@ -26,10 +26,15 @@ async function call(path, options = {}, read = (reply) => reply.json()) {
 
 export const get = (path) => call(path, { signal: AbortSignal.timeout(10_000) });
 
-export function detect(file) {
-  const headers = hasKey() ? { "X-API-Key": sessionStorage.getItem("oodgate-key") } : {};
-  return call("detect?explain=true", { method: "POST", body: file, headers });
+/** In a form, so that the gate takes it for a file, whatever it begins with. */
+function upload(path, file, read) {
+  const body = new FormData();
+  body.append("image", file, "image");
+  return call(path, { method: "POST", body, headers: currentKey() ? { "X-API-Key": currentKey() } : {} }, read);
 }
+
+export const detect = (file) => upload("detect?explain=true", file);
+export const preview = (file) => upload("preview", file, (reply) => reply.blob());
 
 export const useAdminKey = (key) => sessionStorage.setItem("oodgate-admin-key", key);
 export const hasAdminKey = () => sessionStorage.getItem("oodgate-admin-key") !== null;

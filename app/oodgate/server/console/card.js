@@ -1,99 +1,130 @@
-// One image's card: its verdict at any alpha, and the reasons.
+// One image's card: its verdict at any alpha, the reason in words, and the statistics behind it.
 
+import { preview } from "./api.js";
 import { heatOverlay, thresholdChart } from "./charts.js";
 import { html, percent, short } from "./dom.js";
+
+const WIDE = 2.5; // from this shape on, a picture lies across its card
 
 /** What the gate would have answered at another alpha. The explanation holds all that it takes. */
 function atAlpha({ p_value, detectors, explanation }, alpha) {
   const flagged = p_value <= alpha;
   const level = flagged ? Math.max(alpha, explanation.least_level) : alpha;
-  return {
-    flagged,
-    level,
-    detectors: explanation.thresholds.map(({ threshold, active_from }, i) => ({
-      ...detectors[i],
-      threshold: (threshold * level) / explanation.level,
-      active: active_from <= alpha,
-    })),
-  };
+  return explanation.thresholds.map(({ threshold, active_from }, i) => ({
+    ...detectors[i],
+    threshold: (threshold * level) / explanation.level,
+    active: active_from <= alpha,
+  }));
 }
 
+/** By the first detector that knows any. */
 function neighbours(list) {
-  const groups = [...new Set(list.map((x) => x.detector))].map((detector) => [
-    html("h3", {}, `Nearest reference images, by ${detector}`),
-    html("ul", { class: "neighbours" }, list.filter((x) => x.detector === detector).map((x) =>
-      html("li", {},
-        x.thumbnail && html("img", { src: x.thumbnail, alt: "" }),
-        x.label && html("b", {}, x.label),
-        html("span", {}, `distance ${x.distance.toFixed(2)}`),
-        x.file && html("span", { class: "quiet" }, x.file)))),
-  ]);
-  const hint = list.length === 0 ? "This zoo has no KNN detector, so it knows no neighbours."
-    : list[0].thumbnail ? null : "Calibrate with --thumbnails to see these images here.";
-  return html("div", {}, groups.flat(), hint && html("p", { class: "quiet" }, hint));
+  if (list.length === 0) return [];
+  const items = list.filter((x) => x.detector === list[0].detector).map((x) =>
+    html("li", { title: `At a distance of ${x.distance.toFixed(2)}, by ${x.detector}` },
+      x.thumbnail && html("img", { src: x.thumbnail, alt: "" }),
+      x.label && html("b", {}, x.label),
+      x.file && html("span", { class: "quiet" }, x.file)));
+  return [
+    html("h3", {}, "The nearest normal images"),
+    html("ul", { class: "neighbours" }, items),
+    ...list[0].thumbnail ? [] : [html("p", { class: "quiet" }, "Calibrate with --thumbnails to see them here.")],
+  ];
 }
 
 export class Card {
   verdict = null;
+  /** One of waiting, failed, passed and flagged. */
+  state = "waiting";
+  /** The reason for that, in words. */
+  words = "";
 
-  constructor(file) {
+  constructor(file, again) {
     this.file = file;
-    const picture = html("img", { src: URL.createObjectURL(file), alt: "" });
-    picture.onload = () => URL.revokeObjectURL(picture.src);
-    picture.onerror = () => {
-      URL.revokeObjectURL(picture.src);
-      picture.replaceWith(html("p", { class: "quiet" }, "No preview"));
-    };
-    this.frame = html("div", { class: "frame" }, picture);
+    this.again = html("button", { type: "button" });
+    this.again.onclick = () => again(this);
+    this.frame = html("div", { class: "frame" });
     this.badge = html("span", { class: "badge" });
-    this.reasons = html("div");
-    this.more = html("div");
+    this.answer = html("div");
+    this.near = html("div");
+    this.figures = html("div");
+    this.statistics = html("details", {}, html("summary", {}, "The statistics"), this.figures);
     this.node = html("li", { class: "panel card" },
       html("div", { class: "picture" }, this.frame),
       html("div", { class: "body" },
-        html("h2", {}, this.badge, " ", html("bdi", {}, file.name)), this.reasons, this.more));
+        html("h2", {}, this.badge, " ", html("bdi", {}, file.name)), this.answer, this.again, this.near, this.statistics));
+    this.shown = this.display(file);
     this.wait();
   }
 
-  label(words, kind) {
-    this.badge.textContent = words;
-    this.badge.className = `badge ${kind}`;
+  /** Resolves to whether the browser could show it. */
+  async display(blob) {
+    const picture = html("img", { src: URL.createObjectURL(blob), alt: "" });
+    const loaded = await new Promise((resolve) => {
+      picture.onload = () => resolve(true);
+      picture.onerror = () => resolve(false);
+    });
+    URL.revokeObjectURL(picture.src);
+    this.frame.replaceChildren(loaded ? picture : html("p", { class: "quiet" }, "No preview"));
+    this.node.classList.toggle("wide", picture.naturalWidth > WIDE * picture.naturalHeight);
+    return loaded;
+  }
+
+  enter(state, words, badge, kind = "") {
+    Object.assign(this, { state, words });
+    Object.assign(this.badge, { textContent: badge, className: `badge ${kind}` });
+    this.again.hidden = true;
+    this.statistics.hidden = this.near.hidden = !this.verdict;
+  }
+
+  offer(words) {
+    Object.assign(this.again, { textContent: words, hidden: false });
   }
 
   wait() {
-    this.label("Waiting", "");
-    this.reasons.replaceChildren();
+    this.verdict = null;
+    this.enter("waiting", "", "Waiting");
+    this.answer.replaceChildren();
+    this.frame.querySelector(".heat")?.remove();
   }
 
-  fail(words, retry) {
-    this.label("No verdict", "error");
-    this.reasons.replaceChildren(html("p", { class: "problem", role: "alert" }, words));
-    if (retry) {
-      this.reasons.append(html("button", { type: "button" }, "Try again"));
-      this.reasons.lastChild.onclick = retry;
-    }
+  fail(words, passing) {
+    this.enter("failed", words, "No verdict", "error");
+    this.answer.replaceChildren(html("p", { class: "problem" }, words));
+    if (passing) this.offer("Try again");
   }
 
-  settle(verdict) {
+  /** A browser shows a deep image as all but flat, so with `deep` the gate draws that too. */
+  async settle(verdict, deep) {
+    if (!(await this.shown) || deep) this.shown = preview(this.file).then((x) => this.display(x), () => false);
+    const { heatmap, neighbours: nearest } = verdict.explanation;
+    if ((await this.shown) && heatmap) this.frame.append(heatOverlay(heatmap));
+    this.near.replaceChildren(...neighbours(nearest));
     this.verdict = verdict;
-    const { heatmap } = verdict.explanation;
-    if (heatmap && this.frame.querySelector("img")) this.frame.append(heatOverlay(heatmap));
-    this.more.replaceChildren(neighbours(verdict.explanation.neighbours));
   }
 
-  /** Returns whether the image is flagged. */
-  show(alpha, calibration) {
-    const { flagged, level, detectors } = atAlpha(this.verdict, alpha);
-    const models = new Set(detectors.filter((x) => x.active).map((x) => x.model));
-    this.label(flagged ? "Out of distribution" : "Normal", flagged ? "ood" : "id");
-    const outcome = flagged ? `at most alpha. Raised by ${[...models].join(" and ")}.` : "above alpha.";
-    const raised = level > alpha ? ` The rule calibrates the thresholds to a level of ${percent(level)}.` : "";
-    this.reasons.replaceChildren(
-      html("p", {}, `Its p-value is ${short(this.verdict.p_value)}, ${outcome}${raised}`),
-      thresholdChart(detectors, Math.min(1 / (calibration.calibration_images + 1), ...detectors.map((x) => x.p_value))));
-    if (this.verdict.calibration !== calibration.id) {
-      this.reasons.append(html("p", { class: "quiet" }, `Judged by calibration ${this.verdict.calibration}, not the one now serving.`));
+  show(alpha, { calibration, rule }) {
+    const { verdict } = this;
+    const flagged = verdict.p_value <= alpha;
+    const words = alpha === verdict.alpha || (flagged && verdict.verdict === "ood") ? verdict.explanation.summary
+      : `${flagged ? "Flagged" : "Passed"} at an alpha of ${percent(alpha)}: about ${percent(verdict.p_value)} of normal images ` +
+        `are at least as unusual. At ${percent(verdict.alpha)}, the gate ${verdict.verdict === "ood" ? "flagged" : "passed"} it.`;
+    this.enter(flagged ? "flagged" : "passed", words, flagged ? "Out of distribution" : "Normal", flagged ? "ood" : "id");
+    this.answer.replaceChildren(html("p", { class: "answer" }, words));
+    if (this.frame.querySelector(".heat rect")) {
+      this.answer.append(html("p", { class: "quiet" }, "Red marks the parts that look like no part of a normal image."));
     }
-    return flagged;
+    if (verdict.calibration !== calibration.id || verdict.rule !== rule) {
+      this.answer.append(html("p", { class: "caution" },
+        `Judged by version ${verdict.calibration} under the rule ${verdict.rule}. The gate now has ${calibration.id} and ${rule}.`));
+      this.offer("Judge it again");
+    }
+
+    const detectors = atAlpha(verdict, alpha);
+    const models = [...new Set(detectors.filter((x) => x.active).map((x) => x.model))];
+    this.figures.replaceChildren(
+      html("p", {}, `Its p-value under the rule ${verdict.rule} is ${short(verdict.p_value)}, which is `,
+        flagged ? `at most alpha. Raised by ${models.join(" and ")}.` : "above alpha."),
+      thresholdChart(detectors, Math.min(1 / (calibration.calibration_images + 1), ...detectors.map((x) => x.p_value))));
   }
 }

@@ -20,13 +20,13 @@ export function thresholdChart(detectors, smallest) {
         weight > 0 && upright(x(threshold), 0, 22, "threshold"),
         svg("circle", { cx: x(p_value), cy: 11, r: 6 })),
       html("span", { class: "numbers" },
-        weight > 0 ? `${short(p_value)} ${p_value <= threshold ? "≤" : ">"} ${short(threshold)}` : `${short(p_value)}, fused`,
-        active && html("b", {}, " active"))));
+        `p ${short(p_value)}, ${weight > 0 ? `limit ${short(threshold)}` : "fused"}`,
+        active && html("b", {}, " raised"))));
   const axis = svg("svg", { height: 16 },
     ticks.map((p) => svg("text", { x: x(p), y: 12, "text-anchor": "middle" }, short(p))));
   return html("div", { class: "chart" }, rows,
     html("div", { class: "detector", "aria-hidden": true },
-      html("span", { class: "name" }), axis, html("span", { class: "numbers quiet" }, "● p-value, | threshold")));
+      html("span", { class: "name" }), axis, html("span", { class: "numbers quiet" }, "● p-value, | limit")));
 }
 
 /** To lie over the image: red where it is more unusual than normal images are anywhere. */
@@ -38,40 +38,59 @@ export function heatOverlay({ values, normal_up_to }) {
   return svg("svg", { viewBox, preserveAspectRatio: "none", class: "heat", "aria-hidden": true }, cells);
 }
 
-/** The flagged rate over the last `length` readings, against alpha and the rate that alarms. */
-export function rateChart(readings, length, drift) {
-  const known = readings.filter((rate) => rate !== null);
-  const top = Math.min(1, 1.25 * Math.max(drift.expected_rate[1], drift.alarm_rate ?? 0, ...known));
-  const y = (rate) => at(1 - rate / top);
-  const x = (i) => at(1 - (readings.length - 1 - i) / (length - 1));
-  const level = (rate, kind, name) => [
-    svg("line", { x1: 0, x2: "100%", y1: y(rate), y2: y(rate), class: kind }),
-    svg("text", { x: 6, y: y(rate), dy: -5 }, `${name} ${percent(rate)}`),
-  ];
+const clock = (time) => new Date(time).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
+const MINUTE = 60_000;
+
+/** A bar for each period, and a mark wherever another version or alpha begins. */
+export function rateChart(periods, drift) {
+  const starts = periods.map((x) => Date.parse(x.start));
+  const end = Math.max(Date.now(), ...starts) + MINUTE / 4;
+  const start = Math.min(end - 10 * MINUTE, ...starts);
   const [low, high] = drift.expected_rate;
-  const now = readings.at(-1);
-  return svg("svg", { height: 200, class: "rate", role: "img", "aria-label": "The flagged rate, against alpha" },
-    svg("rect", { width: "100%", height: "100%", class: "track" }),
-    svg("rect", { y: y(high), width: "100%", height: at((high - low) / top), class: "expected" }),
-    level(drift.alpha, "threshold", "alpha"),
-    drift.alarm_rate !== null && drift.alarm_rate <= 1 && level(drift.alarm_rate, "alarm", "alarm at"),
-    readings.map((rate, i) => i > 0 && rate !== null && readings[i - 1] !== null &&
-      svg("line", { x1: x(i - 1), y1: y(readings[i - 1]), x2: x(i), y2: y(rate), class: "trace" })),
-    now !== null && svg("circle", { cx: "100%", cy: y(now), r: 5 }));
+  const top = Math.min(1, 1.2 * Math.max(high, drift.alarm_rate ?? 0, ...periods.map((x) => x.flagged / x.images)));
+  const along = (time) => (time - start) / (end - start);
+  const y = (rate) => at(1 - rate / top);
+  const bars = periods.map(({ images, flagged }, i) => {
+    const until = Math.min(starts[i + 1] ?? end, starts[i] - (starts[i] % MINUTE) + MINUTE);
+    const height = Math.max(0.01, flagged / images / top);
+    const width = Math.max(0.003, 0.92 * (along(until) - along(starts[i])));
+    // A share of a few images says little.
+    return svg("rect", { x: at(along(starts[i])), width: at(width), y: at(1 - height), height: at(height), class: "bar", opacity: images < 20 ? 0.4 : 1 },
+      svg("title", {}, `${clock(starts[i])}: ${flagged} of ${images} flagged`));
+  });
+  const changes = periods.flatMap(({ calibration, alpha }, i) => {
+    const before = periods[i - 1];
+    if (!before || (before.calibration === calibration && before.alpha === alpha)) return [];
+    return [{ time: starts[i], words: before.calibration === calibration ? `alpha ${percent(alpha)}` : `version ${calibration}` }];
+  });
+  const level = (rate, kind) => svg("line", { x1: 0, x2: "100%", y1: y(rate), y2: y(rate), class: kind });
+  const alarms = drift.alarm_rate !== null && drift.alarm_rate <= 1;
+  const legend = [`Solid line: alpha, ${percent(drift.alpha)}.`, alarms && `Dashed: the alarm, ${percent(drift.alarm_rate)}.`,
+    ...changes.slice(-3).map((x) => `Dotted: ${x.words}, from ${clock(x.time)}.`), "Pale bars have under 20 images."];
+  return html("figure", {},
+    svg("svg", { height: 180, class: "rate", role: "img", "aria-label": "The share of images flagged, over time" },
+      svg("rect", { width: "100%", height: "100%", class: "track" }),
+      svg("rect", { y: y(high), width: "100%", height: at((high - low) / top), class: "expected" }),
+      bars, level(drift.alpha, "threshold"), alarms && level(drift.alarm_rate, "alarm"),
+      changes.map((x) => upright(at(along(x.time)), 0, "100%", "version")),
+      svg("text", { x: 4, y: 14 }, percent(top))),
+    html("p", { class: "quiet ends" }, html("span", {}, clock(start)), html("span", {}, "now")),
+    html("figcaption", { class: "quiet" }, legend.filter(Boolean).join(" ")));
 }
 
-export function histogram(name, counts) {
-  const total = counts.reduce((sum, count) => sum + count);
-  const flat = total / counts.length;
-  const top = Math.max(1, 2 * flat, ...counts);
-  const words = `${counts[0]} of ${total} p-values are in the lowest twentieth`;
-  return html("figure", {},
-    svg("svg", { height: 80, role: "img", "aria-label": words },
+/** One for each detector, all on one scale. */
+export function histograms(byDetector) {
+  const all = Object.values(byDetector);
+  const total = all[0].reduce((sum, count) => sum + count);
+  const flat = total / all[0].length;
+  const top = Math.max(1, 3 * flat, ...all.flat());
+  return Object.entries(byDetector).map(([name, counts]) => html("figure", {},
+    svg("svg", { height: 80, role: "img", "aria-label": `${counts[0]} of ${total} p-values are in the lowest twentieth` },
       svg("rect", { width: "100%", height: "100%", class: "track" }),
       counts.map((count, i) => svg("rect", {
         x: at(i / counts.length), width: at(0.88 / counts.length),
         y: at(1 - count / top), height: at(count / top), class: "bar",
       })),
       svg("line", { x1: 0, x2: "100%", y1: at(1 - flat / top), y2: at(1 - flat / top), class: "threshold" })),
-    html("figcaption", {}, name));
+    html("figcaption", {}, name)));
 }

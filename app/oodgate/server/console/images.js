@@ -1,11 +1,13 @@
 // The view in which images are tried: taking them in, sending them, and the alpha slider.
 
-import { detect, get, hasKey, useKey } from "./api.js";
+import { currentKey, detect, get, useKey } from "./api.js";
 import { Card } from "./card.js";
 import { byId, html, percent, say } from "./dom.js";
+import { arrange, saveCsv } from "./results.js";
 
 const ALPHAS = [0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5];
 const AT_ONCE = 3; // a dropped folder must not fill a production queue
+const FORM_BYTES = 256; // around a file
 
 let info;
 let stops = [];
@@ -32,20 +34,16 @@ function refresh(changed = cards) {
   const alpha = chosen();
   byId("alpha-value").textContent = percent(alpha);
   byId("alpha").setAttribute("aria-valuetext", percent(alpha));
-  say(byId("reset"), alpha === info.alpha ? null : `Back to the server's ${percent(info.alpha)}`);
-  for (const card of changed) card.flagged = card.verdict && card.show(alpha, info.calibration);
-  const judged = cards.filter((card) => card.verdict);
-  const flagged = judged.filter((card) => card.flagged).length;
-  byId("tally").textContent = judged.length ? `${flagged} of ${judged.length} flagged` : "";
-  byId("clear").hidden = cards.length === 0;
+  Object.assign(byId("reset"), { textContent: `Back to the server's ${percent(info.alpha)}`, disabled: alpha === info.alpha });
+  for (const card of changed) if (card.verdict) card.show(alpha, info);
+  arrange(cards);
 }
 
 function add(files) {
   if (files.length === 0) return;
   location.hash = "#images";
-  const fresh = files.map((file) => new Card(file));
-  cards.push(...fresh);
-  byId("results").prepend(...fresh.map((card) => card.node));
+  const fresh = files.map((file) => new Card(file, (card) => enqueue([card])));
+  cards.unshift(...fresh);
   enqueue(fresh);
 }
 
@@ -58,32 +56,35 @@ function enqueue(batch) {
 
 async function drain() {
   sending += 1;
-  while (waiting.length > 0) await send(waiting.shift());
+  while (waiting.length > 0) {
+    const card = waiting.shift();
+    await send(card);
+    refresh([card]);
+  }
   sending -= 1;
 }
 
 async function send(card) {
   // Sent anyway, it would be cut off, and the browser would report only a broken connection.
   const limit = info?.limits.max_body_bytes ?? Infinity;
-  if (card.file.size > limit) return card.fail(`The file is over the limit of ${limit / 2 ** 20} MiB.`);
+  if (card.file.size + FORM_BYTES > limit) return card.fail(`The file is over the limit of ${limit / 2 ** 20} MiB.`);
   try {
     await card.file.slice(0, 1).arrayBuffer();
   } catch {
     return card.fail("The file cannot be read. If it is a folder, drop the images in it.");
   }
+  const key = currentKey();
   try {
-    card.settle(await detect(card.file));
-    refresh([card]);
+    await card.settle(await detect(card.file), Boolean(info?.zoo.deep_range));
   } catch (error) {
-    if (error.status === 401) {
-      locked.push(card);
-      card.fail(hasKey() ? "The gate refused the API key." : "The gate needs an API key.");
-      byId("key-form").hidden = false;
-      byId("key").focus();
-    } else {
-      const passing = !error.status || error.status === 429 || error.status >= 500;
-      card.fail(error.message, passing && (() => enqueue([card])));
-    }
+    if (error.status !== 401) return card.fail(error.message, !error.status || error.status === 429 || error.status >= 500);
+    if (key !== currentKey()) return send(card); // it was on its way when the key was given
+    locked.push(card);
+    card.fail(key ? "The gate refused the API key." : "The gate needs an API key.");
+    say(byId("key-trouble"), key && "The gate refused that key.");
+    byId("key-form").hidden = false;
+    byId("key").focus();
+    byId("key-form").scrollIntoView({ block: "nearest" });
   }
 }
 
@@ -120,9 +121,15 @@ byId("reset").onclick = () => {
   byId("alpha").focus();
   refresh();
 };
+byId("only").onchange = byId("order").onchange = () => refresh([]);
+byId("retry").onclick = () => {
+  locked.length = 0;
+  enqueue(cards.filter((card) => card.state === "failed"));
+  byId("only").focus();
+};
+byId("csv").onclick = () => saveCsv(cards, chosen());
 byId("clear").onclick = () => {
   [cards, waiting, locked.length] = [[], [], 0];
-  byId("results").replaceChildren();
   byId("choose").focus();
   refresh();
 };

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { byId, say } from "./dom.js";
 import { offerSamples, useInfo } from "./images.js";
 import { showReview } from "./review.js";
-import { showDrift, showVersions } from "./traffic.js";
+import { showSilence, showTraffic } from "./traffic.js";
 
 const POLL_MILLISECONDS = 2000;
 let shown = null;
@@ -13,21 +13,19 @@ async function update() {
   try {
     const info = await get("info");
     const { zoo, calibration, rule, engine, precision, device, alpha } = info;
-    if (shown !== `${calibration.id} ${alpha}`) {
+    if (shown !== `${calibration.id} ${alpha} ${rule}`) {
       useInfo(info);
       await offerSamples();
-      shown = `${calibration.id} ${alpha}`;
+      shown = `${calibration.id} ${alpha} ${rule}`;
     }
     say(byId("about"), `${zoo.name} zoo · ${rule} · ${engine} ${precision} on ${device} · ${calibration.id}`);
-    if (!byId("traffic-view").hidden) {
-      showDrift(await get("drift"));
-      await showVersions(info);
-    }
+    if (!byId("traffic-view").hidden) await showTraffic(info);
     if (!byId("review-view").hidden) await showReview(info);
     await get("readyz");
     say(byId("trouble"), null);
   } catch (error) {
     say(byId("trouble"), error.message);
+    showSilence(error);
   }
 }
 

@@ -1,0 +1,29 @@
+site_name: oodgate
+strict: true
+use_directory_urls: false  # so that it can be read from a disk
+theme: { name: readthedocs, highlightjs: false }
+validation: { omitted_files: warn, unrecognized_links: warn, anchors: warn }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [app]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_if_no_docstring: true
+            separate_signature: true
+            show_signature_annotations: true
+            members_order: source
+            merge_init_into_class: true
+nav:
+  - index.md
+  - Tutorial: tutorial.md
+  - glossary.md
+  - Trust: [guarantee.md, detection.md, benchmarks.md, limits.md]
+  - Your images: [calibrating.md, zoos.md, engines.md, scale.md, matryoshka.md]
+  - Calling it: [http-api.md, python.md, reference.md, sidecar.md]
+  - Running it: [deployment.md, settings.md, operations.md, console.md, records.md, improving.md]
+  - architecture.md
