@@ -137,3 +137,10 @@ def test_labels():
     assert ImageSet.of([RGB] * 3).labels() is None
     with pytest.raises(UsageError, match="2 labels for 3 images"):
         ImageSet.of([RGB] * 3, "ab")
+
+
+def test_a_set_is_not_taken_for_an_open_file(gate):
+    images = ImageSet.of([RGB, GREY])
+    assert gate.detect_many(images) == gate.detect_many([RGB, GREY])
+    with pytest.raises(UsageError, match="not ImageSet"):
+        gate.detect(images)

@@ -47,6 +47,12 @@ class PatchCore:
         model.subsample_embedding(BANK / (each * len(given)))
         return [np.array([self._score(self._embedding(x)) for x in paths]) for paths in tested]
 
+    @torch.no_grad()
+    def afresh(self, paths):
+        """Scores of images that it has not seen, as in service."""
+        self._patches.clear()
+        return [self._score(self._embedding(path)) for path in paths]
+
     def _score(self, embedding):
         distances, rows = self._model.nearest_neighbors(embedding, 1)
         return self._model.compute_anomaly_score(distances[None], rows[None], embedding).item()

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -32,7 +32,7 @@ def each_of(images: ImageSources, channels: Channels = "rgb") -> Iterator[ImageS
     check_channels(channels)
     if isinstance(images, PixelArray) and len(images.shape) > 1:
         check_stack(images)
-    elif isinstance(images, str | bytes) or hasattr(images, "read"):
+    elif isinstance(images, str | bytes | io.IOBase):
         raise UsageError("expected several images; for one, use detect()")
     try:
         return iter(cast(Iterable[ImageSource], images))
@@ -54,7 +54,7 @@ def content(
                 return bytes(image)
             case PixelArray():
                 return picture_of(image, channels, deep)
-            case _ if hasattr(image, "read"):
+            case _ if hasattr(image, "read") and not isinstance(image, Sized):
                 return _read(image)
     except ImageError as error:
         return error

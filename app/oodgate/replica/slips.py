@@ -57,10 +57,10 @@ class SlipWatch:
         return sum(sighting.size for sighting in self._waiting)
 
     def finding(self, version: str) -> TrafficSlip | None:
-        """The slip that explains half of the images that were tried, or more."""
+        """The slip that explains a third of the images that were tried, or more."""
         found = list(self._found) if version == self._version else []
         for slip, explained in Counter(filter(None, found)).most_common(1):
-            if explained >= max(_FEWEST_EXPLAINED, len(found) / 2):
+            if explained >= max(_FEWEST_EXPLAINED, len(found) / 3):
                 return TrafficSlip(**dict(slip), explained=explained, tried=len(found))
         return None
 

@@ -43,7 +43,7 @@ function advise({ alarm, since, changes, slip, window }, high, { recording, mode
     : ["Serve with ", html("code", {}, "--record"), " to see the flagged images. If they are normal, calibrate on recent traffic."];
   return [
     since && fact("Since", `about ${new Date(since).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}.`),
-    slip ? fact("What changed", `The gate looked again at ${plural(slip.tried, "flagged image")}, and found this of ${slip.explained}. ${slip.message}`)
+    slip ? fact("What changed", `The gate says the same of ${slip.explained} of the ${plural(slip.tried, "flagged image")} that it looked into. “${slip.message}”`)
       : changes.length > 0 && fact("What changed", `Far more often than before, the gate says of an image that ${changes.join(", or that ")}.`),
     fact("Next", ...next),
     mode === "enforce" && html("p", { class: "quiet" }, "If a sidecar is blocking good traffic meanwhile, ", html("code", {}, "oodgate switch --mode shadow"), " stops that."),
