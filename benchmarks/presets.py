@@ -81,7 +81,8 @@ def main():
         def cell(figures, name):
             own, released = (np.array(figures[x][1:]) for x in (name, "released"))  # one warms up
             ratio = own / released
-            return f"{np.median(own):.1f} | {np.median(ratio):.2f} ({ratio.min():.2f} to {ratio.max():.2f})"
+            spread = f"{ratio.min():.2f} to {ratio.max():.2f}"
+            return f"{np.median(own):.1f} | {np.median(ratio):.2f} ({spread})"
 
         for name, server in servers.items():
             start = f"{server.ready_seconds:.1f} | {server.mib('VmHWM'):.0f}"
