@@ -3,6 +3,10 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 ADD := $(UV) pip install --python $(BIN)/python
 
+# uv compiles no bytecode by itself. Were none kept either, every process would start seconds later.
+unexport PYTHONDONTWRITEBYTECODE
+.venv/.installed: export UV_COMPILE_BYTECODE := 1
+
 # PyPI's torch brings gigabytes of CUDA, so PyTorch's own index is asked first. pip comes last, as
 # it alone knows of a mirror in pip.conf.
 install = $(ADD) --torch-backend auto --editable '$(1)' \

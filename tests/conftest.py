@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from oodgate import Gate, open_store
-from oodgate.calibrate import calibrate
+from oodgate.calibrate import calibrate, trial
 from support import Postgres, Redis, Server, digit, encode, photo, write_digits
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -92,3 +92,11 @@ def normal():
 @pytest.fixture(scope="session")
 def outlier():
     return encode(photo(), "JPEG")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_trial():
+    """The stand-ins that end a calibration would take a third of its time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trial, "_EACH", 2)
+        yield

@@ -11,7 +11,7 @@ from oodgate import Gate
 from oodgate.calibrate import calibrate, recalibrate
 from oodgate.errors import ImageError, UsageError
 from oodgate.evaluation import evaluate
-from oodgate.imaging.image_set import ImageSet
+from oodgate.imaging.image_set import ImageSet, image_set
 from oodgate.imaging.sources import as_file, content
 from support import digit, encode, photo
 
@@ -135,6 +135,7 @@ def test_calibrating_and_evaluating():
 def test_labels():
     assert ImageSet.of([RGB] * 3, torch.tensor([7, 2, 7])).labels().names == ("2", "7")
     assert ImageSet.of([RGB] * 3).labels() is None
+    assert image_set(["a/nut/1.png", "a/bolt/2.png"]).labels().names == ("bolt", "nut")
     with pytest.raises(UsageError, match="2 labels for 3 images"):
         ImageSet.of([RGB] * 3, "ab")
 

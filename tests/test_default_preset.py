@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from oodgate import Gate, open_store
-from oodgate.calibrate import calibrate, trial
+from oodgate.calibrate import calibrate
 from oodgate.imaging.image_set import ImageSet
 from support import Server, encode, photo
 
@@ -23,9 +23,7 @@ def frames():
 
 @pytest.fixture(scope="module")
 def tall(frames):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trial, "_EACH", 1)  # the stand-ins would take a third of the time
-        return calibrate(frames).calibration
+    return calibrate(frames).calibration
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from support import digit, scores_of
 
 
 def test_the_public_names():
-    assert oodgate.__all__ == ["Gate", "OodgateError", "Runtime", "Verdict", "open_store"]
+    assert oodgate.__all__ == ["Client", "Gate", "OodgateError", "Runtime", "Verdict", "open_store"]
     assert [getattr(oodgate, name).__name__ for name in oodgate.__all__] == oodgate.__all__
 
 
@@ -80,7 +80,7 @@ def test_changed_preprocessing_is_refused(gate):
 
 def test_a_change_that_no_fingerprint_shows_fails_the_probes(gate, monkeypatch):
     monkeypatch.setattr(
-        "oodgate.imaging.decoding.flatten", lambda image, _: image.convert("L").convert("RGB")
+        "oodgate.imaging.decoding.flatten", lambda image, *_: image.convert("L").convert("RGB")
     )
     with pytest.raises(CalibrationError, match="on the probe images, 'resnet18/features' is"):
         Gate(gate.calibration, gate.models)

@@ -44,6 +44,9 @@ class Echo(grpc.GenericRpcHandler):
         self.seen, self.active = [], 0
 
     def service(self, details):
+        if details.method.endswith("Missing"):
+            return None
+
         def echo(messages, context):
             self.active += 1
             try:
@@ -163,6 +166,9 @@ def test_other_methods_and_the_upstreams_errors_pass(gated, upstream, normal):
         b"",
         b"c",
     ]
+    assert {ask(gated, b"", f"{SERVICE}/Missing").code() for _ in range(200)} == {
+        Code.UNIMPLEMENTED
+    }
     failed = ask(gated, files(normal) + field(1, b"fail"))
     assert (failed.code(), failed.details()) == (Code.NOT_FOUND, "no such model")
     assert ask(gated, files(normal) + field(1, b"hang")).code() == Code.DEADLINE_EXCEEDED
@@ -205,7 +211,9 @@ def test_shadow_mode_forwards_everything_until_it_is_switched(
 
 def test_a_dead_upstream_and_a_clean_exit(store, normal):
     with sidecar(store, f"127.0.0.1:{free_port()}") as server:
-        assert ask(server, files(normal)).code() == Code.UNAVAILABLE
+        codes = {ask(server, files(normal)).code() for _ in range(10)}
+        codes |= {ask(server, b"", f"{SERVICE}/ServerLive").code() for _ in range(200)}
+        assert codes == {Code.UNAVAILABLE}
         server.process.terminate()
         server.process.wait(60)
         assert "Traceback" not in server.output

@@ -168,3 +168,7 @@ def test_false_alarm_range_is_a_beta_interval(n, k):
 
 def test_near_duplicates_widen_the_range():
     assert false_alarm_range(0.05, 399, 99) == pytest.approx(false_alarm_range(0.05, 99, 99))
+
+
+def test_no_alpha_needs_no_images():
+    assert [images_needed(alpha) for alpha in (0.05, 0.5, 1 - 1e-13)] == [19, 1, 1]

@@ -43,7 +43,7 @@ def describe(manifest: Manifest) -> list[str]:
         f"  Calibration   {count(manifest.calibration_images, 'image')}{twins}",
         *known,
         *(f"  {'' if i else 'Weights':14}{line}" for i, line in enumerate(table(shares))),
-        f"  False alarms  expect {low:.1%} to {high:.1%} at alpha {manifest.alpha:g}, "
+        f"  False alarms  {low:.1%} to {high:.1%} at alpha {manifest.alpha:g}, "
         "while traffic is like these images",
     ]
 

@@ -131,6 +131,8 @@ def image_set(
     """A folder's set leaves out the other folders that lie inside it."""
     if isinstance(images, ImageSet):
         return images
+    if isinstance(images, list | tuple) and all(isinstance(x, str | os.PathLike) for x in images):
+        return ImageSet("the files", list(map(Path, images)))  # which keep their names and folders
     if not isinstance(images, str | os.PathLike):
         return ImageSet.of(images, channels=channels)
     if is_manifest(place := Path(images)):
@@ -146,7 +148,7 @@ def several(sets: Images | Iterable[Images]) -> list[Images]:
     ):
         return [sets]
     items = list(cast(Iterable[Any], sets))
-    return [items] if items and _is_one_image(items[0]) else items
+    return [items] if items and all(map(_is_one_image, items)) else items
 
 
 def _is_one_image(item: object) -> bool:

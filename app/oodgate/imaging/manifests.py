@@ -27,7 +27,7 @@ def read_manifest(file: Path) -> dict[Path, str]:
     """Each image's label, in the file's order. One with none has ".", as in a folder."""
     labels: dict[Path, str] = {}
     for line, name, label in _entries(file):
-        path = Path(os.path.normpath(file.parent / name.replace("\\", "/")))
+        path = file.parent / name.replace("\\", "/")
         if labels.setdefault(path, label) != label:
             raise UsageError(
                 f"{file}, line {line}: {name} is labelled '{label}', "

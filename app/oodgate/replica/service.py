@@ -135,6 +135,9 @@ class Service:
     def timed(self, stage: str) -> AbstractContextManager[object]:
         return self.metrics.stages.labels(stage).time()
 
+    def count_request(self, route: str, status: str) -> None:
+        self.metrics.requests.labels(route, status).inc()
+
     def count_sidecar(self, action: str, verdict: str, reason: str) -> None:
         self.metrics.sidecar.labels(action, verdict, reason).inc()
 

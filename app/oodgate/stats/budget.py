@@ -10,7 +10,7 @@ from oodgate.arrays import Floats
 
 def images_needed(alpha: float, share: float = 1.0) -> int:
     """The smallest n at which a detector with this share of the weight can flag by itself."""
-    return math.ceil(round(1 / (alpha * share), 9)) - 1
+    return max(1, math.ceil(round(1 / (alpha * share), 9)) - 1)
 
 
 def workable_weights(weights: Floats, alpha: float, n: int) -> Floats:

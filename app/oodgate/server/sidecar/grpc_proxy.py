@@ -37,6 +37,7 @@ _UNREADABLE = re.compile(
     r"|/bentoml\.grpc\.\w+\.BentoService/Call"
     r"|/seldon\.protos\.\w+/Predict"
 )
+_UNARY = ("/inference.GRPCInferenceService/", "/grpc.health.v1.Health/")  # but ModelStreamInfer
 _SEVERITY = ("id", "unchecked", "ood")
 
 
@@ -95,7 +96,7 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
             context.set_details(ending.details)
             context.set_trailing_metadata(marked(ending.trailers, marks))
         finally:
-            self._service.metrics.requests.labels("grpc", status.name).inc()
+            self._service.count_request("grpc", status.name)
             fields = {"listener": "grpc", "path": method[:200]}
             log_request(fields | (decisions[-1].logged if decisions else {}), status.name, start)
 
@@ -111,19 +112,17 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
                 raise errors.SlowClientError("the message did not arrive in time") from None
             return message
 
-        async def alone() -> AsyncIterator[bytes]:
-            # It is still unread if the gate was overloaded, or its client slow.
-            yield (await context.read() or b"") if message is None else message
-
         with self._service.memory() as account:
             decisions.append(
                 decision := self._screening.decide(await self._check(read, account), method)
             )
             if decision.refusal:
                 return _refused(decision)
+            if message is None:  # the gate was overloaded, or the client slow
+                message = await context.read() or b""
             with self._service.timed("upstream"):
                 seconds = self._settings.upstream_timeout
-                return await relay(self._channel, method, alone(), context, decision.marks, seconds)
+                return await relay(self._channel, method, message, context, decision.marks, seconds)
 
     async def _stream(self, method: str, context: Context, decisions: list[Decision]) -> Ending:
         """A refused message ends the stream, once those before it have been answered."""
@@ -148,7 +147,10 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
             if decision.refusal:
                 return _refused(decision)
         marks = decisions[-1].marks if decisions else {}
-        return await relay(self._channel, method, _messages(context), context, marks)
+        messages = (
+            (await context.read() or b"") if method.startswith(_UNARY) else _messages(context)
+        )
+        return await relay(self._channel, method, messages, context, marks)
 
     async def _check(
         self, message: bytes | Callable[[], Awaitable[bytes]], account: MemoryAccount

@@ -49,15 +49,20 @@ def marked(metadata: Any, marks: dict[str, str]) -> Metadata:
 async def relay(
     channel: grpc.aio.Channel,
     method: str,
-    messages: AsyncIterator[bytes],
+    messages: bytes | AsyncIterator[bytes],
     context: Context,
     marks: dict[str, str],
     seconds: float | None = None,
 ) -> Ending:
-    """On the wire every method is a stream both ways. The client's deadline holds too."""
+    """On the wire any method can be a stream both ways. The client's deadline holds too.
+
+    Give a lone message as bytes: if the upstream ends a stream while it is being written to, grpcio
+    may report INTERNAL in place of the upstream's own status.
+    """
     timeout = min((x for x in (seconds, context.time_remaining()) if x is not None), default=None)
     metadata = marked(context.invocation_metadata(), marks)
-    call = channel.stream_stream(method)(messages, timeout=timeout, metadata=metadata)
+    kind = channel.unary_stream if isinstance(messages, bytes) else channel.stream_stream
+    call = kind(method)(messages, timeout=timeout, metadata=metadata)
     try:
         await context.send_initial_metadata(marked(await call.initial_metadata(), marks))
         async for reply in call:
