@@ -35,7 +35,7 @@ def peers(files):
 
     dino = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
     knn = KNN(None).fit_features(torch.randn(1000, 384), torch.zeros(1000))
-    (patchcore := PatchCore()).scores(files[8:16], [], seed=0)
+    (patchcore := PatchCore()).fill(files[8:16])
 
     @torch.no_grad()
     def by_knn():

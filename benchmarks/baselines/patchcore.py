@@ -48,6 +48,11 @@ class PatchCore:
         return [np.array([self._score(self._embedding(x)) for x in paths]) for paths in tested]
 
     @torch.no_grad()
+    def fill(self, paths):
+        """A bank of the usual size, for timing, without the search that chooses it."""
+        self._model.memory_bank = torch.cat(list(map(self._embedding, paths)))[:BANK]
+
+    @torch.no_grad()
     def afresh(self, paths):
         """Scores of images that it has not seen, as in service."""
         self._patches.clear()

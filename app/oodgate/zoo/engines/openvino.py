@@ -5,6 +5,7 @@ each other, so a batch is faster dealt out to streams that each have their own. 
 all the threads. Fixed shapes also keep memory flat, and make results the same in any batch.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import openvino
@@ -48,12 +49,16 @@ class OpenVinoEngine(GraphEngine):
             "ENABLE_CPU_PINNING": False,
         }
         self._chunk = self._chunk or 1
-        whole = _CORE.compile_model(model, "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"})
-        self._request = whole.create_infer_request()
         self._streams = min(runtime.threads, _MOST_STREAMS)
-        if self._streams > 1:
-            split = _CORE.compile_model(model, "CPU", settings | {"NUM_STREAMS": self._streams})
-            self._requests = [split.create_infer_request() for _ in range(2 * self._streams)]
+        ways: list[dict[str, object]] = [{"PERFORMANCE_HINT": "LATENCY"}]
+        ways += [{"NUM_STREAMS": self._streams}] if self._streams > 1 else []
+        with ThreadPoolExecutor() as pool:  # compiling is most of a start, and uses one core
+            jobs = [
+                pool.submit(_CORE.compile_model, model.clone(), "CPU", settings | x) for x in ways
+            ]
+        whole, *split = (job.result() for job in jobs)
+        self._request = whole.create_infer_request()
+        self._requests = [x.create_infer_request() for x in split for _ in range(2 * self._streams)]
 
     def _infer(self, chunks: list[Floats]) -> list[list[Floats]]:
         dealt = len(chunks) - len(chunks) % self._streams if self._streams > 1 else 0
