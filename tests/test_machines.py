@@ -103,6 +103,15 @@ def test_a_killed_export_is_cleared_away_and_a_running_one_is_not(tmp_path):
     assert not abandoned.exists()
 
 
+def test_an_older_releases_export_is_cleared_away_only_when_it_is_old(tmp_path):
+    for name in ("tmp-running", "tmp-killed"):
+        (tmp_path / name / "graph").mkdir(parents=True)
+    os.utime(tmp_path / "tmp-killed/graph", (0, 0))
+    with replacing(tmp_path / "a"):
+        pass
+    assert [x.name for x in tmp_path.glob("tmp*")] == ["tmp-running"]
+
+
 def test_the_feature_cache_keeps_to_its_limit(gate, tmp_path):
     def filled(limit, numbers):
         models = SimpleNamespace(**vars(gate.models))

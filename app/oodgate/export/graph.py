@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from oodgate.schema import Record
 
 GRAPH_FILE = "model.onnx"
 CARD_FILE = "card.json"
+_LONGEST_EXPORT = 24 * 3600  # seconds
 
 
 class ModelCard(Record):
@@ -59,10 +61,16 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 
 def _remove_abandoned(graphs: Path) -> None:
-    """The scratch folders of exports that were killed, whose locks went with them."""
+    """The scratch folders of exports that were killed, whose locks went with them.
+
+    An older release that shares the cache takes no lock, so only its folder's age tells.
+    """
     for draft in graphs.glob("tmp*/graph"):
-        with contextlib.suppress(OSError), FileLock(draft.with_name("lock"), blocking=False):
-            shutil.rmtree(draft.parent)
+        lock = draft.with_name("lock")
+        with contextlib.suppress(OSError):
+            if lock.exists() or time.time() - draft.stat().st_mtime > _LONGEST_EXPORT:
+                with FileLock(lock, blocking=False):
+                    shutil.rmtree(draft.parent)
 
 
 def read_graph(folder: Path) -> Graph | None:
