@@ -79,7 +79,7 @@ def test_a_taken_port_is_a_message(store):
 
 
 def test_the_demo_prints_lines_that_work(tmp_path):
-    with Server("--demo", "--zoo", "tiny", cwd=tmp_path) as server:
+    with Server("--demo", cwd=tmp_path) as server:
         server.get("/readyz")
         samples = re.findall(rf"curl --data-binary @(\S+) {server.url}/detect", server.output)
         replies = {x: server.post("/detect", content=(tmp_path / x).read_bytes()) for x in samples}
