@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from pytorch_ood.detector import KNN
 
-from oodgate import Gate
+from oodgate import Gate, Runtime
 from oodgate.calibrate import calibrate
 from oodgate.evaluation import evaluate
 from oodgate.features.extraction import extract
@@ -46,6 +46,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--zoo", default="default")
+    parser.add_argument("--precision")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--results", type=Path, default=Path("detection-results"))
@@ -55,10 +56,11 @@ def parse_arguments():
     return parser.parse_args()
 
 
-def gate_for(dealt, zoo, seed, known=False):
+def gate_for(dealt, options, seed, known=False):
     made = calibrate(
         ImageSet("given", list(dealt.given), classes=dealt.given),
-        zoo,
+        options.zoo,
+        runtime=Runtime(precision=options.precision),
         calibration_images=ImageSet("traffic", dealt.calibration) if dealt.calibration else None,
         ood=[ImageSet("known", dealt.known)] if known else [],
         seed=seed,
@@ -95,7 +97,7 @@ def peer_knn(gate, dealt):
 
 def one_seed(pool, options, seed):
     dealt = deal(pool, seed)
-    gate = gate_for(dealt, options.zoo, seed)
+    gate = gate_for(dealt, options, seed)
     summary, found = measure(gate, dealt, ("blur", "noise"))
     found |= peer_knn(gate, dealt)
     for name, x in summary.outliers["gate"].detectors.items():
@@ -104,7 +106,7 @@ def one_seed(pool, options, seed):
     for rule, x in summary.outliers["gate"].rules.items():
         found |= {f"rule {rule}": x.missed, f"alarms {rule}": summary.false_alarms.rules[rule].rate}
     if not options.no_known:
-        _, taught = measure(gate_for(dealt, options.zoo, seed, known=True), dealt)
+        _, taught = measure(gate_for(dealt, options, seed, known=True), dealt)
         found |= {f"known {name}".removesuffix(" gate"): x for name, x in taught.items()}
     return found
 
@@ -129,7 +131,8 @@ def one_task(name, options):
         return json.loads(file.read_text())
 
     pool, seeds = TASKS[name](options.data), range(options.seeds)
-    runs = kept(Path(options.zoo).stem, lambda: [one_seed(pool, options, x) for x in seeds])
+    method = "-".join(filter(None, [Path(options.zoo).stem, options.precision]))
+    runs = kept(method, lambda: [one_seed(pool, options, x) for x in seeds])
     means = {key: np.mean([run[key] for run in runs]) for key in runs[0]}
     if not (options.no_patchcore or any(pool.normal.values())):
         means["patchcore"] = np.mean(kept("patchcore", lambda: patchcore(pool, options.seeds)))
