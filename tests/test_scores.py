@@ -1,4 +1,5 @@
 import numpy as np
+import openvino
 import pytest
 import torch
 from pytorch_ood import detector
@@ -11,12 +12,15 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from oodgate.errors import CalibrationError
+from oodgate.features.patches import as_patches
 from oodgate.scores import SCORES
 from oodgate.scores.index import ON_CPU, MatrixIndex
+from oodgate.scores.index.openvino import IntegerIndexes
 from oodgate.scores.index.torch import TorchIndexes
 from oodgate.scores.knn import Knn, suitable_k
 from oodgate.scores.mahalanobis import Mahalanobis
 from oodgate.zoo.detector_spec import DERIVED
+from oodgate.zoo.engines.openvino import OpenVinoEngine
 
 random = np.random.default_rng(0)
 LABELS = np.arange(300) % 3
@@ -148,6 +152,16 @@ def test_the_patch_map_is_the_cosine_distance_to_the_bank(indexes):
     expected = cdist(NORMAL, REFERENCE, "cosine").min(axis=1)
     assert found == pytest.approx(expected.reshape(5, 6), abs=1e-5)
     assert score == pytest.approx(np.sort(expected)[-3:].mean(), abs=1e-5)
+
+
+def test_the_patch_search_in_integers_rounds_nothing():
+    stored = as_patches(np.random.default_rng(0).normal(size=(5, 6, 7, 384)), (6, 7))
+    if OpenVinoEngine.indexes("cpu") is ON_CPU:  # here, two large products in a row would saturate
+        stored[..., ::2], stored[..., 1] = 0, 127
+    patches = SCORES["patches"]()
+    search = patches.load(patches.fit(stored[1:], None), IntegerIndexes(openvino.Core()))
+    expected = cdist(stored[0].reshape(-1, 384), stored[1:].reshape(-1, 384), "cosine").min(axis=1)
+    assert search.locate(stored[:1])[1].ravel() == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_bounded_bank_keeps_rare_patches():

@@ -12,6 +12,8 @@ import openvino
 
 from oodgate.arrays import Floats
 from oodgate.export.graph import Graph
+from oodgate.scores.index import ON_CPU, Indexes
+from oodgate.scores.index.openvino import IntegerIndexes
 from oodgate.zoo.engines.base import GraphEngine
 from oodgate.zoo.graphs import Plan
 from oodgate.zoo.runtime import INT8, Runtime
@@ -34,6 +36,11 @@ class OpenVinoEngine(GraphEngine):
     def precisions(device: str) -> list[str]:
         has_bf16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         return ["bf16", "fp32", INT8] if has_bf16 else ["fp32", INT8]
+
+    @staticmethod
+    def indexes(device: str) -> Indexes:
+        """A CPU with bf16 also has VNNI. Without that, sums of bytes' products can saturate."""
+        return IntegerIndexes(_CORE) if "bf16" in OpenVinoEngine.precisions(device) else ON_CPU
 
     def _compile(self, graph: Graph, plan: Plan, runtime: Runtime) -> None:
         if plan.quantised:
