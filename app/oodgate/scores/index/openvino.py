@@ -20,7 +20,8 @@ class IntegerIndexes(Indexes):
 
     def best_match(self, vectors: Floats) -> Callable[[Floats], Floats]:
         levels, steps = _as_bytes(vectors)
-        given, ends = op.parameter([-1, vectors.shape[1]], np.float32), np.float32([-128, 127])
+        given = op.parameter([-1, vectors.shape[1]], np.float32)
+        ends = np.float32(-128), np.float32(127)
         bank = op.multiply(op.convert(op.constant(levels.astype(np.int8)), np.float32), steps)
         products = op.matmul(op.fake_quantize(given, *ends, *ends, 256), bank, False, True)
         request = self._core.compile_model(
