@@ -22,3 +22,9 @@ def unit_length(vectors: Floats) -> Floats:
 def in_chunks(count: int, size: int = 2048) -> Iterator[slice]:
     """Rows a few at a time, so that work on a large array needs no copy of it."""
     return (slice(start, start + size) for start in range(0, count, size))
+
+
+def byte_levels(vectors: Floats) -> tuple[Floats, Floats]:
+    """Whole numbers from -127 to 127, and what one is worth in each vector."""
+    largest = np.maximum(np.abs(vectors).max(axis=-1, keepdims=True), 1e-12)
+    return np.rint(vectors * (127 / largest)), largest / 127

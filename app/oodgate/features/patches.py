@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oodgate.arrays import Array, Floats
+from oodgate.arrays import Array, Floats, byte_levels
 from oodgate.errors import EngineError
 
 _MOST_EXTRA_TOKENS = 8  # the class token, and registers
@@ -20,9 +20,7 @@ def as_patches(values: Floats, size: tuple[int, int]) -> Array:
     if values.ndim == 3:
         rows, columns = _grid(values.shape[1], size)
         values = values[:, -rows * columns :].reshape(len(values), rows, columns, -1)
-    largest = np.abs(values).max(axis=-1, keepdims=True)
-    rounded: Array = np.rint(values * (127 / np.maximum(largest, 1e-12)))
-    return rounded.astype(np.int8)
+    return byte_levels(values)[0].astype(np.int8)
 
 
 def _grid(tokens: int, size: tuple[int, int]) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import numpy as np
 import openvino
 from openvino import opset13 as op
 
-from oodgate.arrays import Floats
+from oodgate.arrays import Floats, byte_levels
 from oodgate.scores.index import Indexes
 
 
@@ -19,7 +19,7 @@ class IntegerIndexes(Indexes):
         self._core = core
 
     def best_match(self, vectors: Floats) -> Callable[[Floats], Floats]:
-        levels, steps = _as_bytes(vectors)
+        levels, steps = byte_levels(vectors)
         given = op.parameter([-1, vectors.shape[1]], np.float32)
         ends = np.float32(-128), np.float32(127)
         bank = op.multiply(op.convert(op.constant(levels.astype(np.int8)), np.float32), steps)
@@ -36,15 +36,9 @@ class IntegerIndexes(Indexes):
         turn = threading.Lock()
 
         def best(queries: Floats) -> Floats:
-            levels, steps = _as_bytes(queries)
+            levels, steps = byte_levels(queries)
             with turn:
                 found: Floats = request.infer([levels], share_inputs=True)[0] * steps[:, 0]
             return found
 
         return best
-
-
-def _as_bytes(vectors: Floats) -> tuple[Floats, Floats]:
-    """Whole numbers from -127 to 127, and what one is worth in each row."""
-    steps = np.abs(vectors).max(axis=1, keepdims=True).clip(1e-12) / 127
-    return np.rint(vectors / steps), steps
