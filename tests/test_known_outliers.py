@@ -44,6 +44,7 @@ def test_the_last_words_say_what_was_missed(folders, taught):
     shown = len(list((folders / "shown").iterdir()))
     caught = re.search(rf"held out of the learning: caught (\d+) of {shown}", taught.trial[-1])
     assert 0 < int(caught[1]) <= shown
+    assert "chance" not in taught.trial[-1]
     assert "  noise: caught 2 of 2, missed none" in taught.trial
 
 

@@ -12,10 +12,18 @@ from oodgate.features.patches import vectors_of
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge
 from oodgate.imaging.corruptions import STAND_INS
+from oodgate.stats.chance import near_chance
 from oodgate.store import Calibration
 
 _EACH = 16
 _FOLDS = 5
+_IF_NEAR_CHANCE = {
+    "no": "If they are much alike, or traffic holds other kinds, expect more misses.",
+    "perhaps": "It may be near chance on them, but the images are too few to be sure. Calibrate "
+    "with more outliers in --ood, and more normal images, before you count on it.",
+    "yes": "It is near chance on them, though it has learnt from them: do not count on it to catch "
+    "such outliers. Crop the images to where they differ from normal ones, or try another --zoo.",
+}
 
 
 def try_out(
@@ -48,13 +56,12 @@ def try_out(
             "That says nothing of unfamiliar content or real defects. If you have five real "
             "outliers or more, give them with --ood.",
         ]
-    hits = caught(
-        held_out(calibration, models, samples.reference.images.outputs, samples.outliers, {})
-    )
+    scores = held_out(calibration, models, samples.reference.images.outputs, samples.outliers, {})
+    near = near_chance(-judge.p_values(calibration.scores), -judge.p_values(scores))
     return [
         *lines,
-        f"Known outliers, each held out of the learning: {_outcome(hits, len(samples.outliers))}. "
-        "If they are much alike, or traffic holds other kinds, expect more misses.",
+        f"Known outliers, each held out of the learning: {_outcome(caught(scores), len(scores))}. "
+        + _IF_NEAR_CHANCE[near],
     ]
 
 
