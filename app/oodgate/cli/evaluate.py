@@ -1,5 +1,6 @@
 """`oodgate evaluate`."""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +32,13 @@ def evaluate(
     precision: options.Precision = None,
     threads: options.Threads = None,
     cache: options.Cache = None,
+    catch: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Find the alpha that catches this share of outliers, such as 0.95.",
+        ),
+    ] = None,
 ) -> None:
     """Measure false alarms and misses, for each rule and each detector.
 
@@ -38,36 +46,48 @@ def evaluate(
     Examples:
       oodgate evaluate --id test/
       oodgate evaluate --id test/ --ood screenshots/ selfies/ --report report.html
+      oodgate evaluate --id test/ --ood scratched/ --catch 0.95
     """
-    import textwrap
-
     from oodgate.evaluation import evaluate, tables
+    from oodgate.evaluation.catch_answer import answer_catch
+    from oodgate.evaluation.catching import check_catch
     from oodgate.evaluation.conclusion import conclude
     from oodgate.evaluation.report import render
     from oodgate.gate import Gate
 
     if more_ood and not ood:
         raise UsageError(f"--id takes one folder. Put --ood before {more_ood[0]} if it is outliers")
+    check_catch(catch)
     check_report(report)
     runtime = options.runtime(device, engine, precision, threads, cache)
     gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
     with progress_bars() as progress:
-        evaluation = evaluate(gate, normal, [*(ood or []), *(more_ood or [])], progress)
+        evaluation = evaluate(
+            gate, normal, [*(ood or []), *(more_ood or [])], progress, catch=catch
+        )
 
     summary = evaluation.summary
     if as_json:
         print(summary.model_dump_json(indent=2))
     else:
-        say(*(x for line in conclude(summary).lines() for x in textwrap.wrap(line, 100)))
+        say(*_wrapped(*conclude(summary).lines()))
+        if answer := answer_catch(summary):
+            say("", *_wrapped(answer.headline, *answer.details))
+            if answer.table:
+                say("", *table(answer.table))
         say("", tables.headline(summary))
         for rows in tables.false_alarm_tables(summary):
             say("", *table(rows))
         for name, outliers in summary.outliers.items():
             heading = f"{name}: {outliers.images:,} outliers, in percent"
             say("", heading, *table(tables.detection_table(outliers)))
-        say("", *textwrap.wrap(summary.definitions, 100))
+        say("", *_wrapped(summary.definitions))
         if advice := tables.advice(summary):
-            say("", *textwrap.wrap(advice, 100))
+            say("", *_wrapped(advice))
     warn(summary.warnings)
     if report:
         write_report(report, render(evaluation))
+
+
+def _wrapped(*lines: str) -> list[str]:
+    return [part for line in lines for part in textwrap.wrap(line, 100, break_on_hyphens=False)]

@@ -1,9 +1,13 @@
 """Can the gate be left to block? An evaluation's answer, in plain words."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from oodgate.evaluation.results import Summary
+from oodgate import defaults
+from oodgate.evaluation.catch_answer import percent
+from oodgate.evaluation.results import OutlierSet, Summary
+from oodgate.stats.chance import ENOUGH, USEFUL_AUROC
 from oodgate.text import count
 
 _MANY_MISSED = 0.1
@@ -28,7 +32,9 @@ def conclude(summary: Summary) -> Conclusion:
     low, high = found.interval
     over, vague = low > summary.alpha, high > 2 * summary.alpha
     missed = {name: x.rules[summary.rule].missed for name, x in summary.outliers.items()}
-    weak = [name for name, share in missed.items() if share > _MANY_MISSED]
+    blind = [name for name, x in summary.outliers.items() if x.near_chance == "yes"]
+    unclear = [name for name, x in summary.outliers.items() if x.near_chance == "perhaps"]
+    weak = [name for name, share in missed.items() if share > _MANY_MISSED and name not in blind]
 
     # The first that applies gives the headline.
     doubts = []
@@ -40,11 +46,27 @@ def conclude(summary: Summary) -> Conclusion:
                 "--calibration-images, or to `oodgate recalibrate`.",
             )
         )
+    if blind:
+        names = ", ".join(blind)
+        doubts.append(
+            (
+                f"It is near chance on {names}: do not count on it to catch such outliers.",
+                " ".join([_past_chance(names, summary.known_outliers), *_better(summary, blind)]),
+            )
+        )
     if summary.reused:
         doubts.append((_UNPROVEN, "Test on images that were not used to calibrate."))
     if vague and not over:
         enough = round(20 / summary.alpha)
         doubts.append((_UNPROVEN, f"Test on more normal images: {budget} takes about {enough:,}."))
+    if unclear:
+        doubts.append(
+            (
+                f"False alarms fit the budget, but it may be near chance on {', '.join(unclear)}.",
+                f"To tell it from chance, test on {ENOUGH} outliers of each kind, and at least as "
+                "many normal images.",
+            )
+        )
     if summary.stand_ins:
         doubts.append(
             (
@@ -60,15 +82,55 @@ def conclude(summary: Summary) -> Conclusion:
                 "--ood` learns from five, and on many sets twenty remove most of the misses.",
             )
         )
+    if (catch := summary.catch) and not catch.is_met_at(summary.alpha) and not doubts:
+        doubts.append(
+            (
+                f"False alarms fit the budget, but it may not catch {percent(catch.share)}.",
+                "Test on more outliers, as few leave a wide margin. Or teach it with others like "
+                "them: `oodgate calibrate --ood`.",
+            )
+        )
     return Conclusion(
-        "bad" if over else "unsure" if doubts else "good",
+        "bad" if over or blind else "unsure" if doubts else "good",
         doubts[0][0] if doubts else "It can block: false alarms fit the budget, and it misses few.",
         f"It flags {found.flagged:,} of {count(found.images, 'normal image')}: {found.rate:.1%}, "
         f"against a budget of {budget}. The true rate is likely from {low:.1%} to {high:.1%}.",
-        [
-            f"Of {name}, it misses {round(share * (n := summary.outliers[name].images)):,} "
-            f"of {n:,}: {share:.0%}."
-            for name, share in missed.items()
-        ],
+        [_misses(name, x, summary.rule) for name, x in summary.outliers.items()],
         [step for _, step in doubts],
     )
+
+
+def _misses(name: str, outliers: OutlierSet, rule: str) -> str:
+    found, n = outliers.rules[rule], outliers.images
+    line = f"Of {name}, it misses {round(found.missed * n):,} of {n:,}: {found.missed:.0%}."
+    if outliers.near_chance not in ("yes", "perhaps"):
+        return line
+    return (
+        f"{line} It {'is' if outliers.near_chance == 'yes' else 'may be'} near chance: such an "
+        f"outlier looks more unusual than a normal image {found.auroc:.0%} of the time, and a coin "
+        "gets 50%."
+    )
+
+
+def _past_chance(names: str, known_outliers: int) -> str:
+    """The next step, which is another once the gate has been taught."""
+    if not known_outliers:
+        return (
+            f"Teach it with outliers like those of {names}: `oodgate calibrate --ood` learns from "
+            "five or more. Keep others back to test it. A higher alpha does not cure this."
+        )
+    return (
+        f"It has learnt from {count(known_outliers, 'known outlier')}. If none were like those of "
+        f"{names}, add some to `oodgate calibrate --ood`. If they were, crop the images to where "
+        "they differ from normal ones, or try another --zoo."
+    )
+
+
+def _better(summary: Summary, blind: list[str]) -> Iterator[str]:
+    """A detector may see what the gate as a whole does not."""
+    for name in blind:
+        areas = {detector: x.auroc for detector, x in summary.outliers[name].detectors.items()}
+        if (best := max(areas, key=areas.__getitem__, default="")) and areas[best] >= USEFUL_AUROC:
+            default = summary.rule == defaults.RULE
+            step = "give it more weight in a zoo file" if default else "try the default --rule"
+            yield f"On {name}, {best} alone has an AUROC of {areas[best]:.0%}, so also {step}."

@@ -8,6 +8,7 @@ import numpy as np
 
 from oodgate.arrays import Bools
 from oodgate.errors import UsageError
+from oodgate.evaluation.catching import check_catch, find_catch
 from oodgate.evaluation.pruning import dispensable, missed_without
 from oodgate.evaluation.results import (
     Detection,
@@ -25,7 +26,8 @@ from oodgate.imaging.corruptions import CORRUPTIONS
 from oodgate.imaging.folders import Labels
 from oodgate.imaging.image_set import Images, ImageSet, image_set, several
 from oodgate.imaging.pixel_arrays import Channels
-from oodgate.stats.metrics import auroc, fpr95, rate_interval
+from oodgate.stats.chance import NearChance, near_chance
+from oodgate.stats.metrics import auroc, fpr95
 from oodgate.stats.rules import RULES
 from oodgate.text import count, printable
 
@@ -39,8 +41,13 @@ def evaluate(
     progress: Progress = silent,
     *,
     channels: Channels = "rgb",
+    catch: float | None = None,
 ) -> Evaluation:
-    """Measure at the gate's alpha. Without outlier folders, corrupted normal images stand in."""
+    """Measure at the gate's alpha. Without outlier folders, corrupted normal images stand in.
+
+    With `catch`, a share such as 0.95, also find the alpha that catches that share of outliers.
+    """
+    check_catch(catch)
     given = list({_identity(x): x for x in several(outliers)}.values())
     normal_files = image_set(normal, given, channels)
     files = [image_set(x, [normal], channels) for x in given]
@@ -61,7 +68,7 @@ def evaluate(
         table = gate.detectors.table(images.outputs)
         p_values = {rule: gate.judge.p_values(table.values, rule) for rule in RULES}
         scores = table.of(gate.calibration.manifest.weights)
-        return Scored(images.paths, source.read, scores, p_values, table.values)
+        return Scored(images.paths, source.read, scores, p_values, table.values, images.hashes)
 
     tested = score(normal_files)
     names = [x.root.resolve().name if x.root else x.name for x in files]
@@ -80,16 +87,19 @@ def evaluate(
         )
 
     false_alarms = _false_alarms(gate, tested, normal_files.only(tested.paths).labels())
+    real = list(sets.values()) if files else []
     summary = Summary(
         calibration=gate.calibration.id,
         alpha=gate.alpha,
         rule=gate.rule,
         false_alarms=false_alarms,
-        outliers={name: _detection(gate, tested, x) for name, x in sets.items()},
-        dispensable=dispensable(gate, [x.rows for x in sets.values()]) if files else [],
+        outliers={name: _detection(gate, tested, x, bool(real), catch) for name, x in sets.items()},
+        dispensable=dispensable(gate, [x.rows for x in real]) if real else [],
         warnings=[printable(x) for x in warnings + reused + _excess(gate, false_alarms)],
         stand_ins=not files,
         reused=bool(reused),
+        known_outliers=gate.calibration.manifest.known_outliers,
+        catch=find_catch(gate, catch, tested, real) if catch else None,
     )
     return Evaluation(summary, tested, sets)
 
@@ -106,26 +116,25 @@ def _alone(gate: Gate, images: Scored) -> Bools:
     )
 
 
-def _rate(flagged: Bools) -> Rate:
-    hits, n = int(flagged.sum()), len(flagged)
-    return Rate(images=n, flagged=hits, rate=hits / n, interval=rate_interval(hits, n))
-
-
 def _false_alarms(gate: Gate, normal: Scored, labels: Labels | None) -> FalseAlarms:
     flagged = normal.p_values[gate.rule] <= gate.alpha
     alone = _alone(gate, normal)
     classes = {}
     if labels:
-        classes = {name: _rate(flagged[labels.numbers == i]) for i, name in enumerate(labels.names)}
+        classes = {
+            name: Rate.of(flagged[labels.numbers == i]) for i, name in enumerate(labels.names)
+        }
     return FalseAlarms(
-        overall=_rate(flagged),
+        overall=Rate.of(flagged),
         classes=classes,
-        rules={name: _rate(p <= gate.alpha) for name, p in normal.p_values.items()},
-        detectors=dict(zip(gate.calibration.manifest.weights, map(_rate, alone.T), strict=True)),
+        rules={name: Rate.of(p <= gate.alpha) for name, p in normal.p_values.items()},
+        detectors=dict(zip(gate.calibration.manifest.weights, map(Rate.of, alone.T), strict=True)),
     )
 
 
-def _detection(gate: Gate, normal: Scored, outliers: Scored) -> OutlierSet:
+def _detection(
+    gate: Gate, normal: Scored, outliers: Scored, real: bool, catch: float | None
+) -> OutlierSet:
     rules = {
         name: Detection(
             auroc=auroc(-normal.p_values[name], -p),
@@ -153,7 +162,20 @@ def _detection(gate: Gate, normal: Scored, outliers: Scored) -> OutlierSet:
         )
         for j, name in enumerate(gate.calibration.manifest.weights)
     }
-    return OutlierSet(images=len(outliers.paths), rules=rules, detectors=detectors)
+    return OutlierSet(
+        images=len(outliers.paths),
+        rules=rules,
+        detectors=detectors,
+        near_chance=_near_chance(gate, normal, outliers) if real else None,
+        catch=find_catch(gate, catch, normal, [outliers]) if real and catch else None,
+    )
+
+
+def _near_chance(gate: Gate, normal: Scored, outliers: Scored) -> NearChance | None:
+    scores = (-np.array(list(x.by_hash(gate.rule).values())) for x in (normal, outliers))
+    found = near_chance(*scores)
+    flattered = any(map(gate.calibration.has_seen, outliers.hashes))
+    return None if flattered and found == "no" else found
 
 
 def _reused(gate: Gate, name: str, hashes: list[bytes]) -> list[str]:

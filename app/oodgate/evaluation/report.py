@@ -10,6 +10,7 @@ import numpy as np
 from oodgate.arrays import Floats
 from oodgate.errors import ImageError
 from oodgate.evaluation import tables
+from oodgate.evaluation.catch_answer import answer_catch
 from oodgate.evaluation.conclusion import conclude
 from oodgate.evaluation.results import Evaluation, Scored
 from oodgate.imaging.thumbnails import data_url, thumbnail
@@ -51,6 +52,7 @@ def render(evaluation: Evaluation) -> str:
     return pages.get_template("report.html").render(
         summary=summary,
         conclusion=conclude(summary),
+        catch=answer_catch(summary),
         shown=_THUMBNAILS,
         advice=tables.advice(summary),
         normal={
