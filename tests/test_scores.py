@@ -14,9 +14,11 @@ from sklearn.preprocessing import normalize
 from oodgate.errors import CalibrationError
 from oodgate.features.patches import as_patches
 from oodgate.scores import SCORES
+from oodgate.scores.base import is_portable
 from oodgate.scores.index import ON_CPU, MatrixIndex
+from oodgate.scores.index.faiss import FaissGpuIndexes, FaissIndex
 from oodgate.scores.index.openvino import IntegerIndexes
-from oodgate.scores.index.torch import TorchIndexes
+from oodgate.scores.index.torch import TorchDevice, TorchIndexes
 from oodgate.scores.knn import Knn, suitable_k
 from oodgate.scores.mahalanobis import Mahalanobis
 from oodgate.zoo.detector_spec import DERIVED
@@ -46,6 +48,20 @@ class TestEveryScore:
     def test_an_image_scores_the_same_in_any_batch(self, name):
         score = scorer(SCORES[name]())
         assert score(NORMAL[:1])[0] == pytest.approx(score(np.vstack([NORMAL, STRANGE]))[0], 1e-4)
+
+    def test_it_scores_tensors_as_it_does_arrays(self, name):
+        score = SCORES[name]()
+        assert is_portable(score)
+        state = score.fit(REFERENCE, LABELS)
+        found = score.load(state, TorchDevice("cpu"))(torch.from_numpy(NORMAL))
+        assert found.numpy() == pytest.approx(score.load(state)(NORMAL), rel=1e-4, abs=1e-4)
+
+    def test_on_a_device_it_never_waits_or_computes_on_the_host(self, name):
+        """A tensor on the meta device has no values to read, and mixes with no array."""
+        score = SCORES[name]()
+        on_device = score.load(score.fit(REFERENCE, LABELS), TorchDevice("meta"))
+        found = on_device(torch.from_numpy(NORMAL).to("meta"))
+        assert (found.device.type, found.shape) == ("meta", (len(NORMAL),))
 
     @pytest.mark.parametrize("reference", [REFERENCE[:5], np.ones((20, 12), "f4")])
     def test_degenerate_references_give_finite_scores(self, name, reference):
@@ -144,7 +160,12 @@ def test_knn_in_a_subspace_agrees_with_scikit_learn():
     assert scorer(Knn(k=50, components=2))(NORMAL) == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("indexes", [ON_CPU, TorchIndexes("cpu")])
+class FaissWithoutGpu(FaissGpuIndexes):
+    def __init__(self):
+        self._on_gpu = FaissIndex
+
+
+@pytest.mark.parametrize("indexes", [ON_CPU, TorchIndexes("cpu"), FaissWithoutGpu()])
 def test_the_patch_map_is_the_cosine_distance_to_the_bank(indexes):
     patches, image = SCORES["patches"](top=0.1), NORMAL.reshape(1, 5, 6, 12)
     search = patches.load(patches.fit(REFERENCE.reshape(10, 5, 6, 12), None), indexes)

@@ -46,6 +46,10 @@ class Score(Record):
     """A random sample of this many reference images is all that `fit` needs."""
     learns_from_outliers: ClassVar[bool] = False
     """If so, `fit` also gets the known outliers, and its labels say which rows they are."""
+    portable: ClassVar[bool] = False
+    """If so, beside a GPU its scorer gets tensors there, and must neither read them nor branch on
+    them. It takes its arrays from `indexes.hold` and its functions from `arrays.library_of`.
+    Subclasses do not inherit this, since they may compute in NumPy."""
     concern: ClassVar[str] = "as a whole it is unlike the normal images"
     """What a high score says of an image, in words."""
 
@@ -60,3 +64,7 @@ class Score(Record):
     @abstractmethod
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
         """`indexes` says on which device to search for neighbours, if the score does."""
+
+
+def is_portable(score: Score) -> bool:
+    return bool(vars(type(score)).get("portable"))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oodgate.arrays import Floats, Ints, unit_length
+from oodgate.arrays import Floats, Ints, as_type, unit_length
 from oodgate.scores.base import State
 from oodgate.scores.mahalanobis import Mahalanobis
 
@@ -13,6 +13,6 @@ def fit_classes(reference: Floats, labels: Ints) -> State:
 
 
 def predict_classes(state: State, outputs: Floats) -> Ints:
-    z, means = unit_length(outputs.astype(np.float64)) @ state["whitening"], state["means"]
+    z, means = unit_length(as_type(outputs, "float64")) @ state["whitening"], state["means"]
     classes: Ints = state["classes"][((means**2).sum(axis=1) - 2 * z @ means.T).argmin(axis=1)]
     return classes

@@ -7,11 +7,12 @@ again.
 """
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 from pydantic import PositiveInt
 
-from oodgate.arrays import Floats, Ints, in_chunks, unit_length
+from oodgate.arrays import Floats, Ints, in_chunks, library_of, unit_length
 from oodgate.errors import CalibrationError
 from oodgate.scores.base import Score, State
 from oodgate.scores.index import ON_CPU, Index, Indexes, extended, pack
@@ -43,6 +44,8 @@ class Neighbours:
 
 
 class Knn(Score):
+    portable: ClassVar[bool] = True
+
     k: PositiveInt | None = None
     compress: bool | None = None
     """Whether to search a compressed, approximate index. By default the size decides."""
@@ -67,7 +70,7 @@ class Knn(Score):
         if not 0 < k <= references:
             raise ValueError(f"k is {k}, with {references} reference images")
         names = ("centre", "axes") if self.components else ()
-        return Neighbours(indexes.open(state), k, {name: state[name] for name in names})
+        return Neighbours(indexes.open(state), k, indexes.hold({x: state[x] for x in names}))
 
 
 def _projection(reference: Floats, components: int) -> dict[str, Floats]:
@@ -81,6 +84,6 @@ def _projected(outputs: Floats, projection: State) -> Floats:
     if not projection:
         return outputs
     centre, axes = projection["centre"], projection["axes"]
-    return np.concatenate(
-        [(unit_length(outputs[x]) - centre) @ axes for x in in_chunks(len(outputs))]
-    )
+    parts = [(unit_length(outputs[x]) - centre) @ axes for x in in_chunks(len(outputs))]
+    projected: Floats = library_of(outputs).concatenate(parts)
+    return projected

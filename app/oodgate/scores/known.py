@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from oodgate.arrays import Floats, Ints
+from oodgate.arrays import Floats, Ints, as_type
 from oodgate.errors import CalibrationError
 from oodgate.scores.base import ALL_VECTORS, Score, Scorer, State
 from oodgate.scores.index import ON_CPU, Indexes
@@ -16,6 +16,7 @@ class Known(Score):
     reads: ClassVar[str] = ALL_VECTORS
     learns_from_outliers: ClassVar[bool] = True
     most_images: ClassVar[int] = 2000
+    portable: ClassVar[bool] = True
     concern: ClassVar[str] = "it resembles the known outliers"
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
@@ -36,4 +37,5 @@ class Known(Score):
         return {"direction": direction, "offset": model.intercept_ - centre @ direction}
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
-        return lambda outputs: outputs @ state["direction"] + state["offset"][0]
+        held = indexes.hold(state)
+        return lambda outputs: as_type(outputs, "float64") @ held["direction"] + held["offset"][0]

@@ -11,15 +11,20 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PositiveFloat
 
-from oodgate.arrays import Floats, Ints
+from oodgate.arrays import Floats, Ints, as_type, library_of
 from oodgate.errors import CalibrationError
 from oodgate.scores.base import Score, Scorer, State
 from oodgate.scores.index import ON_CPU, Indexes
 
 
+def _top(logits: Floats) -> Floats:
+    top: Floats = library_of(logits).amax(logits, axis=1)
+    return top
+
+
 def _log_sum_exp(logits: Floats) -> Floats:
-    top = logits.max(axis=1)
-    total: Floats = top + np.log(np.exp(logits - top[:, None]).sum(axis=1))
+    xp, top = library_of(logits), _top(logits)
+    total: Floats = top + xp.log(xp.exp(logits - top[:, None]).sum(axis=1))
     return total
 
 
@@ -40,28 +45,33 @@ class LogitScore(Score):
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
         # In float32 a confident softmax rounds to 1, and most images would tie.
-        return lambda logits: self._score(logits.astype(np.float64))
+        return lambda logits: self._score(as_type(logits, "float64"))
 
     @abstractmethod
     def _score(self, logits: Floats) -> Floats: ...
 
 
 class Msp(LogitScore):
+    portable: ClassVar[bool] = True
+
     temperature: PositiveFloat = 1.0
 
     def _score(self, logits: Floats) -> Floats:
         scaled = logits / self.temperature
-        score: Floats = -np.exp(scaled.max(axis=1) - _log_sum_exp(scaled))
+        score: Floats = -library_of(logits).exp(_top(scaled) - _log_sum_exp(scaled))
         return score
 
 
 class MaxLogit(LogitScore):
+    portable: ClassVar[bool] = True
+
     def _score(self, logits: Floats) -> Floats:
-        score: Floats = -logits.max(axis=1)
-        return score
+        return -_top(logits)
 
 
 class Energy(LogitScore):
+    portable: ClassVar[bool] = True
+
     temperature: PositiveFloat = 1.0
 
     def _score(self, logits: Floats) -> Floats:

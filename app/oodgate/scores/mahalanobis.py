@@ -6,15 +6,19 @@ The classes share Σ. Without labels there is one class. The relative score (Ren
 subtracts the distance to all classes taken as one, which leaves what tells the classes apart.
 """
 
+from typing import ClassVar
+
 import numpy as np
 from pydantic import Field
 
-from oodgate.arrays import Floats, Ints, in_chunks, unit_length
+from oodgate.arrays import Floats, Ints, as_type, in_chunks, library_of, unit_length
 from oodgate.scores.base import Score, Scorer, State
 from oodgate.scores.index import ON_CPU, Indexes
 
 
 class Mahalanobis(Score):
+    portable: ClassVar[bool] = True
+
     normalize: bool = True
     per_class: bool = True
     relative: bool = False
@@ -45,17 +49,19 @@ class Mahalanobis(Score):
         return grown
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
+        held = indexes.hold(state)
+
         def score(outputs: Floats) -> Floats:
             vectors = self._vectors(outputs)
-            distances = _nearest(vectors, state["whitening"], state["means"])
-            if "all.means" in state:
-                distances -= _nearest(vectors, state["all.whitening"], state["all.means"])
+            distances = _nearest(vectors, held["whitening"], held["means"])
+            if "all.means" in held:
+                distances -= _nearest(vectors, held["all.whitening"], held["all.means"])
             return distances
 
         return score
 
     def _vectors(self, outputs: Floats) -> Floats:
-        vectors = outputs.astype(np.float64)  # in float32, Σ can lose its positive definiteness
+        vectors = as_type(outputs, "float64")  # in float32, Σ can lose its positive definiteness
         return unit_length(vectors) if self.normalize else vectors
 
     def _gaussians(self, reference: Floats, labels: Ints) -> dict[str, Floats]:
@@ -91,5 +97,6 @@ def _ledoit_wolf(variances: Floats, fourth_moment: float, count: int) -> float:
 
 def _nearest(vectors: Floats, whitening: Floats, means: Floats) -> Floats:
     z = vectors @ whitening
-    squares: Floats = (z**2).sum(axis=1) + ((means**2).sum(axis=1) - 2 * z @ means.T).min(axis=1)
+    to_classes = (means**2).sum(axis=1) - 2 * z @ means.T
+    squares: Floats = (z**2).sum(axis=1) + library_of(z).amin(to_classes, axis=1)
     return squares

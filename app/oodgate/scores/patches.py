@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from oodgate.arrays import Array, Floats, Ints, unit_length
+from oodgate.arrays import Array, Floats, Ints, as_type, largest, library_of, unit_length
 from oodgate.scores.base import Located, Score, State
 from oodgate.scores.index import ON_CPU, Indexes
 
@@ -25,17 +25,21 @@ _MOST_GROWTH = 1.5  # of the bank, by widening, which adds up to an eighth of it
 class PatchSearch(Located):
     best_match: Callable[[Floats], Floats]
     top: float
+    whole_batches: bool = False
 
     def locate(self, outputs: Array) -> tuple[Floats, Floats]:
-        # An image at a time, so that its arithmetic is the same in any batch.
-        maps = 1 - np.stack([self.best_match(patch_directions(x)) for x in outputs])
+        # On a CPU an image at a time, so that its arithmetic is the same in any batch.
+        parts = [outputs] if self.whole_batches else outputs
+        best = library_of(outputs).stack([self.best_match(patch_directions(x)) for x in parts])
+        maps = 1 - best.reshape(len(outputs), -1)
         count = max(1, round(self.top * maps.shape[1]))
-        return np.sort(maps)[:, -count:].mean(axis=1), maps.reshape(outputs.shape[:-1])
+        return largest(maps, count).mean(axis=1), maps.reshape(outputs.shape[:-1])
 
 
 class Patches(Score):
     reads: ClassVar[str] = "patches"
     most_images: ClassVar[int] = 1000
+    portable: ClassVar[bool] = True
     concern: ClassVar[str] = "a part of it looks like no part of a normal image"
 
     bank: int = Field(default=4096, ge=16, le=2**17)
@@ -65,12 +69,13 @@ class Patches(Score):
     def load(self, state: State, indexes: Indexes = ON_CPU) -> PatchSearch:
         if state["bank"].ndim != 2 or not state["bank"].size:
             raise ValueError("the bank of patches is empty")
-        return PatchSearch(indexes.best_match(patch_directions(state["bank"])), self.top)
+        best_match = indexes.best_match(patch_directions(state["bank"]))
+        return PatchSearch(best_match, self.top, indexes.whole_batches)
 
 
 def patch_directions(patches: Array) -> Floats:
     """As (patches, channels), at unit length."""
-    return unit_length(patches.reshape(-1, patches.shape[-1]).astype(np.float32))
+    return unit_length(as_type(patches.reshape(-1, patches.shape[-1]), "float32"))
 
 
 def _spread_out(vectors: Floats, size: int, random: np.random.Generator) -> Ints:

@@ -6,9 +6,7 @@ the Mahalanobis distance of the log of each of its channels' mean and root mean 
 
 from typing import ClassVar
 
-import numpy as np
-
-from oodgate.arrays import Floats, Ints
+from oodgate.arrays import Floats, Ints, library_of
 from oodgate.scores.base import Score, Scorer, State
 from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.scores.mahalanobis import Mahalanobis
@@ -18,12 +16,13 @@ _FLOOR = 1e-3  # keeps a channel that barely fires from dominating on the log sc
 
 
 def _log(moments: Floats) -> Floats:
-    logs: Floats = np.log(np.abs(moments) + _FLOOR)
+    logs: Floats = library_of(moments).log(abs(moments) + _FLOOR)
     return logs
 
 
 class Texture(Score):
     reads: ClassVar[str] = "texture"
+    portable: ClassVar[bool] = True
     concern: ClassVar[str] = "its sharpness, noise or exposure is unusual"
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
@@ -33,5 +32,5 @@ class Texture(Score):
         return _DISTANCE.widened(state, _log(more), references)
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
-        distance = _DISTANCE.load(state)
+        distance = _DISTANCE.load(state, indexes)
         return lambda outputs: distance(_log(outputs))

@@ -3,8 +3,9 @@
 import functools
 import logging
 import sys
-from collections.abc import Callable, Mapping
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -23,6 +24,15 @@ class Index(Protocol):
 
 class Indexes:
     """Builds indexes on the CPU. An engine that runs on a GPU brings a subclass."""
+
+    device: "Device | None" = None
+    """Where portable scores run, if not on the host."""
+    whole_batches = False
+    """Whether `best_match` is to get all of a batch's patches at once."""
+
+    def hold(self, state: Mapping[str, Array]) -> Mapping[str, Array]:
+        """These arrays, in the place where a portable score gets its input."""
+        return state
 
     def exact(self, vectors: Floats) -> Index:
         """Over float32 vectors, (count, dimensions)."""
@@ -53,6 +63,34 @@ class Indexes:
 
 
 ON_CPU = Indexes()
+
+
+class HostOnlyError(Exception):
+    """Raised as a portable score loads, it has that score run on the host after all."""
+
+
+class Device(Indexes, ABC):
+    """What a portable score is loaded with beside a GPU. Queries and results are tensors there."""
+
+    Step: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
+    """From tensors to tensors, each with a row for every image."""
+
+    whole_batches = True
+
+    def compressed(self, packed: Mapping[str, Array]) -> Index:
+        raise HostOnlyError
+
+    @abstractmethod
+    def send(self, rows: Sequence[Array] | Array) -> Any:
+        """The rows as one tensor, without waiting."""
+
+    @abstractmethod
+    def fetch(self, tensors: Mapping[str, Any]) -> Callable[[], dict[str, Array]]:
+        """Start to bring tensors back. The result waits for them."""
+
+    @abstractmethod
+    def replayed(self, function: Step, example: dict[str, Any], name: str) -> Step:
+        """The same function, as quick to launch as can be, for batches like this one."""
 
 
 def pack(vectors: Floats, compress: bool | None = None) -> dict[str, Array]:

@@ -6,7 +6,7 @@ input. Those arrays and the index built from them take 13% of the vectors' size 
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import faiss
@@ -94,6 +94,8 @@ def unpack(packed: Mapping[str, Array]) -> Any:
 
 
 class FaissGpuIndexes(Indexes):
+    whole_batches = True
+
     def __init__(self) -> None:
         if not faiss.get_num_gpus():
             raise UsageError("cannot run on CUDA: FAISS sees no GPU. Install the `gpu` extra")
@@ -103,6 +105,12 @@ class FaissGpuIndexes(Indexes):
 
     def exact(self, vectors: Floats) -> Index:
         return self._on_gpu(flat(vectors))
+
+    def best_match(self, vectors: Floats) -> Callable[[Floats], Floats]:
+        index = self.exact(vectors)  # between unit vectors, the nearest has the largest product
+        return lambda queries: (
+            (1 + (queries**2).sum(axis=1) - index.search(queries, 1)[0][:, 0] ** 2) / 2
+        )
 
     def compressed(self, packed: Mapping[str, Array]) -> Index:
         return self._on_gpu(unpack(packed))

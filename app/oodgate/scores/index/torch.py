@@ -1,28 +1,75 @@
 """Exact search with torch, on the device that the models run on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from oodgate.arrays import Floats, Ints
-from oodgate.scores.index import Index, Indexes
+from oodgate.arrays import Array, Floats, Ints
+from oodgate.cuda import transfers
+from oodgate.cuda.replay import Replay
+from oodgate.scores.index import Device, Index, Indexes
+
+_CELLS = 2**26  # products held at once
+
+
+class _TensorIndex:
+    def __init__(self, vectors: Tensor) -> None:
+        self._vectors, self._squares = vectors, vectors.square().sum(dim=1)
+
+    def search(self, queries: Any, k: int) -> tuple[Any, Any]:
+        points = queries.to(self._vectors)
+        found = [
+            torch.addmm(self._squares, part, self._vectors.T, alpha=-2).topk(k, largest=False)
+            for part in points.split(max(1, _CELLS // 4 // len(self._vectors)))
+        ]
+        squares, rows = (torch.cat(parts) for parts in zip(*found, strict=True))
+        return (squares + points.square().sum(dim=1, keepdim=True)).clamp(min=0).sqrt(), rows
+
+
+class TorchDevice(Device):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def hold(self, state: Mapping[str, Array]) -> dict[str, Any]:
+        return {key: torch.tensor(x.copy(), device=self._name) for key, x in state.items()}
+
+    def exact(self, vectors: Floats) -> Index:
+        return _TensorIndex(torch.tensor(vectors, device=self._name))
+
+    def best_match(self, vectors: Floats) -> Callable[[Any], Any]:
+        """A GPU multiplies in fp16, ten times as fast, and sums in fp32: four decimals hold."""
+        half = self._name == "cuda"
+        bank = torch.tensor(vectors, dtype=torch.half if half else None, device=self._name).T
+
+        def products(part: Tensor) -> Tensor:
+            return torch.mm(part, bank, out_dtype=torch.float32) if half else part @ bank
+
+        step = max(1, _CELLS // len(vectors))
+        return lambda queries: torch.cat(
+            [products(part).amax(dim=1) for part in queries.to(bank).split(step)]
+        )
+
+    def send(self, rows: Sequence[Array] | Array) -> Tensor:
+        return transfers.send(rows, self._name)
+
+    def fetch(self, tensors: Mapping[str, Any]) -> Callable[[], dict[str, Array]]:
+        return transfers.fetch(tensors, self._name)
+
+    def replayed(self, function: Device.Step, example: dict[str, Any], name: str) -> Device.Step:
+        replay = Replay(function, example)
+        if self._name == "cuda":
+            replay.record(name)
+        return replay
 
 
 class TorchIndex:
-    _CELLS = 2**24  # distances held at once
-
     def __init__(self, vectors: Floats, device: str) -> None:
-        self._vectors = torch.tensor(vectors, device=device)
-        self._squares = self._vectors.square().sum(dim=1)
+        self._index = _TensorIndex(torch.tensor(vectors, device=device))
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
-        points = torch.tensor(queries).to(self._vectors)
-        found = [
-            torch.addmm(self._squares, part, self._vectors.T, alpha=-2).topk(k, largest=False)
-            for part in points.split(max(1, self._CELLS // len(self._vectors)))
-        ]
-        squares, rows = (torch.cat(parts) for parts in zip(*found, strict=True))
-        distances = (squares + points.square().sum(dim=1, keepdim=True)).clamp(min=0).sqrt()
+        distances, rows = self._index.search(torch.tensor(queries), k)
         return distances.cpu().numpy(), rows.cpu().numpy()
 
 
@@ -30,11 +77,21 @@ class TorchIndexes(Indexes):
     """A compressed index stays on the CPU, where it is already quick."""
 
     def __init__(self, device: str) -> None:
-        self._device = device
+        self._name = device
 
     def exact(self, vectors: Floats) -> Index:
-        return TorchIndex(vectors, self._device)
+        return TorchIndex(vectors, self._name)
 
     def best_match(self, vectors: Floats) -> Callable[[Floats], Floats]:
-        bank = torch.tensor(vectors, device=self._device)
-        return lambda queries: (torch.tensor(queries).to(bank) @ bank.T).amax(dim=1).cpu().numpy()
+        best = TorchDevice(self._name).best_match(vectors)
+        return lambda queries: best(torch.tensor(queries)).cpu().numpy()
+
+
+class DeviceIndexes(TorchIndexes):
+    """With these, portable scores run on the device, and only the others search from the host."""
+
+    whole_batches = True
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self.device = TorchDevice(device)
