@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 
 from oodgate import Gate, Runtime
 from oodgate.calibrate import calibrate
@@ -10,6 +11,7 @@ from oodgate.errors import UsageError
 from oodgate.zoo import devices
 from oodgate.zoo.engines.onnxruntime import OnnxRuntimeEngine
 from oodgate.zoo.engines.torch import FixedBatches, TorchEngine
+from oodgate.zoo.engines.tuning import tune
 from support import oodgate, scores_of
 
 HAS_GPU = devices.driver_problem() is None
@@ -82,6 +84,18 @@ def test_batches_are_padded_to_a_few_sizes_and_cut_back():
     assert sizes == [64, 8, 4, 1]
 
 
+@torch.inference_mode()
+def test_tuning_resizes_the_positions_once_and_changes_no_output(monkeypatch):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1, "patch_size": 14}
+    model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).eval()
+    batches = torch.rand(3, 3, 28, 42).split(2)
+    expected = [model(batch).pooler_output for batch in batches]
+    tune(model)
+    assert torch.equal(model(batches[0]).pooler_output, expected[0])
+    monkeypatch.delattr(torch.nn.functional, "interpolate")
+    assert torch.equal(model(batches[1]).pooler_output, expected[1])
+
+
 def test_half_precision_from_torch_serves_on_the_default_engine(gate, outlier, monkeypatch):
     monkeypatch.setattr(TorchEngine, "precisions", lambda _: ["fp16"])
     half = Gate(gate.calibration, Runtime("torch", device="cpu"))
@@ -104,7 +118,7 @@ def test_calibrations_move_between_gpu_and_cpu(digits, normal, outlier, engine):
 @needs_gpu
 def test_cuda_graphs_give_what_eager_runs_give(gate):
     engine = TorchEngine(gate.models.plans["resnet18"], ON_GPU)
-    assert engine._graphs._recorded.keys() == set(FixedBatches.SIZES)
+    assert engine._graphs._replay.graphs.keys() == set(FixedBatches.SIZES)
     for count in (1, 5, 70):
         pixels = np.random.default_rng(count).integers(0, 256, (count, 224, 224, 3), np.uint8)
         eager = engine.forward(torch.tensor(pixels, device="cuda"))

@@ -2,20 +2,21 @@
 
 import hashlib
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from pydantic import Field
 
 from oodgate import defaults
-from oodgate.arrays import Floats, Pixels
+from oodgate.arrays import Floats, Pixels, as_type
 from oodgate.errors import EngineError, ImageError, OodgateError, UsageError, ZooError
 from oodgate.export.graph import read_graph
-from oodgate.features.patches import as_patches
+from oodgate.features.patches import as_patches, patch_levels
 from oodgate.imaging.decoding import decode, memory_needed
 from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.image_set import Decoding
@@ -24,6 +25,7 @@ from oodgate.schema import Record, digest
 from oodgate.scores import State
 from oodgate.zoo.devices import settle
 from oodgate.zoo.engines import Engine, engine_class
+from oodgate.zoo.engines.base import stays_on_device
 from oodgate.zoo.graphs import Plan, definition
 from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import ModelSpec, Zoo
@@ -36,6 +38,8 @@ ModelInputs = Mapping[str, Pixels]
 
 Outputs = dict[str, Floats]
 """Arrays of (images, dimensions), keyed by `model/output`. Patches have two more axes."""
+
+_AsGrid = Callable[[Floats, tuple[int, int]], Floats]
 
 
 class Fingerprint(Record):
@@ -58,6 +62,19 @@ def bundled_folder(spec: ModelSpec, made: Fingerprint, cache: Path) -> Path:
     return cache / "imported" / key[:24]
 
 
+def check_finite(output: str, values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise EngineError(f"'{output}' holds values that are not finite")
+
+
+@contextmanager
+def _blamed_on(model: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EngineError(f"the model '{model}' failed: {error}") from error
+
+
 class Models:
     """Safe to share between threads: they prepare images together, and run the models in turn."""
 
@@ -70,7 +87,9 @@ class Models:
     ) -> None:
         """`expected` is a calibration's record. Models run as they did then, where they can."""
         made = next(iter((expected or {}).values()), None)
-        earlier = Runtime(made.engine, made.precision, 1, device=made.device) if made else None
+        earlier = None
+        if made:
+            earlier = Runtime(made.engine, made.precision, 1, runtime.cache, made.device)
         bundled = {
             name: read_graph(bundled_folder(zoo.models[name], record, runtime.cache))
             for name, record in (expected or {}).items()
@@ -171,18 +190,38 @@ class Models:
 
     def run_one(self, name: str, batch: Sequence[ModelInputs]) -> Outputs:
         pixels = [image[name] for image in batch]
-        try:
-            with self._turn:
-                outputs = self._engines[name].run(pixels)
-        except Exception as error:
-            raise EngineError(f"the model '{name}' failed: {error}") from error
+        with _blamed_on(name), self._turn:
+            outputs = self._engines[name].run(pixels)
         for output, values in outputs.items():
-            if len(values) != len(batch):
+            check_finite(f"{name}/{output}", values)
+        return self._laid_out(name, outputs, len(batch), as_patches)
+
+    def start(self, batch: Sequence[ModelInputs]) -> Outputs:
+        """Like `run`. But beside a GPU it only queues the work, and the outputs are tensors there.
+
+        Whoever fetches them must check that they are finite.
+        """
+        device = self.indexes.device
+        engines = {name: x for name, x in self._engines.items() if stays_on_device(x)}
+        if device is None or len(engines) < len(self._engines):
+            return self.run(batch)
+        outputs, sent = Outputs(), dict[tuple[int, ...], Any]()
+        for name, engine in engines.items():
+            pixels = [image[name] for image in batch]
+            with _blamed_on(name):
+                if (key := tuple(map(id, pixels))) not in sent:  # models often see the same ones
+                    sent[key] = device.send(pixels)
+                with self._turn:
+                    found = engine.run_on_device(sent[key])
+            outputs |= self._laid_out(name, found, len(batch), patch_levels)
+        return outputs
+
+    def _laid_out(self, name: str, outputs: Outputs, count: int, as_grid: _AsGrid) -> Outputs:
+        for output, values in outputs.items():
+            if len(values) != count:
                 raise EngineError(f"'{name}/{output}' does not have one row an image")
-            if not np.isfinite(values).all():
-                raise EngineError(f"'{name}/{output}' holds values that are not finite")
         size, patches = self._engines[name].preprocessing.size, self.zoo.models[name].patch_outputs
         return {
-            f"{name}/{output}": as_patches(x, size) if output in patches else x.astype(np.float32)
+            f"{name}/{output}": as_grid(x, size) if output in patches else as_type(x, "float32")
             for output, x in outputs.items()
         }

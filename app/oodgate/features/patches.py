@@ -17,10 +17,15 @@ def as_patches(values: Floats, size: tuple[int, int]) -> Array:
 
     Only a patch's direction is kept. At a byte a channel, an image of 256 patches takes 100 kB.
     """
+    return patch_levels(values, size).astype(np.int8)
+
+
+def patch_levels(values: Floats, size: tuple[int, int]) -> Floats:
+    """The same whole numbers as floats, in which a NaN still shows. It takes tensors too."""
     if values.ndim == 3:
         rows, columns = _grid(values.shape[1], size)
         values = values[:, -rows * columns :].reshape(len(values), rows, columns, -1)
-    return byte_levels(values)[0].astype(np.int8)
+    return byte_levels(values)[0]
 
 
 def _grid(tokens: int, size: tuple[int, int]) -> tuple[int, int]:

@@ -1,48 +1,25 @@
 """All of a zoo's detectors at once: from model outputs to a row of scores an image."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from oodgate.arrays import Array, Floats, in_chunks, unit_length
+from oodgate.arrays import Array, Floats, in_chunks
 from oodgate.errors import EngineError
 from oodgate.features.models import Outputs
 from oodgate.features.patches import vectors_of
+from oodgate.gate.inputs import head_key, input_of, with_heads
+from oodgate.gate.on_device import DeviceDetectors, PartlyScored
 from oodgate.scores import State
 from oodgate.scores.base import ALL_VECTORS, Located
 from oodgate.scores.classes import predict_classes
-from oodgate.scores.head import nested_logits
 from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.scores.knn import Neighbours
 from oodgate.scores.table import NamedScores
-from oodgate.zoo.detector_spec import HEAD
 from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
-
-def head_key(model: str) -> str:
-    """The name of a model's head among the fitted states. No detector can have it."""
-    return f"{model}#{HEAD}"
-
-
-def with_heads(zoo: Zoo, states: Mapping[str, State], outputs: Outputs) -> Outputs:
-    """Add the logits of the trained heads: `head-8` and so on, and `head` for the widest."""
-    outputs = dict(outputs)
-    for model, spec in zoo.models.items():
-        if spec.has_head and f"{model}/features" in outputs:
-            logits = nested_logits(states[head_key(model)], outputs[f"{model}/features"], spec.dims)
-            outputs |= {f"{model}/{HEAD}-{m}": x for m, x in logits.items()}
-            outputs[f"{model}/{HEAD}"] = logits[max(spec.dims)]
-    return outputs
-
-
-def input_of(zoo: Zoo, model: str, output: str, outputs: Outputs) -> Floats:
-    """What a detector reads of its model's outputs."""
-    if output != ALL_VECTORS:
-        return np.asarray(outputs[f"{model}/{output}"])
-    return np.hstack(
-        [unit_length(outputs[f"{model}/{x}"]) for x in zoo.models[model].vector_outputs]
-    )
+__all__ = ["Detectors", "ScoredImage", "head_key", "input_of", "with_heads"]
 
 
 @dataclass(frozen=True)
@@ -64,6 +41,7 @@ class Detectors:
             name: x.method.load(states.get(name, {}), indexes) for name, _, x in zoo.columns
         }
         self._chunk = 32 if any(x.patch_outputs for x in zoo.models.values()) else 2048
+        self._on_device = DeviceDetectors(zoo, states, indexes.device) if indexes.device else None
 
     def table(self, outputs: Outputs) -> NamedScores:
         return NamedScores(self._names, self(outputs))
@@ -71,13 +49,23 @@ class Detectors:
     def __call__(self, outputs: Outputs) -> Floats:
         """(images, the zoo's columns), in float64."""
         chunks = in_chunks(len(next(iter(outputs.values()))), self._chunk)
-        return np.concatenate(
-            [self._score({name: x[rows] for name, x in outputs.items()})[0] for rows in chunks]
-        )
+        started = (self._start({name: x[rows] for name, x in outputs.items()}) for rows in chunks)
+        return np.concatenate([self._score(wait())[0] for wait in started])
 
     def each(self, outputs: Outputs) -> list[ScoredImage]:
         """For one batch."""
-        (scores, maps), vectors = self._score(outputs), vectors_of(outputs)
+        return self.start(outputs)()
+
+    def start(self, outputs: Outputs) -> Callable[[], list[ScoredImage]]:
+        """`each` in two steps, between which a GPU works and the next batch can be sent."""
+        wait = self._start(outputs)
+        return lambda: self._images(wait())
+
+    def _start(self, outputs: Outputs) -> Callable[[], PartlyScored]:
+        return self._on_device.start(outputs) if self._on_device else lambda: PartlyScored(outputs)
+
+    def _images(self, batch: PartlyScored) -> list[ScoredImage]:
+        (scores, maps), vectors = self._score(batch), vectors_of(batch.outputs)
         return [
             ScoredImage(
                 scores[row],
@@ -125,19 +113,20 @@ class Detectors:
                 pairs = zip(distances.tolist(), rows.tolist(), strict=True)
                 yield from ((name, distance, row) for distance, row in pairs if row >= 0)
 
-    def _score(self, outputs: Outputs) -> tuple[Floats, dict[str, Floats]]:
-        outputs = with_heads(self._zoo, self._states, outputs)
-        columns, maps = dict[str, Array](), dict[str, Floats]()
-        for name, scorer in self._scorers.items():
-            if name in self._members:
-                continue
+    def _score(self, batch: PartlyScored) -> tuple[Floats, dict[str, Floats]]:
+        """Add the columns that no device has made."""
+        columns, maps = dict(batch.columns), dict(batch.maps)
+        left = [name for name in self._scorers if name not in columns and name not in self._members]
+        outputs = with_heads(self._zoo, self._states, batch.outputs) if left else batch.outputs
+        for name in left:
             values = input_of(self._zoo, *self._inputs[name], outputs)
-            if isinstance(scorer, Located):
+            if isinstance(scorer := self._scorers[name], Located):
                 columns[name], maps[name] = scorer.locate(values)
             else:
                 columns[name] = scorer(values)
-            _check_finite(name, columns[name])
-        if self._zoo.per_class:
+        for name, scores in columns.items():
+            _check_finite(name, scores)
+        if self._zoo.per_class and CLASS_COLUMN not in columns:
             features = outputs[self._zoo.class_output]
             columns[CLASS_COLUMN] = predict_classes(self._states[CLASS_COLUMN], features)
         return self._fuse(columns), maps

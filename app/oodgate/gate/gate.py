@@ -9,6 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from oodgate import defaults
+from oodgate.arrays import in_chunks
 from oodgate.errors import CalibrationError, EngineError, ImageError
 from oodgate.features.models import ImageOrError, ModelInputs, Models
 from oodgate.gate import slips
@@ -214,7 +215,11 @@ class Gate:
 
     def examine(self, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
         """Run each model once, and score its outputs."""
-        return self.detectors.each(self.models.run(batch))
+        if self.models.indexes.device is None:
+            return self.detectors.each(self.models.run(batch))
+        parts = [batch[rows] for rows in in_chunks(len(batch), self.batch_size)]
+        started = [self.detectors.start(self.models.start(part)) for part in parts]
+        return [image for wait in started for image in wait()]
 
     def decide(self, image: ScoredImage, alpha: float, rule: str, explain: bool = False) -> Verdict:
         verdict = self.judge.decide(image.scores, alpha, rule)

@@ -1,17 +1,20 @@
 """What every engine provides."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol, TypeGuard
 
 import numpy as np
 
-from oodgate.arrays import Floats, Pixels
+from oodgate.arrays import Floats, Pixels, library_of
 from oodgate.export.graph import Graph
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.zoo.graphs import Plan, cached_graph
 from oodgate.zoo.runtime import Runtime
+
+_Infer = Callable[[list[Floats]], list[list[Floats]]]
 
 
 class Engine(ABC):
@@ -45,6 +48,16 @@ class Engine(ABC):
         """From images of (height, width, channels) to each output, (images, dimensions)."""
 
 
+class DeviceEngine(Protocol):
+    def run_on_device(self, pixels: Any) -> dict[str, Any]:
+        """Like `run`, from a batch of bytes on the device to tensors that stay there."""
+
+
+def stays_on_device(engine: Engine) -> TypeGuard[DeviceEngine]:
+    """Its own class must have the method: a subclass may have changed what `run` does."""
+    return "run_on_device" in vars(type(engine))
+
+
 class GraphEngine(Engine):
     """An engine that runs the model's ONNX graph."""
 
@@ -65,12 +78,15 @@ class GraphEngine(Engine):
         """For each chunk of the batch, the tensors named in `_layers`."""
 
     def run(self, pixels: Sequence[Pixels]) -> dict[str, Floats]:
-        batch, size = self.preprocessing.normalize(np.stack(pixels)), self._chunk or len(pixels)
+        return self._outputs(self.preprocessing.normalize(np.stack(pixels)), self._infer)
+
+    def _outputs(self, batch: Floats, infer: _Infer) -> dict[str, Floats]:
+        xp, size = library_of(batch), self._chunk or len(batch)
         chunks = [batch[i : i + size] for i in range(0, len(batch), size)]
         if len(chunks[-1]) < size:  # fill it with repeats, whose results are dropped
-            chunks[-1] = np.resize(chunks[-1], (size, *batch.shape[1:]))
-        tensors = zip(*self._infer(chunks), strict=True)
+            chunks[-1] = xp.concatenate([chunks[-1]] * math.ceil(size / len(chunks[-1])))[:size]
+        tensors = zip(*infer(chunks), strict=True)
         return {
-            name: tap.pooled(np.concatenate(parts)[: len(batch)], np)
+            name: tap.pooled(xp.concatenate(parts)[: len(batch)], xp)
             for (name, tap), parts in zip(self._taps.items(), tensors, strict=True)
         }

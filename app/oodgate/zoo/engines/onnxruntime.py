@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from oodgate.arrays import Floats
 from oodgate.errors import UsageError
 from oodgate.export.graph import Graph
 from oodgate.scores.index import ON_CPU, Indexes, has_faiss
+from oodgate.zoo.engines import engine_class
 from oodgate.zoo.engines.base import GraphEngine
 from oodgate.zoo.graphs import Plan
 from oodgate.zoo.runtime import Runtime
@@ -43,6 +45,10 @@ def kernel_problem(device: str) -> str | None:
     return None if started else "onnxruntime could not start CUDA; its own message above says why"
 
 
+def _torch_has_cuda() -> bool:
+    return find_spec("torch") is not None and engine_class("torch").cuda_problem() is None
+
+
 class OnnxRuntimeEngine(GraphEngine):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
 
@@ -59,6 +65,8 @@ class OnnxRuntimeEngine(GraphEngine):
     def indexes(device: str) -> Indexes:
         if device == "cpu":
             return ON_CPU
+        if _torch_has_cuda():
+            return engine_class("torch").indexes(device)
         if not has_faiss():
             raise UsageError("onnxruntime on CUDA needs faiss-gpu, from oodgate's `gpu` extra")
         from oodgate.scores.index.faiss import FaissGpuIndexes
@@ -92,3 +100,32 @@ class OnnxRuntimeEngine(GraphEngine):
         self._session.run_with_iobinding(binding)
         found = dict(zip(layers, binding.copy_outputs_to_cpu(), strict=True))
         return [found[layer] for layer in self._layers]
+
+    def run_on_device(self, pixels: Any) -> dict[str, Any]:
+        import torch
+
+        gain, offset = (
+            torch.tensor(x, device=self._device) for x in self.preprocessing.gain_and_offset
+        )
+        batch = pixels * gain + offset
+        if self.preprocessing.layout == "nchw":
+            batch = batch.permute(0, 3, 1, 2)
+        return self._outputs(batch, lambda chunks: [self._in_place(x) for x in chunks])
+
+    def _in_place(self, batch: Any) -> list[Any]:
+        """The graph reads torch's memory, and torch the graph's."""
+        import torch
+
+        from oodgate.cuda.replay import TURN
+
+        binding, layers = self._session.io_binding(), list(dict.fromkeys(self._layers))
+        batch = batch.contiguous()
+        binding.bind_input(self._input, self._device, 0, np.float32, batch.shape, batch.data_ptr())
+        for layer in layers:
+            binding.bind_output(layer, self._device)
+        with TURN:
+            if self._device == "cuda":  # each library has its own stream
+                torch.cuda.current_stream().synchronize()
+            self._session.run_with_iobinding(binding)
+        found = dict(zip(layers, binding.get_outputs(), strict=True))
+        return [torch.utils.dlpack.from_dlpack(found[layer]) for layer in self._layers]

@@ -1,6 +1,5 @@
 """torch: the default on a GPU. On a CPU it is the slowest, but runs models that do not export."""
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -9,15 +8,15 @@ import torch
 from torch import Tensor
 
 from oodgate.arrays import Floats, Pixels
+from oodgate.cuda import replay, transfers
 from oodgate.errors import ZooError
 from oodgate.scores.index import Indexes
-from oodgate.scores.index.torch import TorchIndexes
+from oodgate.scores.index.torch import DeviceIndexes, TorchIndexes
 from oodgate.zoo.engines.base import Engine
+from oodgate.zoo.engines.tuning import tune
 from oodgate.zoo.graphs import Plan
 from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.sources import build_network
-
-log = logging.getLogger(__name__)
 
 _TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": None}
 
@@ -52,7 +51,7 @@ class TorchEngine(Engine):
 
     @staticmethod
     def indexes(device: str) -> Indexes:
-        return TorchIndexes(device)
+        return DeviceIndexes(device) if device == "cuda" else TorchIndexes(device)
 
     def __init__(self, plan: Plan, runtime: Runtime) -> None:
         if (spec := plan.spec).onnx:
@@ -64,6 +63,8 @@ class TorchEngine(Engine):
         for layer in self._network.to(self._device).modules():
             if self._type and isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
                 layer.to(self._type)  # once, where autocast would do it in every run
+        if self._device == "cuda":
+            tune(self._network)
         self._gain, self._offset = (
             torch.tensor(x, device=self._device) for x in self.preprocessing.gain_and_offset
         )
@@ -92,57 +93,29 @@ class TorchEngine(Engine):
             ]
         return dict(zip(self._names, outputs, strict=True))
 
+    def run_on_device(self, pixels: Tensor) -> dict[str, Tensor]:
+        outputs = self._graphs.start(pixels) if self._graphs else self.forward(pixels)
+        return dict(zip(self._names, outputs, strict=True))
+
 
 class FixedBatches:
-    """Runs every batch at one of a few sizes, from one buffer, so that CUDA can replay the runs.
+    """A model that runs every batch at one of a few sizes, so that CUDA can replay the runs."""
 
-    A replayed graph launches a model's hundreds of kernels in one call. On a small batch, launching
-    them one by one from Python takes several times as long as they run.
-    """
-
-    SIZES = (1, 2, 4, 8, 16, 32, 64)
+    SIZES = replay.SIZES
 
     def __init__(self, forward: Forward, shape: tuple[int, int, int], device: str) -> None:
-        self._forward, largest = forward, (self.SIZES[-1], *shape)
-        self._staged = torch.zeros(largest, dtype=torch.uint8, pin_memory=device == "cuda")
-        self._pixels = torch.zeros(largest, dtype=torch.uint8, device=device)
-        self._recorded: dict[int, tuple[torch.cuda.CUDAGraph, tuple[Tensor, ...]]] = {}
+        self._device = device
+        self._replay = replay.Replay(
+            lambda batch: {str(i): x for i, x in enumerate(forward(batch["pixels"]))},
+            {"pixels": torch.zeros((1, *shape), dtype=torch.uint8, device=device)},
+        )
 
     def capture(self, name: str) -> None:
-        """The largest comes first, and the others reuse its memory: only one runs at a time."""
-        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-        for size in reversed(self.SIZES):
-            stream.wait_stream(torch.cuda.current_stream())
-            graph, pixels = torch.cuda.CUDAGraph(), self._pixels[:size]
-            # This puts the thread back on its stream, which a capture that fails does not.
-            with torch.cuda.stream(stream):
-                for _ in range(3):  # libraries set themselves up in the first runs
-                    self._forward(pixels)
-                try:
-                    # Other threads may be serving an older calibration meanwhile.
-                    with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                        self._recorded[size] = graph, self._forward(pixels)
-                except RuntimeError as error:  # such as a model that branches on its values
-                    log.warning("%s runs on the GPU without CUDA graphs: %s", name, error)
-                    self._recorded.clear()
-                    break
-        stream.synchronize()
+        self._replay.record(name)
+
+    def start(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._replay({"pixels": pixels}).values())
 
     def run(self, pixels: Sequence[Pixels]) -> list[Floats]:
-        step = self.SIZES[-1]
-        parts = [self._run(pixels[i : i + step]) for i in range(0, len(pixels), step)]
-        return [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
-
-    @torch.inference_mode()
-    def _run(self, pixels: Sequence[Pixels]) -> list[Floats]:
-        count = len(pixels)
-        size = next(size for size in self.SIZES if size >= count)
-        np.stack(pixels, out=self._staged.numpy()[:count])
-        # The rows past `count` hold earlier images. Their results are dropped.
-        self._pixels[:count].copy_(self._staged[:count], non_blocking=True)
-        if size in self._recorded:
-            graph, outputs = self._recorded[size]
-            graph.replay()
-        else:
-            outputs = self._forward(self._pixels[:size])
-        return [output[:count].cpu().numpy() for output in outputs]  # this waits for the device
+        outputs = self._replay({"pixels": transfers.send(pixels, self._device)})
+        return list(transfers.fetch(outputs, self._device)().values())
