@@ -1,30 +1,34 @@
-"""The default preset on a GPU: its agreement with fp32, and its speed from pixels to scores.
+"""A zoo on a GPU: its speed, and whether its verdicts are the CPU's, in any batch and at any time.
 
-It needs no network, weights or web libraries: both architectures are built from their
-configurations, with random weights. From a bare checkout: PYTHONPATH=app python benchmarks/gpu.py
+    PYTHONPATH=app python benchmarks/gpu.py photos/ --zoo default --traffic unseen/
+
+It needs no web libraries, FAISS or OpenVINO. Without --zoo it builds the default preset with random
+weights, and without a folder it makes up images, so it needs no network either.
 With --device cpu it runs the same steps briefly, which checks the script and measures nothing.
 """
 
 import argparse
 import itertools
+import os
 import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
 import transformers
+from PIL import Image
 
-from oodgate.calibrate.fitting import fit
-from oodgate.errors import OodgateError
-from oodgate.features.models import Models
-from oodgate.features.patches import LazyPatches, as_patches, vectors_of
-from oodgate.gate.detectors import Detectors
-from oodgate.zoo.runtime import Runtime
-from oodgate.zoo.spec import load_zoo
+from oodgate import Gate, OodgateError, Runtime
+from oodgate.calibrate import calibrate
+from oodgate.zoo.spec import presets
 from timing import median_ms
 
-REFERENCES = 5000
+SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+MOST_MOVED = 0.25  # of the spread of normal images' scores. A stale or swapped row moves by over 1.
 
 
 class Dino(torch.nn.Module):
@@ -42,82 +46,126 @@ def resnet():
     return timm.create_model("resnet18", zero_init_last=False)
 
 
-def random_zoo():
-    zoo = load_zoo("default")
-    models = {
-        name: spec.model_copy(
-            update={"hub": None, "timm": None, "factory": f"{Path(__file__).resolve()}:{factory}"}
-        )
-        for (name, spec), factory in zip(zoo.models.items(), ("Dino", "resnet"), strict=True)
-    }
-    return zoo.model_copy(update={"models": models})
+def random_zoo(path):
+    text, here = presets()["default"].read_text(), Path(__file__).resolve()
+    text = text.replace('hub = "facebook/dinov2-small"', f"factory = '{here}:Dino'")
+    path.write_text(text.replace('timm = "resnet18.a1_in1k"', f"factory = '{here}:resnet'"))
+    return path
 
 
-def images(zoo, count):
-    coarse = np.random.default_rng(0).integers(0, 256, (count, 7, 7, 3), np.uint8)
-    return [dict.fromkeys(zoo.models, x.repeat(32, 0).repeat(32, 1)) for x in coarse]
-
-
-def eager(models):
-    """The usual way: in fp32, with each kernel launched from Python."""
-
-    def run(batch):
-        outputs = {}
-        for name, engine in models._engines.items():
-            pixels = torch.from_numpy(np.stack([image[name] for image in batch]))
-            tensors = engine.forward(pixels.to(models.device))
-            for output, tensor in zip(models.zoo.models[name].needed, tensors, strict=True):
-                values, size = tensor.cpu().numpy(), engine.preprocessing.size
-                outputs[f"{name}/{output}"] = (
-                    as_patches(values, size) if values.ndim > 2 else values
-                )
-        return outputs
-
-    return run
-
-
-def main(options):
-    zoo, on_gpu = random_zoo(), options.device == "cuda"
-    fast = Models(zoo, Runtime(options.engine, options.precision, device=options.device))
-    plain = eager(usual := Models(zoo, Runtime("torch", "fp32", device=options.device)))
-    batch = images(zoo, fast.batch_size)
-    where = torch.cuda.get_device_name() if on_gpu else "the CPU"
-    print(f"{fast.engine} {fast.precision} on {where}")
-
-    # Errors are measured against the spread between images, so a stale or swapped row shows.
-    exact, agree = plain(batch), True
-    for rows in (slice(None), slice(3, 8), slice(1, 2)):
-        for name, found in fast.run(batch[rows]).items():
-            found, expected = (x.reshape(len(x), -1).astype("f4") for x in (found, exact[name]))
-            spread = np.linalg.norm(expected.std(axis=0))
-            error = np.linalg.norm(found - expected[rows], axis=1).max() / spread
-            agree &= bool(error < 0.25)
-            print(f"{name}, batch {len(found)}: at most {error:.2%} of the spread from fp32")
-
+def made_up_images(folder, count):
     random = np.random.default_rng(0)
-    reference = {
-        name: (x.mean(0) + x.std(0) * random.normal(size=(REFERENCES, x.shape[1]))).astype("f4")
-        for name, x in vectors_of(exact).items()
-    }
-    for name in exact.keys() - reference.keys():
-        reference[name] = LazyPatches(exact[name].__getitem__, np.arange(REFERENCES) % len(batch))
-    states = fit(zoo, reference, np.arange(REFERENCES) % 10, seed=0)
-    ways = {
-        "oodgate": (fast.run, Detectors(zoo, states, fast.indexes)),
-        "eager fp32": (plain, Detectors(zoo, states, usual.indexes)),
-    }
-    for size, (name, (run, scoring)) in itertools.product((1, len(batch)), ways.items()):
-        ms = median_ms(lambda r=run, s=scoring, n=size: s(r(batch[:n])), 101 if on_gpu else 1)
-        print(f"{name}, batch {size}: {ms:.2f} ms, {1000 * size / ms:,.0f} images a second")
-    return 0 if agree else "The outputs do not agree with fp32."
+    for number in range(count):
+        (own := folder / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        coarse = random.integers(0, 256, (7, 7 * (1 + number % 2), 3), np.uint8)
+        Image.fromarray(coarse).resize((224, 224)).save(own / f"{number}.jpg")
+    return folder
+
+
+def sample(folder, count):
+    paths = sorted(x for x in folder.rglob("*") if x.suffix.lower() in SUFFIXES)
+    return [paths[i].read_bytes() for i in np.random.default_rng(0).permutation(len(paths))[:count]]
+
+
+def verdicts(gate, images, size):
+    batches = (images[i : i + size] for i in range(0, len(images), size))
+    return [gate.decide(x, gate.alpha, gate.rule) for batch in batches for x in gate.examine(batch)]
+
+
+def agree(what, gate, found, expected):
+    """Print how far two lists of verdicts differ. Rounding may tip an image at the threshold."""
+    names = [x.name for x in expected[0].detectors]
+    spreads = gate.calibration.table.of(names).std(axis=0)
+    centres = gate.calibration.table.of(names).mean(axis=0)
+    now, then = (np.array([[d.score for d in x.detectors] for x in y]) for y in (found, expected))
+    moved = (np.abs(now - then) / np.maximum(spreads, np.abs(then - centres))).max()
+    pairs = list(zip(found, expected, strict=True))
+    print(
+        f"{what}: {sum(a.verdict != b.verdict for a, b in pairs)} of {len(pairs)} verdicts differ "
+        f"({sum(x.is_ood for x in expected)} flagged); p-values by at most "
+        f"{max(abs(a.p_value - b.p_value) for a, b in pairs):.4f}, scores by {moved:.2%} of their "
+        "spread"
+    )
+    return bool(moved < MOST_MOVED)
+
+
+def while_loading(gate, images, runtime):
+    """Whether a gate judges as before while another loads, which then does too."""
+    before, during, waits = verdicts(gate, images, len(images)), [], []
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(Gate, gate.calibration, runtime)
+        while not (during and second.done()):
+            start = time.perf_counter()
+            during += verdicts(gate, images, len(images))
+            waits.append(time.perf_counter() - start)
+            time.sleep(0.005)
+    print(f"the longest batch while a second gate loaded: {1000 * max(waits):,.0f} ms")
+    return [
+        agree("while a second gate loads", gate, during, before * len(waits)),
+        agree("the second gate", gate, verdicts(second.result(), images, len(images)), before),
+    ]
+
+
+def report_speed(gate, files, images, seconds):
+    def timed(what, work, items, size):
+        batch = list(itertools.islice(itertools.cycle(items), size))
+        once = median_ms(lambda: work(batch), 1)
+        ms = median_ms(lambda: work(batch), max(1, round(1000 * seconds / once)))
+        print(f"{what}, {size} at once: {ms:.2f} ms, {1000 * size / ms:,.0f} images a second")
+
+    full = gate.batch_size
+    for size in (1, full, 8 * full) if seconds else (1,):
+        timed("pixels to scores", gate.examine, images, size)
+    size = 8 * full if seconds else 2
+    timed("pixels to verdicts", lambda batch: verdicts(gate, batch, size), images, size)
+    timed("files to verdicts", gate.detect_many, files, size)
+
+
+def main(options, scratch):
+    on_gpu = options.device == "cuda"
+    machine = {"threads": min(os.cpu_count(), options.threads), "cache": scratch / "cache"}
+    runtime = Runtime(options.engine, options.precision, device=options.device, **machine)
+    exact = Runtime("torch", "fp32", device="cpu", **machine)
+    folder = options.folder or made_up_images(scratch / "images", 400 if on_gpu else 48)
+    zoo = options.zoo or random_zoo(scratch / "random.toml")
+
+    start = time.perf_counter()
+    made = calibrate(folder, zoo, runtime=exact if options.calibrate_on_cpu else runtime)
+    calibrated = time.perf_counter()
+    gate = Gate(made.calibration, runtime)
+    where = torch.cuda.get_device_name() if on_gpu else "the CPU"
+    print(f"{Path(zoo).stem}, with {gate.runtime.engine} {gate.runtime.precision} on {where}")
+    print(f"calibrated in {calibrated - start:.1f} s", *["on the CPU"] * options.calibrate_on_cpu)
+    print(f"loaded in {time.perf_counter() - calibrated:.1f} s", *gate.warnings(), sep="\n")
+
+    files = sample(options.traffic or folder, options.images if on_gpu else 4)
+    images = [gate.models.prepare(file) for file in files]
+    report_speed(gate, files, images, seconds=1 if on_gpu else 0)
+
+    found = verdicts(gate, images, gate.batch_size)
+    on_cpu = Gate(made.calibration, exact).detect_many(files)
+    checks = [agree("against fp32 on the CPU", gate, found, on_cpu)]
+    for size in (1, 5, 24):
+        checks += [agree(f"in batches of {size}", gate, verdicts(gate, images, size), found)]
+    checks += while_loading(gate, images[:8], runtime)
+    return 0 if all(checks) else "The scores do not agree."
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", nargs="?", type=Path, help="normal images to calibrate on")
+    parser.add_argument("--zoo", help="a preset or a zoo file")
+    parser.add_argument("--traffic", type=Path, help="images to judge, if not the same ones")
+    parser.add_argument("--images", type=int, default=512, help="how many of them")
+    parser.add_argument("--calibrate-on-cpu", action="store_true")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--engine", default="torch")
     parser.add_argument("--precision")
+    parser.add_argument("--threads", type=int, default=16)
     try:
-        sys.exit(main(parser.parse_args()))
+        with tempfile.TemporaryDirectory() as folder:
+            sys.exit(main(parser.parse_args(), Path(folder)))
     except OodgateError as error:
         sys.exit(str(error))

@@ -4,14 +4,14 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from oodgate.errors import UsageError
 
 INT8 = "int8"  # the one precision that needs the reference images, and is stored with them
 
 
 def default_cache() -> Path:
+    from platformdirs import user_cache_path
+
     return Path(os.environ.get("OODGATE_CACHE") or user_cache_path("oodgate"))
 
 
