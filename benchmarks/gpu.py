@@ -36,10 +36,12 @@ class Dino(torch.nn.Module):
         super().__init__()
         sizes = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518, "patch_size": 14}
         model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes))
-        self.embeddings, self.encoder, self.norm = model.embeddings, model.encoder, model.layernorm
+        self.embeddings, self.encoder = model.embeddings, model.encoder
+        self.layernorm = model.layernorm
 
     def forward(self, batch):
-        return {"features": self.norm(self.encoder(self.embeddings(batch)).last_hidden_state)[:, 0]}
+        tokens = self.encoder(self.embeddings(batch)).last_hidden_state
+        return {"features": self.layernorm(tokens)[:, 0]}
 
 
 def resnet():

@@ -6,10 +6,12 @@ from pytorch_ood import detector
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from scipy.stats import zscore
-from sklearn.covariance import LedoitWolf
+from sklearn.covariance import LedoitWolf, shrunk_covariance
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import StandardScaler, normalize
 
 from oodgate.errors import CalibrationError
 from oodgate.features.patches import as_patches
@@ -212,3 +214,57 @@ def test_five_known_outliers_teach_their_kind():
     shown = np.vstack([REFERENCE[LABELS < 2], outliers[:5]])
     score = scorer(SCORES["known"](), shown, np.arange(205) >= 200)
     assert score(outliers[5:]).min() > 0 > score(NORMAL[LABELS[:30] < 2]).max()
+
+
+def _shrunk(residuals, shrinkage=0.5):
+    return shrunk_covariance(residuals.T @ residuals / len(residuals), shrinkage)
+
+
+@pytest.mark.parametrize("images", [9, 300])  # fewer than dimensions, and more
+def test_whitened_is_the_nearest_by_mahalanobis_distance(images):
+    scale = StandardScaler().fit(REFERENCE[:images])
+    reference, tested = scale.transform(REFERENCE[:images]), scale.transform(NORMAL)
+    expected = cdist(tested, reference, "mahalanobis", VI=np.linalg.inv(_shrunk(reference))).min(1)
+    found = scorer(SCORES["whitened"](), REFERENCE[:images])(NORMAL)
+    assert found / found.mean() == pytest.approx(expected / expected.mean(), rel=0.05)
+
+
+def test_discriminant_is_the_distance_in_fishers_space():
+    lda = LinearDiscriminantAnalysis().fit(REFERENCE, LABELS)
+    expected = cdist(lda.transform(NORMAL), lda.transform(lda.means_)).min(axis=1)
+    found = scorer(SCORES["discriminant"](shrinkage=1e-4))(NORMAL)
+    assert found / found.mean() == pytest.approx(expected / expected.mean(), rel=0.01)
+
+
+def test_without_labels_clusters_stand_in_for_classes():
+    score = scorer(SCORES["discriminant"](), labels=None)
+    assert score(STRANGE).min() > score(NORMAL).max()
+
+
+def test_kernel_is_scikit_learns_ridge_regression():
+    scale = StandardScaler().fit(REFERENCE)
+    reference = scale.transform(REFERENCE)
+    width = np.median(cdist(reference, reference, "sqeuclidean"))
+    peer = KernelRidge(0.1, kernel="rbf", gamma=1 / width).fit(reference, np.eye(3)[LABELS])
+    expected = -peer.predict(scale.transform(NORMAL)).max(axis=1)
+    assert scorer(SCORES["kernel"]())(NORMAL) == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("name", ["whitened", "discriminant", "kernel"])
+def test_false_alarms_that_were_taken_in_vouch_for_their_kind(name):
+    score = SCORES[name]()
+    wider = score.load(score.widened(score.fit(REFERENCE, LABELS), STRANGE[:10], 300))
+    assert wider(STRANGE[10:]).max() < np.quantile(wider(NORMAL), 0.9)
+
+
+def test_a_consensus_catches_what_no_detector_finds_far_out():
+    normal, names = np.random.default_rng(0).normal(size=(2000, 5)), list("abcde")
+    mild, lone = [1.5, 1.5, 1.5, 1.5, 0], [0, 0, 0, 0, 6]
+
+    def flagged(consensus):
+        fused = SCORES["fused"](consensus=consensus, consensus_weight=15)
+        score = fused.load(fused.fit_weighted(normal, np.ones(5), names))
+        return (score(np.array([mild, lone])) > np.quantile(score(normal), 0.99)).tolist()
+
+    assert flagged(names[:4]) == [True, True]
+    assert flagged([]) == flagged([*names[:4], "left out"]) == [False, True]

@@ -1,10 +1,12 @@
 """A zoo, changed to suit what the user has brought: classes and known outliers, or neither."""
 
 from oodgate.errors import CalibrationError
+from oodgate.scores.fused import Fused
 from oodgate.zoo.detector_spec import DetectorSpec
 from oodgate.zoo.spec import Zoo
 
-# Of the other detectors' weight together. More costs the kinds of outlier that were not shown.
+# As a voter, of the others' weight together. More costs the kinds of outlier that were not shown.
+# In a fused score it has half of all, since a detector that is far out decides there all the same.
 _KNOWN_WEIGHT = 0.35
 
 
@@ -17,7 +19,7 @@ def without_labels(zoo: Zoo, notes: list[str]) -> Zoo:
         raise CalibrationError(f"every detector of '{min(idle)}' needs labels: {how}")
     if left_out := [name for name in zoo.detectors if name not in rest.detectors]:
         notes.append(f"Left out {', '.join(left_out)}, for want of labels: {how}.")
-    return rest
+    return rest.without_spare_heads()
 
 
 def without_outliers(zoo: Zoo) -> Zoo:
@@ -38,7 +40,11 @@ def with_outliers(zoo: Zoo) -> Zoo:
     name = "known"
     while f"{model}/{name}" in zoo.detectors:
         name += "-outliers"
-    weight = _KNOWN_WEIGHT * sum(zoo.detectors[other][1].weight for other in others)
-    known = DetectorSpec.model_validate({"score": "known", "name": name, "weight": weight})
+    weight = sum(zoo.detectors[other][1].weight for other in others)
+    keys: dict[str, object] = {"weight": _KNOWN_WEIGHT * weight}
+    if spec.fused and isinstance(fused := spec.fused.method, Fused):
+        weight += fused.consensus_weight * fused.has_consensus([x.name for x in spec.detectors])
+        keys = {"weight": weight, "kernel": True}
+    known = DetectorSpec.model_validate({"score": "known", "name": name} | keys)
     grown = spec.model_copy(update={"detectors": (*spec.detectors, known)})
     return zoo.model_copy(update={"models": zoo.models | {model: grown}})

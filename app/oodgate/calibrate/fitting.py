@@ -1,10 +1,11 @@
 """Everything that is learnt from the reference images: heads, scores, and then their fusion."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints
+from oodgate.calibrate.duplicates import embed, group_twins
 from oodgate.errors import CalibrationError
 from oodgate.features.models import Outputs
 from oodgate.gate.detectors import Detectors, head_key, input_of, with_heads
@@ -27,24 +28,34 @@ def fit(
     outliers: Outputs | None = None,
 ) -> dict[str, State]:
     """The images must be in a random order. Look-alikes share a number in `groups`."""
-    states = _fit_detectors(zoo, reference, labels, seed, outliers)
-    if fused := [name for name in zoo.voters if zoo.members(name)]:
-        members = [member for name in fused for member in zoo.members(name)]
-        parts = zoo.with_detectors(lambda name, x: x if name in members else None)
-        unseen = _unseen_scores(parts, reference, labels, seed, groups, outliers)
-        for name in fused:
-            own = zoo.members(name)
-            scores = np.column_stack([unseen[x] for x in own])
-            method = zoo.detectors[name][1].method
-            weights = np.array([zoo.detectors[member][1].weight for member in own])
-            states[name] = (
-                method.fit_weighted(scores, weights)
-                if isinstance(method, Fused)
-                else method.fit(scores, None)
+    states = fit_detectors(zoo, reference, labels, seed, outliers)
+    if zoo.fused:
+        unseen = _unseen_scores(fused_members(zoo), reference, labels, seed, groups, outliers)
+        states |= fit_fusion(zoo, unseen)
+    return states
+
+
+def fused_members(zoo: Zoo) -> Zoo:
+    """With only the detectors that a fused score reads."""
+    members = {member for name in zoo.fused for member in zoo.members(name)}
+    parts = zoo.with_detectors(lambda name, x: x if name in members else None)
+    return parts.without_spare_heads().model_copy(update={"per_class": False})
+
+
+def fit_fusion(zoo: Zoo, unseen: Mapping[str, Floats]) -> dict[str, State]:
+    """From each member's scores of normal images that it was not fitted on."""
+    states = {}
+    for name in zoo.fused:
+        own, method = zoo.members(name), zoo.detectors[name][1].method
+        scores = np.column_stack([unseen[x] for x in own])
+        specs = [zoo.detectors[member][1] for member in own]
+        states[name] = (
+            method.fit_weighted(
+                scores, np.array([x.weight for x in specs]), [x.name for x in specs]
             )
-    if zoo.per_class:
-        assert labels is not None, "a zoo is not per class where there are no labels"
-        states[CLASS_COLUMN] = fit_classes(reference[zoo.class_output], labels)
+            if isinstance(method, Fused)
+            else method.fit(scores, None)
+        )
     return states
 
 
@@ -57,6 +68,23 @@ def rows_joined(first: Outputs, second: Outputs) -> Outputs:
     if not (first and second):
         return first or second
     return {name: np.concatenate([x, second[name]]) for name, x in first.items()}
+
+
+def fit_learners(
+    before: Zoo,
+    zoo: Zoo,
+    states: Mapping[str, State],
+    reference: Outputs,
+    outliers: Outputs,
+    alpha: float,
+) -> dict[str, State]:
+    """The detectors that learn from outliers, and the fused scores that read them or did before."""
+    fitted = {name: fit_to_outliers(zoo, name, reference, outliers) for name in zoo.learners}
+    if zoo.fused:
+        vectors = embed(reference)
+        groups = group_twins(vectors, None, len(vectors) // 3, alpha)
+        fitted |= refit_fusion(before, zoo, states, reference, groups, outliers)
+    return fitted
 
 
 def refit_fusion(
@@ -95,9 +123,11 @@ def refit_fusion(
         )
         scales |= {x: np.array(scale_of(unseen(x))) for x in members if x in zoo.learners}
         centres, spreads = np.array([scales[x] for x in members]).T
-        fused[name] = method.scaled(
-            centres, spreads, np.array([zoo.detectors[x][1].weight for x in members])
-        )
+        weights, consensus = np.array([zoo.detectors[x][1].weight for x in members]), None
+        if "consensus" in states[name]:
+            shares = dict(zip(former, states[name]["consensus"], strict=True))
+            consensus = np.array([shares.get(x, 0.0) for x in members])
+        fused[name] = method.scaled(centres, spreads, weights, consensus)
     return fused
 
 
@@ -108,12 +138,18 @@ def fit_to_outliers(zoo: Zoo, name: str, reference: Outputs, outliers: Outputs) 
     return detector.method.fit(np.concatenate(sides), np.repeat([0, 1], list(map(len, sides))))
 
 
-def _fit_detectors(
-    zoo: Zoo, reference: Outputs, labels: Ints | None, seed: int, outliers: Outputs | None
+def fit_detectors(
+    zoo: Zoo,
+    reference: Outputs,
+    labels: Ints | None,
+    seed: int,
+    outliers: Outputs | None,
+    skip: Collection[str] = (),
 ) -> dict[str, State]:
+    """All but the fused scores, and the states that are named in `skip`."""
     states: dict[str, State] = {}
     for model, spec in zoo.models.items():
-        if spec.has_head:
+        if spec.has_head and head_key(model) not in skip:
             from oodgate.matryoshka.head import train_head
 
             assert labels is not None, "a zoo loses its heads where there are no labels"
@@ -121,6 +157,8 @@ def _fit_detectors(
             states[head_key(model)] = train_head(features, labels, spec.dims, seed)
 
     for name, (model, detector) in zoo.detectors.items():
+        if name in skip:
+            continue
         if detector.method.learns_from_outliers:
             assert outliers, "a zoo loses such detectors where there are no known outliers"
             states[name] = fit_to_outliers(zoo, name, reference, outliers)
@@ -134,6 +172,9 @@ def _fit_detectors(
                 states[name] = detector.method.fit(values, None if labels is None else labels[rows])
             except CalibrationError as error:
                 raise CalibrationError(f"{name}: {error}") from error
+    if zoo.per_class and CLASS_COLUMN not in skip:
+        assert labels is not None, "a zoo is not per class where there are no labels"
+        states[CLASS_COLUMN] = fit_classes(reference[zoo.class_output], labels)
     return states
 
 
@@ -146,11 +187,11 @@ def _unseen_scores(
     outliers: Outputs | None,
 ) -> dict[str, Floats]:
     """Scores of reference images, each under detectors that were fitted without it or its twins."""
-    zoo, scores, failure = zoo.model_copy(update={"per_class": False}), list[Floats](), None
+    scores, failure = list[Floats](), None
     for left_out in _folds(len(next(iter(reference.values()))), groups, seed):
         rest = np.flatnonzero(~left_out)
         try:
-            states = _fit_detectors(
+            states = fit_detectors(
                 zoo,
                 rows_of(reference, rest),
                 None if labels is None else labels[rest],

@@ -14,6 +14,7 @@ from pydantic import PositiveInt
 
 from oodgate.arrays import Floats, Ints, in_chunks, library_of, unit_length
 from oodgate.errors import CalibrationError
+from oodgate.scores import geometry
 from oodgate.scores.base import Score, State
 from oodgate.scores.index import ON_CPU, Index, Indexes, extended, pack
 
@@ -51,6 +52,8 @@ class Knn(Score):
     """Whether to search a compressed, approximate index. By default the size decides."""
     components: PositiveInt | None = None
     """Keep only this many of the directions in which the reference images differ most."""
+    standardize: bool = False
+    """With `components`: first give every coordinate the same spread."""
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         k = self.k or suitable_k(len(reference))
@@ -58,7 +61,9 @@ class Knn(Score):
             raise CalibrationError(
                 f"k = {k} needs at least {k} reference images, and there are {len(reference)}"
             )
-        projection = _projection(reference, self.components) if self.components else {}
+        projection = (
+            _projection(reference, self.components, self.standardize) if self.components else {}
+        )
         packed = pack(_projected(reference, projection), self.compress)
         return packed | projection | {"k": np.array([k])}
 
@@ -73,7 +78,12 @@ class Knn(Score):
         return Neighbours(indexes.open(state), k, indexes.hold({x: state[x] for x in names}))
 
 
-def _projection(reference: Floats, components: int) -> dict[str, Floats]:
+def _projection(reference: Floats, components: int, standardize: bool) -> dict[str, Floats]:
+    if standardize:
+        state = geometry.standardising(sample := unit_length(reference[:_SAMPLE]))
+        axes = geometry.principal_axes(geometry.standardised(sample, state), components)[1]
+        axes = np.pad(axes, ((0, 0), (0, components - axes.shape[1])))
+        return {"centre": state["centre"], "axes": axes / state["spreads"][:, None]}
     sample = unit_length(reference[:_SAMPLE].astype(np.float64))
     centre = sample.mean(axis=0)
     axes = np.linalg.eigh((sample - centre).T @ (sample - centre))[1][:, -components:]

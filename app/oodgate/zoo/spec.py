@@ -54,7 +54,11 @@ class ModelSpec(Record):
     """Show the model all of the image, with this shorter side, in the reference images' shape."""
     outputs: dict[Name, Tap] = Field(default_factory=dict)
     """Outputs beyond those that the source offers by itself."""
+    vectors: tuple[Name, ...] = Field(default=(), exclude_if=lambda value: not value)
+    """Outputs that `@vectors` joins, besides those that a detector reads by themselves."""
     detectors: tuple[DetectorSpec, ...] = Field(min_length=1)
+    head: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Given labels, train a head for selection by silhouette, even if no detector reads it."""
     dims: tuple[PositiveInt, ...] = Field(default=(8, 16, 32, 64, 128, 256), min_length=1)
     """The nested widths, of the head or of the model's own classifiers."""
     nested: Name | None = None
@@ -113,7 +117,7 @@ class ModelSpec(Record):
         return outputs
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
         if sum(getattr(self, source) is not None for source in SOURCES) != 1:
             raise ValueError(f"give exactly one of {', '.join(SOURCES)}")
         if self.checkpoint and self.source in ("hub", "onnx"):
@@ -142,6 +146,9 @@ class ModelSpec(Record):
                 )
             if detector.output == ALL_VECTORS and not self.vector_outputs:
                 raise ValueError(f"'{detector.name}' needs a detector that reads a vector")
+            named = detector.model_extra.get("consensus", ()) if detector.model_extra else ()
+            if info.context and (unknown := set(named) - {x.name for x in self.detectors}):
+                raise ValueError(f"the consensus names '{min(unknown)}', which is no detector here")
         heads = [HEAD, *(f"{HEAD}-{m}" for m in self.dims)]
         for detector in self.detectors:
             if detector.reads_head and detector.output not in heads:
@@ -163,7 +170,7 @@ class ModelSpec(Record):
     def needed(self) -> list[str]:
         """The outputs that the backbone has to compute."""
         names = {"features" if x.reads_head else x.output for x in self.detectors}
-        names -= set(DERIVED)
+        names = {*names, *self.vectors, *["features"] * self.head} - set(DERIVED)
         return sorted(names | {f"{self.nested}-{m}" for m in self.dims if self.nested})
 
     @property
@@ -181,7 +188,7 @@ class ModelSpec(Record):
 
     @property
     def has_head(self) -> bool:
-        return any(detector.reads_head for detector in self.detectors)
+        return self.head or any(detector.reads_head for detector in self.detectors)
 
 
 def nested_column(model: str, score: str, dimension: int) -> str:
@@ -223,6 +230,11 @@ class Zoo(Record):
     @property
     def voters(self) -> list[str]:
         return [name for name, voter in self.voter_of.items() if name == voter]
+
+    @property
+    def fused(self) -> list[str]:
+        """The voters that read other detectors' scores."""
+        return [name for name in self.voters if self.members(name)]
 
     @property
     def learners(self) -> list[str]:
@@ -275,8 +287,14 @@ class Zoo(Record):
         for model, spec in self.models.items():
             changed = (change(f"{model}/{detector.name}", detector) for detector in spec.detectors)
             detectors = tuple(filter(None, changed))
-            if any(detector.output not in DERIVED for detector in detectors):
+            inputs = {x.output for x in detectors if not x.method.learns_from_outliers}
+            if inputs - set(DERIVED) or (spec.vectors and ALL_VECTORS in inputs):
                 models[model] = spec.model_copy(update={"detectors": detectors})
+        return self.model_copy(update={"models": models})
+
+    def without_spare_heads(self) -> "Zoo":
+        """Without those that no detector reads."""
+        models = {name: x.model_copy(update={"head": False}) for name, x in self.models.items()}
         return self.model_copy(update={"models": models})
 
     def framed(self, shape: tuple[float, float]) -> "Zoo":

@@ -1,0 +1,57 @@
+"""What the scores of several layers at once share: standardising, whitening and distances."""
+
+import numpy as np
+
+from oodgate.arrays import Floats
+from oodgate.scores.base import State
+
+_MOST_AXES = 384  # past these, a direction holds too little variance for whitening to shorten it
+
+
+def standardising(reference: Floats) -> dict[str, Floats]:
+    """It gives every coordinate the same spread, and so every layer its say."""
+    variances = reference.var(axis=0)
+    # The floor keeps a coordinate that barely moves from being blown up.
+    spreads = np.sqrt(variances + 1e-3 * variances.mean() + 1e-12)
+    return {"centre": reference.mean(axis=0).astype("f4"), "spreads": spreads.astype("f4")}
+
+
+def standardised(outputs: Floats, state: State) -> Floats:
+    values: Floats = (outputs - state["centre"]) / state["spreads"]
+    return values
+
+
+def principal_axes(centred: Floats, most: int) -> tuple[Floats, Floats]:
+    """The largest variances, (axes,), and their directions, (dimensions, axes)."""
+    few = len(centred) < centred.shape[1]  # then the images' own products are the smaller matrix
+    sums, axes = np.linalg.eigh(centred @ centred.T if few else centred.T @ centred)
+    kept = np.flatnonzero(sums > max(1e-5 * sums[-1], 1e-9))[-most:]
+    sums, axes = sums[kept], axes[:, kept]
+    axes = centred.T @ (axes / np.sqrt(sums)) if few else axes
+    return sums / len(centred), np.ascontiguousarray(axes)
+
+
+def whitening(residuals: Floats, shrinkage: float) -> dict[str, Floats]:
+    """Σ^(-1/2) up to a factor, as how much it cuts from each principal axis.
+
+    A `shrinkage` share of Σ is replaced by its mean variance.
+    """
+    variances, axes = principal_axes(residuals, _MOST_AXES)
+    floor = shrinkage * np.mean(residuals**2)
+    return {"axes": axes, "cuts": 1 - np.sqrt(floor / ((1 - shrinkage) * variances + floor))}
+
+
+def whitened(values: Floats, state: State) -> Floats:
+    result: Floats = values - (values @ state["axes"] * state["cuts"]) @ state["axes"].T
+    return result
+
+
+def squared_lengths(vectors: Floats) -> Floats:
+    lengths: Floats = (vectors**2).sum(axis=1)
+    return lengths
+
+
+def squared_distances(queries: Floats, points: Floats, squares: Floats) -> Floats:
+    """(queries, points). `squares` are the points' squared lengths."""
+    distances: Floats = squared_lengths(queries)[:, None] + squares - 2 * (queries @ points.T)
+    return distances.clip(0)
