@@ -56,7 +56,8 @@ def test_the_gate_keeps_its_budget_and_catches_outliers(gate, digits, outlier, t
     assert gate.detect(outlier).active_models == ["resnet18"]
 
 
-def test_the_parts_share_no_image(calibration):
+def test_the_parts_of_a_split_share_no_image(digits):
+    calibration = calibrate(digits, "tiny", split=True, keep_suspects=True).calibration
     manifest = calibration.manifest
     assert 100 <= manifest.calibration_images == len(calibration.calibration_hashes) <= 125
     assert len(calibration.reference_hashes | calibration.calibration_hashes) == 300
@@ -67,7 +68,7 @@ def test_the_parts_share_no_image(calibration):
 def test_the_seed_decides_the_result(digits, calibration):
     assert calibrate(digits, "tiny").calibration.id == calibration.id
     other = calibrate(digits, "tiny", seed=1).calibration
-    assert other.calibration_hashes != calibration.calibration_hashes
+    assert not np.array_equal(other.folds, calibration.folds)
 
 
 def test_a_messy_folder_gives_the_same_calibration(digits, calibration, tmp_path):
@@ -108,14 +109,17 @@ def test_calibration_images_that_are_reference_images_are_left_out(digits, tmp_p
     digit(5).convert("RGB").save(tmp_path / "disguised.tiff")
     outcome = calibrate(digits, "tiny", calibration_images=tmp_path)
     manifest = outcome.calibration.manifest
-    assert (manifest.reference_images, manifest.calibration_images) == (300, 40)
+    assert (manifest.reference_images + manifest.suspects, manifest.calibration_images) == (300, 40)
     assert reasons(outcome) == {"disguised.tiff": "it is also a reference image"}
 
 
 def test_calibration_images_may_lie_inside_the_folder(tmp_path):
     write_digits(tmp_path / "held out", range(30, 55))
     outcome = calibrate(
-        write_digits(tmp_path, range(30)), "tiny", calibration_images=tmp_path / "held out"
+        write_digits(tmp_path, range(30)),
+        "tiny",
+        calibration_images=tmp_path / "held out",
+        keep_suspects=True,
     )
     manifest = outcome.calibration.manifest
     assert (manifest.reference_images, manifest.calibration_images, outcome.skipped) == (30, 25, [])
@@ -131,28 +135,28 @@ def test_bursts_stay_on_one_side(tmp_path):
             shot = photo(scene // 12).crop((left + x, top + y, left + x + 130, top + y + 130))
             shot = ImageEnhance.Brightness(shot).enhance(random.uniform(0.95, 1.05))
             shot.save(tmp_path / f"{scene}-{frame}.jpg", quality=90)
-    calibration = calibrate(tmp_path, "tiny").calibration
+    calibration = calibrate(tmp_path, "tiny", split=True).calibration
 
     images, _ = extract(Models(load_zoo("tiny"), Runtime()), find_files(tmp_path))
     sides = {
-        (path.stem.split("-")[0], pixels in calibration.reference_hashes)
+        (path.stem.split("-")[0], pixels in calibration.calibration_hashes)
         for path, pixels in zip(images.paths, images.hashes, strict=True)
     }
     assert len(sides) == 24
     assert calibration.manifest.independent_images < calibration.manifest.calibration_images / 2
 
 
-def test_too_few_images(tmp_path):
+def test_too_few_images_to_split(tmp_path):
     write_digits(tmp_path, range(38))
     with pytest.raises(CalibrationError, match="has 38 files, and at least 39 images are needed"):
-        calibrate(tmp_path, "tiny")
+        calibrate(tmp_path, "tiny", split=True)
     (tmp_path / "notes.txt").write_text("")
     with pytest.raises(CalibrationError, match=r"has 38 usable images.*notes\.txt: the image is"):
-        calibrate(tmp_path, "tiny")
+        calibrate(tmp_path, "tiny", split=True)
     write_digits(tmp_path, [38])
-    assert calibrate(tmp_path, "tiny").calibration.manifest.calibration_images == 19
+    assert calibrate(tmp_path, "tiny", split=True).calibration.manifest.calibration_images == 19
     with pytest.raises(CalibrationError, match="at least 119 images"):
-        calibrate(tmp_path, "tiny", alpha=0.01)
+        calibrate(tmp_path, "tiny", split=True, alpha=0.01)
 
 
 def test_copies_of_one_image_count_once(tmp_path):
@@ -225,7 +229,9 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("name", AWKWARD)
-def test_awkward_classes_with_fewer_images_than_dimensions(tmp_path, outlier, name):
+def test_awkward_classes_with_fewer_images_than_dimensions(tmp_path, outlier, name, monkeypatch):
+    monkeypatch.setattr("oodgate.matryoshka.head._STEPS", 30)
+    monkeypatch.setattr("oodgate.matryoshka.head._STEPS_A_CLASS", 0)
     for number in range(60):
         (folder := tmp_path / "images" / AWKWARD[name](number)).mkdir(parents=True, exist_ok=True)
         digit(number).save(folder / f"{number}.png")
@@ -274,7 +280,9 @@ def test_a_classifier_that_collapses_its_classes_does_not_make_them_twins(tmp_pa
     for number in range(150):
         pixels = random.integers(0, 140, (8, 8, 3)) + 115 * np.eye(3)[number % 3]
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
-    made = calibrate(folder, write_zoo(tmp_path, text), runtime=Runtime("torch")).calibration
+    made = calibrate(
+        folder, write_zoo(tmp_path, text), runtime=Runtime("torch"), split=True
+    ).calibration
     kept = [int(made.gallery.name(row)[:-4]) % 3 for row in range(made.manifest.reference_images)]
     assert np.bincount(kept, minlength=3).min() > 20
     assert made.manifest.independent_images > 40
@@ -282,7 +290,7 @@ def test_a_classifier_that_collapses_its_classes_does_not_make_them_twins(tmp_pa
 
 def held_out_by_group(folder):
     """For each group of files named `<group>-<number>`, which sides of the split it is on."""
-    calibration = calibrate(folder, "tiny").calibration
+    calibration = calibrate(folder, "tiny", split=True, keep_suspects=True).calibration
     rows = range(calibration.manifest.reference_images)
     reference, sides = {calibration.gallery.name(row) for row in rows}, {}
     for path in folder.iterdir():

@@ -48,7 +48,7 @@ def test_no_activate(tmp_path, digits):
     ("arguments", "words"),
     [
         ("calibrate nowhere", "nowhere does not exist"),
-        ("calibrate .", "at least 39 images are needed"),
+        ("calibrate .", "at least 20 images are needed"),
         ("calibrate . --zoo huge", "not a preset"),
         ("calibrate . --alpha 5", "such as 0.05 for 5%"),
         ("calibrate . --store a.png/store", "cannot use the store"),

@@ -80,7 +80,8 @@ def test_scores_are_standardised_on_images_that_were_not_fitted(fused):
     assert state["centres"][0] > (seen + unseen[:, 0].mean()) / 2 > seen
 
 
-def test_calibrating_and_serving_give_the_same_scores(fused, digits):
+def test_calibrating_and_serving_give_the_same_scores(fused, digits, zoo):
+    fused = Gate(calibrate(digits, zoo, split=True).calibration, fused.models)
     served = np.array(
         [[x.score for x in y.detectors] for y in fused.detect_many(ImageSet.in_folder(digits))]
     )

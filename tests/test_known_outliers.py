@@ -66,10 +66,11 @@ def test_calibration_images_stay_out_of_the_learning(folders):
         ).calibration.states
         for x in "12"
     )
-    assert np.array_equal(first["net/known"]["direction"], second["net/known"]["direction"])
+    assert np.array_equal(first["net/known"]["weights"], second["net/known"]["weights"])
 
 
-def test_the_kept_outputs_give_the_tables_scores_without_the_folder(taught):
+def test_the_kept_outputs_give_the_tables_scores_without_the_folder(folders):
+    taught = calibrate(folders / "normal", folders / "zoo.toml", ood=folders / "shown", split=True)
     stored = Calibration.from_bytes(taught.calibration.to_bytes())
     knn = stored.manifest.zoo.detectors["net/knn"][1].method.load(stored.states["net/knn"])
     assert knn(stored.kept.calibration["net/features"]) == pytest.approx(

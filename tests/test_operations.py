@@ -104,7 +104,7 @@ def test_recalibration_brings_false_alarms_back(gate, tmp_path):
     before, after = (np.mean([x.is_ood for x in g.detect_many(traffic)]) for g in (gate, new))
     assert before > 0.5
     assert after < 0.15
-    assert new.calibration.states is gate.calibration.states
+    assert all(new.calibration.states[name] is x for name, x in gate.calibration.states.items())
 
 
 def test_recalibrating_on_accepted_traffic_is_warned_of(gate, tmp_path):

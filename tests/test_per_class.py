@@ -47,7 +47,10 @@ def test_no_class_takes_the_others_false_alarms(root, outcome):
         found = evaluate(gate, root / "test", [root / "normal" / "pieces"]).summary
         return [x.rate for x in found.false_alarms.classes.values()]
 
-    assert max(rates(calibrate(root / "normal", root / "zoo.toml", alpha=0.1).calibration)) > 0.2
+    shared = calibrate(
+        root / "normal", root / "zoo.toml", alpha=0.1, split=True, keep_suspects=True
+    )
+    assert max(rates(shared.calibration)) > 0.2
     assert all(0.01 < rate < 0.19 for rate in rates(outcome.calibration))
     assert "Alpha holds within each of the 2 predicted classes." in outcome.notes
 
@@ -57,7 +60,7 @@ def test_the_verdict_names_the_class_and_its_table_limits_alpha(outcome, normal,
     assert own.detect(normal, explain=True).predicted_class == "digits"
     assert "predicted_class" not in gate.detect(normal).model_dump()
     with pytest.raises(UsageError, match="in its smallest class"):
-        own.detect(normal, alpha=0.01)
+        own.detect(normal, alpha=0.004)
 
 
 def test_recalibrating_on_one_class_pools_the_other(root, outcome):
@@ -88,7 +91,7 @@ def test_tables_that_do_not_fit_the_classes_are_refused(outcome):
 
 
 def test_the_command_names_the_pooled_classes_and_needs_labels(digits, tmp_path):
-    flags = ["--per-class", "--zoo", "tiny", "--store", tmp_path / "store"]
+    flags = ["--per-class", "--split", "--zoo", "tiny", "--store", tmp_path / "store"]
     assert "0, 1, 2, 3, 4, 5, 6, 7, 8, 9." in oodgate("calibrate", digits, *flags).stdout
     flat = write_digits(tmp_path / "flat", range(40), flat=True)
     assert "a budget for each class needs labels" in oodgate("calibrate", flat, *flags).stderr

@@ -22,7 +22,7 @@ def unrelated():
 @pytest.fixture(scope="module")
 def related(tmp_path_factory):
     return calibrate(
-        write_digits(tmp_path_factory.mktemp("more"), range(400, 520)), "tiny"
+        write_digits(tmp_path_factory.mktemp("more"), range(400, 520)), "tiny", split=True
     ).calibration
 
 

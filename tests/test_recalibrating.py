@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from oodgate import Gate, open_store
-from oodgate.calibrate import recalibrate
+from oodgate.calibrate import calibrate, recalibrate
 from oodgate.store.kept import KeptOutputs
 from support import Server, digit, encode, metric, oodgate, photo, wait_for, write_digits
 
@@ -45,8 +45,8 @@ def test_look_alikes_of_reference_images_are_noticed(gate, tmp_path, kept):
     assert "look much like a reference image" in " ".join(recalibrate(gate, tmp_path).notes)
 
 
-def test_alpha_is_checked_against_the_new_images(calibration, fresh, tmp_path):
-    open_store(tmp_path).save(calibration)
+def test_alpha_is_checked_against_the_new_images(digits, fresh, tmp_path):
+    open_store(tmp_path).save(calibration := calibrate(digits, "tiny", split=True).calibration)
     assert calibration.manifest.calibration_images < 111 <= 120
     result = oodgate("recalibrate", fresh, "--store", tmp_path, "--alpha", 0.009)
     assert open_store(tmp_path).load().manifest.alpha == 0.009, result.stderr

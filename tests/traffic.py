@@ -33,7 +33,10 @@ def clouds(seeds, kind="normal"):
 
 def first_gate(folder, seed=0, models=None, zoo=SMALL_FUSED_ZOO):
     images = clouds((seed, 0, number) for number in range(450))
-    return Gate(calibrate(images, write_zoo(folder, zoo)).calibration, models)
+    return Gate(
+        calibrate(images, write_zoo(folder, zoo), split=True, keep_suspects=True).calibration,
+        models,
+    )
 
 
 def entry(verdict=False, label=None, sampled=True, image=b"image", age=0, signature=b"", **fields):

@@ -1,8 +1,8 @@
-"""From folders to a calibration: read, split, weigh, fit, score."""
+"""From folders to a calibration: read, divide, weigh, fit, score."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +12,24 @@ from oodgate.arrays import Ints
 from oodgate.calibrate.adapting import with_outliers, without_labels, without_outliers
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.fitting import fit
+from oodgate.calibrate.folds import CannotFoldError, Fitted, FoldFitter, table_rows
 from oodgate.calibrate.gallery import make_gallery
 from oodgate.calibrate.layout import layout_warnings
 from oodgate.calibrate.reading import read_samples
 from oodgate.calibrate.samples import Samples, Sources, model_vectors
-from oodgate.calibrate.tables import tabulate
+from oodgate.calibrate.suspects import (
+    MOST_SEARCHED,
+    FindSuspects,
+    Suspicion,
+    describe_suspects,
+    no_suspects,
+)
+from oodgate.calibrate.tables import describe_size, table_facts
 from oodgate.calibrate.trial import try_out
 from oodgate.calibrate.weighting import choose_weights
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Progress, Skipped, silent
-from oodgate.features.models import Models
+from oodgate.features.models import Models, Outputs
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge, check_alpha
 from oodgate.gate.probes import make_probes, run_probes
@@ -30,7 +38,7 @@ from oodgate.imaging.pixel_arrays import Channels
 from oodgate.store import Calibration, Manifest
 from oodgate.store.calibration import quantised_key
 from oodgate.store.kept import MOST_REFERENCE, KeptOutputs
-from oodgate.zoo.runtime import Runtime
+from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
 
 log = logging.getLogger(__name__)
@@ -63,12 +71,15 @@ def calibrate(
     ood: Images | Sequence[Images] = (),
     per_class: bool = False,
     channels: Channels = "rgb",
+    split: bool = False,
+    keep_suspects: bool = False,
 ) -> Outcome:
     """Build a calibration, without storing it. `alpha` is the budget to plan for.
 
     `ray` is the address of a Ray cluster that is to run the models. `ood` is known outliers to
     learn from. With `per_class`, alpha holds within each predicted class. `channels` is
-    the order of the colours in any arrays.
+    the order of the colours in any arrays. `split` holds a third of the images out, for an exact
+    guarantee. `keep_suspects` lets likely outliers be reference images.
     """
     check_alpha(alpha)
     spec = load_zoo(zoo)
@@ -82,12 +93,37 @@ def calibrate(
                 f"'{name}' was trained on the reference images, which therefore look too normal "
                 "to it. Give --calibration-images: normal images that it has never seen"
             )
-    sources = Sources(folder, calibration_images, alpha, several(ood), channels)
+    runtime = runtime or Runtime()
+    sources = Sources(folder, calibration_images, alpha, several(ood), channels, split)
     for warning in (doubts := layout_warnings(sources.sets[0])):
         log.warning("Warning: %s", warning)  # now, while there is time to stop
-    models, samples = read_samples(sources, spec, runtime or Runtime(), labels, seed, ray, progress)
-    reference, tested, notes = samples.reference.images, samples.calibration, samples.notes
 
+    def build() -> Outcome:
+        models, samples = read_samples(sources, spec, runtime, labels, seed, ray, progress)
+        return _build(models, samples, alpha, seed, thumbnails, keep_suspects, progress)
+
+    try:
+        if sources.in_folds and (spec.tune_weights or runtime.precision == INT8):
+            chosen = "the weights" if spec.tune_weights else "the ranges of int8"
+            raise CannotFoldError(f"the reference images choose {chosen}")
+        outcome = build()
+    except CannotFoldError as why:
+        sources.split_instead(str(why))
+        outcome = build()
+        outcome.notes.append(f"The images were split, because {why}.")
+    return replace(outcome, notes=outcome.notes + doubts)
+
+
+def _build(
+    models: Models,
+    samples: Samples,
+    alpha: float,
+    seed: int,
+    thumbnails: bool,
+    keep_suspects: bool,
+    progress: Progress,
+) -> Outcome:
+    tested, notes = samples.calibration, samples.notes
     spec, names = models.zoo, samples.labels.names if samples.labels else ()
     numbers = samples.labels.numbers if samples.labels else None
     if numbers is None or len(np.unique(numbers)) < 2:
@@ -97,15 +133,18 @@ def calibrate(
     if spec.tune_weights:
         spec = _reweighted(spec, models, samples, numbers, alpha, seed, progress)
 
-    progress(_FITTING, 0, 2)
-    states = fit(spec, reference.outputs, numbers, seed, samples.reference.groups, known)
-    progress(_FITTING, 1, 2)
-    states |= {quantised_key(model): graph for model, graph in models.quantised.items()}
-    detectors = Detectors(spec, states, models.indexes)
+    fitted = _fit(spec, models, samples, numbers, known, seed, keep_suspects, progress)
+    notes += describe_suspects(samples.reference.images, fitted.suspects, samples.folds is not None)
+    trusted = np.flatnonzero(~fitted.suspects)
+    samples, scores = replace(samples, reference=samples.reference.take(trusted)), fitted.scores
+    if samples.folds is not None:
+        rows = table_rows(tested.groups, alpha)
+        tested, scores = tested.take(rows), scores[rows]
+        samples = replace(samples, calibration=tested, folds=samples.folds[rows])
+    reference, numbers = samples.reference.images, None if numbers is None else numbers[trusted]
+    states = fitted.states | {quantised_key(x): graph for x, graph in models.quantised.items()}
     gallery = make_gallery(reference.files, reference.paths, numbers, thumbnails, progress)
     sizes = np.bincount(gallery.labels, minlength=len(names))
-    scores, facts = tabulate(spec, detectors, tested.images.outputs, tested.groups, alpha, sizes)
-    progress(_FITTING, 2, 2)
     probes = make_probes()
     manifest = Manifest(
         zoo=spec,
@@ -114,7 +153,9 @@ def calibrate(
         classes=names,
         known_outliers=len(samples.outliers or ()),
         seed=seed,
-        **facts,
+        folds=0 if samples.folds is None else len(np.unique(samples.folds)),
+        suspects=int(fitted.suspects.sum()),
+        **table_facts(spec, scores, tested.images.outputs, tested.groups, alpha, sizes),
     )
     calibration = Calibration(
         manifest=manifest,
@@ -131,10 +172,43 @@ def calibrate(
             reference=model_vectors(reference.take(range(min(len(reference), MOST_REFERENCE)))),
             outliers=known,
         ),
+        folds=samples.folds,
     )
-    notes += describe_tables(manifest) + Judge(calibration).warnings(alpha) + doubts
+    notes += (
+        describe_size(manifest) + describe_tables(manifest) + Judge(calibration).warnings(alpha)
+    )
+    detectors = Detectors(spec, states, models.indexes)
     trial = try_out(calibration, detectors, models, samples, progress)
     return Outcome(calibration, samples.skipped, notes, trial)
+
+
+def _fit(
+    zoo: Zoo,
+    models: Models,
+    samples: Samples,
+    labels: Ints | None,
+    known: Outputs,
+    seed: int,
+    keep_suspects: bool,
+    progress: Progress,
+) -> Fitted:
+    part = samples.reference
+    outputs = part.images.outputs
+    find_suspects: FindSuspects = no_suspects
+    if not keep_suspects and len(part.images) <= MOST_SEARCHED:
+        find_suspects = Suspicion(outputs, labels, part.groups, samples.folds).suspects
+    if samples.folds is not None:
+        fitter = FoldFitter(zoo, outputs, labels, samples.folds, seed, known, models.indexes)
+        return fitter.fit(find_suspects, _FITTING, progress)
+    progress(_FITTING, 0, 2)
+    suspects = find_suspects(np.arange(len(part.images)))
+    trusted = part.take(rows := np.flatnonzero(~suspects))
+    labels = None if labels is None else labels[rows]
+    states = fit(zoo, trusted.images.outputs, labels, seed, trusted.groups, known)
+    progress(_FITTING, 1, 2)
+    scores = Detectors(zoo, states, models.indexes)(samples.calibration.images.outputs)
+    progress(_FITTING, 2, 2)
+    return Fitted(states, scores, suspects)
 
 
 def _reweighted(

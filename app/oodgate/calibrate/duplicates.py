@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image
 
-from oodgate.arrays import Bools, Floats, Ints, in_chunks, unit_length
+from oodgate.arrays import Array, Bools, Floats, Ints, in_chunks, unit_length
 from oodgate.features.patches import vectors_of
 from oodgate.imaging.decoding import decode
 from oodgate.imaging.depth import DeepRange
@@ -69,16 +69,27 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
     the gate that an unseen class is normal: one may take a third of its class or, without labels,
     half of the false alarms that alpha allows.
     """
-    count = len(vectors)
     distances, neighbours, reach, same_frame = _neighbourhoods(vectors)
     same_scene = distances < np.minimum(_SAME_SCENE * reach, reach - _SCENE_MARGIN)
     if labels is None:
-        largest_scene = np.full(count, max(4, alpha * held_out / 2))
+        largest_scene = np.full(len(vectors), max(4, alpha * held_out / 2))
     else:
         largest_scene = np.minimum(np.bincount(labels)[labels], held_out) / 3
     allowed = np.where(same_frame, held_out, np.minimum(largest_scene, _NEIGHBOURS)[:, None])
 
-    images, ranks = np.nonzero((same_frame | same_scene) & (neighbours >= 0))
+    return _joined(distances, neighbours, same_frame | same_scene, allowed)
+
+
+def group_bursts(vectors: Floats) -> Ints:
+    """Number the images so that only those that are all but the same share a number."""
+    distances, neighbours, _, same_frame = _neighbourhoods(vectors)
+    return _joined(distances, neighbours, same_frame, np.full(neighbours.shape, len(vectors)))
+
+
+def _joined(distances: Floats, neighbours: Ints, linked: Bools, allowed: Array) -> Ints:
+    """The closest linked pairs first, while a group stays within the size that its link allows."""
+    count = len(distances)
+    images, ranks = np.nonzero(linked & (neighbours >= 0))
     links = np.column_stack([images, neighbours[images, ranks], allowed[images, ranks]]).astype(int)
     parents, sizes = list(range(count)), [1] * count
 

@@ -8,10 +8,10 @@ import numpy as np
 from oodgate.calibrate.adapting import with_outliers, without_outliers
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
-from oodgate.calibrate.duplicates import embed, group_twins
-from oodgate.calibrate.fitting import fit_to_outliers, refit_fusion, rows_joined, rows_of
+from oodgate.calibrate.fitting import fit_learners, rows_joined, rows_of
 from oodgate.calibrate.lessons import find_lesson
 from oodgate.calibrate.refresh import as_judged_before, with_tables
+from oodgate.calibrate.rescoring import rescored
 from oodgate.calibrate.samples import FEWEST_OUTLIERS, model_vectors
 from oodgate.calibrate.trial import held_out
 from oodgate.errors import CalibrationError
@@ -89,7 +89,7 @@ def learn(
         )
         notes += as_judged_before(gate, lesson.table, gate.detectors(lesson.table.outputs))
     else:
-        new = _rescored(new, detectors, old)
+        new = rescored(new, detectors, old, gate.detectors)
     outliers = len(lesson.outliers) if new.outlier_hashes else 0
     if lesson.outliers and not outliers:
         notes.append(f"It learnt no outliers, since that takes {FEWEST_OUTLIERS} or more.")
@@ -166,17 +166,12 @@ def _taught(old: Calibration, outliers: Extracted) -> Calibration:
         if x in zoo.detectors or x not in before.detectors
     }
     try:
-        for name in zoo.learners:
-            states[name] = fit_to_outliers(zoo, name, reference, known)
+        states |= fit_learners(before, zoo, states, reference, known, old.manifest.alpha)
     except KeyError as error:
         raise CalibrationError(
             f"calibration {old.manifest.parent} keeps too little of its reference images to learn "
             "outliers: run `oodgate calibrate` once more"
         ) from error
-    if any(map(zoo.members, zoo.voters)):
-        vectors = embed(reference)
-        groups = group_twins(vectors, None, len(vectors) // 3, old.manifest.alpha)
-        states |= refit_fusion(before, zoo, states, reference, groups, known)
     return replace(
         old,
         manifest=old.manifest.model_copy(update={"zoo": zoo, "known_outliers": len(hashes)}),
@@ -184,19 +179,6 @@ def _taught(old: Calibration, outliers: Extracted) -> Calibration:
         outlier_hashes=hashes,
         outlier_records=origins,
         kept=replace(old.kept, outliers=known),
-    )
-
-
-def _rescored(new: Calibration, detectors: Detectors, old: Calibration) -> Calibration:
-    """With the old calibration images. Their patch scores stand: a wider bank only lowers them."""
-    table, manifest = old.table, new.manifest
-    weights = manifest.zoo.vote_weights(manifest.alpha, manifest.calibration_images).tolist()
-    return replace(
-        new,
-        manifest=manifest.model_copy(
-            update={"weights": dict(zip(manifest.zoo.detectors, weights, strict=True))}
-        ),
-        scores=detectors.from_vectors(old.kept.calibration, {x: table[x] for x in table.names}),
     )
 
 

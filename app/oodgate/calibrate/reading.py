@@ -1,14 +1,19 @@
 """Running the models over a calibration's images: here or on a cluster, and as they will serve."""
 
+import itertools
 from dataclasses import replace
 
+import numpy as np
+
+from oodgate.arrays import Ints
+from oodgate.calibrate.folds import CannotFoldError
 from oodgate.calibrate.quantising import check_available, quantise
 from oodgate.calibrate.samples import Part, Samples, Sources
 from oodgate.errors import CalibrationError
 from oodgate.features.cluster import prefetch
 from oodgate.features.extraction import Extracted, Progress, extract
 from oodgate.features.models import Models
-from oodgate.imaging.framing import typical_range, typical_shape
+from oodgate.imaging.framing import range_depends_on, shape_depends_on, typical_range, typical_shape
 from oodgate.imaging.image_set import ImageSet
 from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import Zoo
@@ -31,18 +36,20 @@ def read_samples(
     if int8:
         check_available(runtime.engine, runtime.device)
     plain = replace(runtime, precision=None, device="cpu") if int8 else runtime
-    first = models = Models(_framed(zoo, sources.sets[0]), plain)
+    first = models = Models(framed(zoo, sources.sets[0]), plain)
     if ray is not None:
         for images in sources.sets:
             prefetch(models, images, ray, progress)
     samples = sources.read(models, use_labels, seed, progress)
 
     reference = samples.reference.images.files
-    if (framed := _framed(zoo, reference)) != models.zoo:
-        models = Models(framed, plain)
+    if samples.folds is not None:
+        _check_framing(zoo, reference, samples.folds)
+    if (final := framed(zoo, reference)) != models.zoo:
+        models = Models(final, plain)
     if int8:
         graphs = quantise(models, reference, progress)
-        models = Models(framed, replace(runtime, device="cpu"), quantised=graphs)
+        models = Models(final, replace(runtime, device="cpu"), quantised=graphs)
     if models is first:
         return models, samples
 
@@ -56,19 +63,43 @@ def read_samples(
         return images
 
     fitted, tested = samples.reference, samples.calibration
+    part = Part(again(fitted.images, "Reference images"), fitted.groups)
     return models, replace(
         samples,
-        reference=Part(again(fitted.images, "Reference images"), fitted.groups),
-        calibration=Part(again(tested.images, "Calibration images"), tested.groups),
+        reference=part,
+        calibration=(
+            part
+            if tested is fitted
+            else Part(again(tested.images, "Calibration images"), tested.groups)
+        ),
         outliers=again(samples.outliers, "Known outliers") if samples.outliers else None,
     )
 
 
-def _framed(zoo: Zoo, images: ImageSet) -> Zoo:
-    adapts = any(spec.whole_frame for spec in zoo.models.values())
-    if adapts:
+def framed(zoo: Zoo, images: ImageSet) -> Zoo:
+    """With the shape of input and the range of values that suit these images."""
+    if _learns_shape(zoo):
         zoo = zoo.framed(typical_shape(images))
-    # A model that was trained on these images has seen them without a range.
-    if zoo.deep_range or any(spec.trained_on_reference for spec in zoo.models.values()):
-        return zoo
-    return zoo.model_copy(update={"deep_range": typical_range(images)})
+    return (
+        zoo.model_copy(update={"deep_range": typical_range(images)}) if _learns_range(zoo) else zoo
+    )
+
+
+def _check_framing(zoo: Zoo, images: ImageSet, folds: Ints) -> None:
+    """All folds share one input, so none of them may have decided it."""
+    parts = [set(itertools.compress(images.paths, folds == x)) for x in np.unique(folds)]
+    if _learns_shape(zoo) and shape_depends_on(images, parts):
+        raise CannotFoldError("their shapes differ, and a few of them decide the input's shape")
+    if _learns_range(zoo) and range_depends_on(images, parts):
+        raise CannotFoldError(
+            "a few of them decide the range of values, as the zoo sets no deep_range"
+        )
+
+
+def _learns_shape(zoo: Zoo) -> bool:
+    return any(spec.whole_frame for spec in zoo.models.values())
+
+
+def _learns_range(zoo: Zoo) -> bool:
+    """A model that was trained on these images has seen them without a range."""
+    return not (zoo.deep_range or any(spec.trained_on_reference for spec in zoo.models.values()))

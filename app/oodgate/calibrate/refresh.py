@@ -8,8 +8,8 @@ import numpy as np
 from oodgate.arrays import Floats, unit_length
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
-from oodgate.calibrate.duplicates import embed, group_twins, repeats_of
-from oodgate.calibrate.samples import ImageFiles, model_vectors
+from oodgate.calibrate.duplicates import repeats_of
+from oodgate.calibrate.samples import ImageFiles, grouped, model_vectors
 from oodgate.calibrate.tables import tabulate
 from oodgate.errors import ImageError
 from oodgate.features.extraction import Extracted, Progress, silent
@@ -23,6 +23,7 @@ from oodgate.imaging.pixel_arrays import Channels
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import rarely_reached
 from oodgate.store import Calibration
+from oodgate.store.calibration import is_fold_key
 
 _SUSPICIOUS = 0.01  # the chance that normal images are flagged as often
 _MANY_REPEATS = 0.1  # which raise the false alarms by a ninth
@@ -61,12 +62,14 @@ def with_tables(
 ) -> Calibration:
     """With these as its calibration images."""
     manifest = fitted.manifest
-    groups = group_twins(embed(images.outputs), None, len(images) // 3, alpha)
+    groups = grouped(images, None, alpha)
     sizes = np.bincount(fitted.gallery.labels, minlength=len(manifest.classes))
     scores, facts = tabulate(manifest.zoo, detectors, images.outputs, groups, alpha, sizes)
     return dataclasses.replace(
         fitted,
-        manifest=manifest.model_copy(update=facts | {"models": models.fingerprints}),
+        manifest=manifest.model_copy(update=facts | {"models": models.fingerprints, "folds": 0}),
+        states={name: x for name, x in fitted.states.items() if not is_fold_key(name)},
+        folds=None,
         scores=scores,
         calibration_hashes=frozenset(images.hashes),
         probe_outputs=run_probes(models, fitted.probes),

@@ -10,6 +10,7 @@ import numpy as np
 from oodgate import defaults
 from oodgate.arrays import Ints
 from oodgate.calibrate.duplicates import SKETCH, embed, group_twins, is_appearance, sketch
+from oodgate.calibrate.folds import MOST_FOLDED, deal
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, extract
@@ -31,6 +32,9 @@ class Part:
     groups: Ints
     """Near-duplicates share a number."""
 
+    def take(self, rows: Ints) -> "Part":
+        return Part(self.images.take(rows), self.groups[rows])
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -41,6 +45,8 @@ class Samples:
     skipped: list[Skipped]
     notes: list[str]
     outliers: Extracted | None = None
+    folds: Ints | None = None
+    """Each image's fold, if the two parts are the same images."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,9 @@ class ImageFiles:
             elif pixels in reference:
                 skipped.append(Skipped(path, "it is also a reference image"))
             elif rows.setdefault(pixels, row) != row:
-                skipped.append(Skipped(path, "it repeats another image"))
+                skipped.append(
+                    Skipped(path, "it repeats another image", images.paths[rows[pixels]])
+                )
         self._require(len(rows), "usable image", skipped)
         images = images.take([rows[pixels] for pixels in sorted(rows)])
         if not any(map(is_appearance, images.outputs)):
@@ -123,12 +131,17 @@ def model_vectors(images: Extracted) -> Outputs:
     return {name: x for name, x in vectors_of(images.outputs).items() if name != SKETCH}
 
 
+def grouped(images: Extracted, labels: Ints | None, alpha: float) -> Ints:
+    """A number for each image, which look-alikes share. No group has over a third of them."""
+    return group_twins(embed(images.outputs), labels, len(images) // 3, alpha)
+
+
 def calibration_files(name: str, paths: list[Path], alpha: float) -> ImageFiles:
     return ImageFiles.to_calibrate(ImageSet(name, paths), alpha)
 
 
 class Sources:
-    """One set of images to be split, or one for each part."""
+    """One set of images, to be split or dealt into folds, or one set for each part."""
 
     def __init__(
         self,
@@ -137,8 +150,10 @@ class Sources:
         alpha: float,
         outliers: Sequence[Images] = (),
         channels: Channels = "rgb",
+        split: bool = True,
     ) -> None:
         self._alpha, self._second, self._outliers = alpha, None, None
+        self.in_folds = False
         self.sets = [
             image_set(folder, [*outliers, *([] if second is None else [second])], channels)
         ]
@@ -147,9 +162,7 @@ class Sources:
             known = joined([image_set(x, normal, channels) for x in outliers])
             self._outliers = ImageFiles.of(known, FEWEST_OUTLIERS, "to learn outliers from")
         if second is None:
-            needed = images_needed(alpha)
-            self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {alpha:g}"
-            self._first = ImageFiles.of(self.sets[0], MIN_REFERENCE + needed, f"({self._why})")
+            self._divide(split or len(self.sets[0]) > max(MOST_FOLDED, 3 * images_needed(alpha)))
             return
         self.sets.append(image_set(second, [folder, *outliers], channels))
         roots = [x.root.resolve() for x in self.sets if x.root]
@@ -157,6 +170,20 @@ class Sources:
             raise UsageError("the calibration images must be others than the reference images")
         self._first = ImageFiles.of(self.sets[0], MIN_REFERENCE, "for reference")
         self._second = ImageFiles.to_calibrate(self.sets[1], alpha)
+
+    def split_instead(self, why: str) -> None:
+        self._divide(split=True, because=f". They have to be split, because {why}")
+
+    def _divide(self, split: bool, because: str = "") -> None:
+        self.in_folds, needed = not split, images_needed(self._alpha)
+        self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {self._alpha:g}"
+        if split:
+            self._first = ImageFiles.of(
+                self.sets[0], MIN_REFERENCE + needed, f"({self._why}){because}"
+            )
+        else:
+            why = f"for an alpha of {self._alpha:g}" if needed > MIN_REFERENCE else "to calibrate"
+            self._first = ImageFiles.of(self.sets[0], max(MIN_REFERENCE, needed), why)
 
     @property
     def paths(self) -> list[Path]:
@@ -184,6 +211,8 @@ class Sources:
     ) -> Samples:
         images, skipped = self._first.distinct(models, "Reading images", progress, (), outliers)
         labels = images.files.labels() if use_labels else None
+        if self.in_folds:
+            return self._dealt(images, labels, skipped, seed)
         if self._second is None:
             return self._split(images, labels, skipped, seed, models.zoo.per_class)
 
@@ -191,13 +220,20 @@ class Sources:
         more, left_out = self._second.distinct(models, task, progress, known, outliers)
 
         def groups(part: Extracted, labels: Labels | None = None) -> Ints:
-            numbers = labels.numbers if labels else None
-            return group_twins(embed(part.outputs), numbers, len(part) // 3, self._alpha)
+            return grouped(part, labels.numbers if labels else None, self._alpha)
 
         # Each part is grouped by itself: calibration images must have no say in any choice.
         parts = Part(images, groups(images, labels)), Part(more, groups(more))
         notes = _shared_twins(*np.split(groups(images.joined(more)), [len(images)]))
         return Samples(*parts, labels, skipped + left_out, notes)
+
+    def _dealt(
+        self, images: Extracted, labels: Labels | None, skipped: list[Skipped], seed: int
+    ) -> Samples:
+        numbers = labels.numbers if labels else None
+        groups = grouped(images, numbers, self._alpha)
+        whole, notes = Part(images, groups), _kept_twins(groups, "stays in one fold")
+        return Samples(whole, whole, labels, skipped, notes, folds=deal(groups, numbers, seed))
 
     def _split(
         self,
@@ -219,9 +255,9 @@ class Sources:
                 f"{count(groups.max() + 1, 'scene')}, which cannot be divided into {self._why}"
             )
         reference, calibration = (
-            Part(images.take(np.flatnonzero(rows)), groups[rows]) for rows in (~held_out, held_out)
+            Part(images, groups).take(np.flatnonzero(rows)) for rows in (~held_out, held_out)
         )
-        notes = _kept_twins(groups)
+        notes = _kept_twins(groups, "is used whole, for reference or for calibration")
         if labels:
             labels = Labels(labels.names, labels.numbers[~held_out])
             notes += _absent_classes(labels)
@@ -238,14 +274,14 @@ def _shared_twins(reference: Ints, calibration: Ints) -> list[str]:
     ]
 
 
-def _kept_twins(groups: Ints) -> list[str]:
+def _kept_twins(groups: Ints, how: str) -> list[str]:
     sizes = np.bincount(groups)
     if sizes.max() == 1:
         return []
     return [
         f"{sizes[sizes > 1].sum():,} images have look-alikes, in "
-        f"{count(int((sizes > 1).sum()), 'group')}. Each group is used whole, for reference "
-        "or for calibration, so that no image is tested against its own twin."
+        f"{count(int((sizes > 1).sum()), 'group')}. Each group {how}, "
+        "so that no image is tested against its own twin."
     ]
 
 

@@ -1,13 +1,21 @@
 """The calibration images' score table, and what the manifest says of it."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.classes import class_tables
-from oodgate.calibrate.duplicates import independent_images
+from oodgate.calibrate.duplicates import embed, group_bursts, independent_images
 from oodgate.features.models import Outputs
 from oodgate.gate.detectors import Detectors
+from oodgate.scores.table import NamedScores
+from oodgate.stats.budget import false_alarm_range
+from oodgate.store import Manifest
 from oodgate.zoo.spec import CLASS_COLUMN, Zoo
+
+_EXPECTED_FALSE_ALARMS = (5, 15, 60)  # among the calibration images: 100, 300 and 1,200 at 5%
 
 
 def tabulate(
@@ -17,13 +25,48 @@ def tabulate(
 
     `groups` numbers their near-duplicates, and `sizes` counts each class's reference images.
     """
-    scores = detectors.table(outputs)
+    scores = detectors(outputs)
+    return scores, table_facts(zoo, scores, outputs, groups, alpha, sizes)
+
+
+def table_facts(
+    zoo: Zoo, rows: Floats, outputs: Outputs, groups: Ints, alpha: float, sizes: Ints
+) -> dict[str, Any]:
+    scores = NamedScores(zoo.column_names, rows)
     weights = zoo.vote_weights(alpha, len(groups))
     tables = class_tables(sizes, scores[CLASS_COLUMN].astype(int), alpha) if zoo.per_class else ()
-    return scores.values, {
+    return {
         "weights": dict(zip(zoo.detectors, weights.tolist(), strict=True)),
         "alpha": alpha,
         "calibration_images": len(groups),
         "independent_images": independent_images(scores.of(zoo.voters), groups),
+        "burst": _burst(scores[list(zoo.detectors)[weights.argmax()]], outputs, groups, alpha),
         "class_tables": tables,
     }
+
+
+def _burst(scores: Floats, outputs: Outputs, groups: Ints, alpha: float) -> int:
+    """The usual size of a burst among the images that set the threshold.
+
+    Unrelated images form scenes by chance too, so a burst is only frames that are all but the same.
+    """
+    pairs = np.column_stack([groups, group_bursts(embed(outputs))])
+    _, bursts, sizes = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
+    highest = np.argsort(scores)[-math.ceil(2 * alpha * len(scores)) :]
+    return round(float(np.median(sizes[bursts[highest]])))
+
+
+def describe_size(manifest: Manifest) -> list[str]:
+    """What more images would buy, if there are few."""
+    alpha, worth = manifest.alpha, manifest.independent_images
+    sizes = [round(x / alpha) for x in _EXPECTED_FALSE_ALARMS]
+    if not manifest.folds or worth >= sizes[1]:
+        return []
+    ranges = (
+        "{:.1%} to {:.1%} with {:,}".format(*false_alarm_range(alpha, n, n), n)
+        for n in [n for n in sizes if n >= 1.5 * worth][:2]
+    )
+    return [
+        f"More images, of other scenes, would narrow the false alarms: {', and '.join(ranges)}. "
+        "It would also miss fewer outliers."
+    ]

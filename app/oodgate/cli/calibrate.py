@@ -27,10 +27,10 @@ def calibrate(
         typer.Option(metavar="DIR", help="Calibrate on these, and use all of DIR for reference."),
     ] = None,
     alpha: options.Alpha = defaults.ALPHA,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the split.")] = 0,
-    no_labels: Annotated[
-        bool, typer.Option("--no-labels", help="Do not take sub-folders for classes.")
-    ] = False,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32 - 1, help="Seeds the folds or the split.")
+    ] = 0,
+    no_labels: options.NoLabels = False,
     thumbnails: options.Thumbnails = False,
     ray: Annotated[
         str | None,
@@ -55,11 +55,18 @@ def calibrate(
     ] = False,
     note: options.Note = "",
     force: options.Force = False,
+    split: Annotated[
+        bool,
+        typer.Option("--split", help="Hold a third of the images out, for an exact guarantee."),
+    ] = False,
+    keep_suspects: Annotated[
+        bool, typer.Option("--keep-suspects", help="Learn from likely outliers in DIR as well.")
+    ] = False,
 ) -> None:
     """Build, store and activate a calibration from a folder of normal images.
 
-    A third of the images are held out to calibrate p-values, with near-duplicates kept on one
-    side. An interrupted run resumes where it stopped.
+    Twenty images are enough to start, and a few hundred are better. Each is scored against the
+    others, without its look-alikes. An interrupted run resumes where it stopped.
 
     \b
     Examples:
@@ -96,6 +103,8 @@ def calibrate(
             ray=ray,
             ood=[*(ood or []), *(more_ood or [])],
             per_class=per_class,
+            split=split,
+            keep_suspects=keep_suspects,
             progress=progress,
         )
     _store(destination, outcome, not no_activate, note, force)

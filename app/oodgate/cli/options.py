@@ -82,6 +82,7 @@ Version = Annotated[
 NoActivate = Annotated[
     bool, typer.Option("--no-activate", help="Store it, but keep serving the active one.")
 ]
+NoLabels = Annotated[bool, typer.Option("--no-labels", help="Do not take sub-folders for classes.")]
 Record = Annotated[
     str, setting("record", "The records' SQLite file, or postgresql:// URL.", metavar="FILE|URL")
 ]

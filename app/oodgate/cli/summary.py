@@ -23,6 +23,7 @@ def describe(manifest: Manifest) -> list[str]:
     worth = manifest.independent_images
     alike = worth < 0.9 * manifest.calibration_images
     twins = f". Some look alike, so they set the threshold only as well as {worth:,} would" * alike
+    folds = f", each scored without its own fold of {manifest.folds}" if manifest.folds else ""
     low, high = manifest.false_alarm_range(manifest.alpha)
     shares = [
         (name, f"{weight / len(manifest.weights):.0%}" if weight else "fused")
@@ -40,7 +41,7 @@ def describe(manifest: Manifest) -> list[str]:
         f"  Zoo           {manifest.zoo.name}: {made.engine} {made.precision} on {made.device}",
         f"  Input         {' and '.join(sorted(sizes))} px{deep}",
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
-        f"  Calibration   {count(manifest.calibration_images, 'image')}{twins}",
+        f"  Calibration   {count(manifest.calibration_images, 'image')}{folds}{twins}",
         *known,
         *(f"  {'' if i else 'Weights':14}{line}" for i, line in enumerate(table(shares))),
         f"  False alarms  {low:.1%} to {high:.1%} at alpha {manifest.alpha:g}, "

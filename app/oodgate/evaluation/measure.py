@@ -181,7 +181,7 @@ def _near_chance(gate: Gate, normal: Scored, outliers: Scored) -> NearChance | N
 def _reused(gate: Gate, name: str, hashes: list[bytes]) -> list[str]:
     parts = {
         "reference": gate.calibration.reference_hashes,
-        "calibration": gate.calibration.calibration_hashes,
+        "calibration": gate.calibration.calibration_hashes - gate.calibration.reference_hashes,
         "known outlier": gate.calibration.outlier_hashes,
     }
     return [

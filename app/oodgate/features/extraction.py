@@ -34,6 +34,7 @@ def silent(task: str, done: int, total: int) -> None:
 class Skipped:
     path: Path
     reason: str
+    copy_of: Path | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

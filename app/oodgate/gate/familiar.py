@@ -21,7 +21,10 @@ class Familiar:
         if kept.reference:
             learnt = [self._vectors(part) for part in (kept.reference, kept.outliers) if part]
             self._index = MatrixIndex(np.concatenate(learnt))
-            usual = self._index.search(self._vectors(kept.calibration)[:_SAMPLE], 1)[0]
+            index, unseen = self._index, self._vectors(kept.calibration)
+            if (folds := calibration.folds) is not None:  # each of them is in the index
+                index, unseen = MatrixIndex(unseen[folds != folds[0]]), unseen[folds == folds[0]]
+            usual = index.search(unseen[:_SAMPLE], 1)[0]
             self._radius = _NEAR_COPY * float(np.median(usual))
 
     def among(self, hashes: Sequence[bytes], outputs: Outputs) -> Bools:

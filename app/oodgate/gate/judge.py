@@ -10,7 +10,7 @@ from oodgate.errors import UsageError
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import images_needed
 from oodgate.stats.fusion import OverVoters
-from oodgate.stats.pvalues import ScoreTable
+from oodgate.stats.pvalues import ScoreTable, among_bursts
 from oodgate.stats.rules import RULES, Rule
 from oodgate.store import Calibration
 from oodgate.verdict import DetectorResult, Verdict
@@ -59,7 +59,7 @@ class Judge:
         """The p-value of the verdict, for each row of scores."""
         own = NamedScores(self._columns, scores).of(self._weights)
         return np.array(
-            [self.rules_for(x)[rule].p_value(y) for x, y in zip(scores, own, strict=True)]
+            [self._p_value(self.rules_for(x)[rule], y) for x, y in zip(scores, own, strict=True)]
         )
 
     def check(self, alpha: float, rule: str) -> None:
@@ -87,6 +87,13 @@ class Judge:
                     f"At alpha {alpha:g}, {name} cannot flag an image by itself: its weight needs "
                     f"{needed:,} calibration images, and there are {self._fewest:,}{where}."
                 )
+        if (manifest := self._calibration.manifest).burst > 1 and alpha < manifest.least_sure_alpha:
+            found.append(
+                f"False alarms may average {manifest.least_sure_alpha:.1%}, over alpha {alpha:g}: "
+                f"the calibration images are look-alikes of only about "
+                f"{manifest.calibration_images // manifest.burst:,} scenes, and that alpha needs "
+                f"{images_needed(alpha):,}. Add images of other scenes."
+            )
         return found
 
     def decide(self, scores: Floats, alpha: float, rule: str) -> Verdict:
@@ -94,7 +101,7 @@ class Judge:
         used, manifest = self.rules_for(scores)[rule], self._calibration.manifest
         predicted = manifest.classes[self._class_of(scores)] if self._by_class else None
         scores = NamedScores(self._columns, scores).of(self._weights)
-        p, p_value = used.table.p_values(scores), used.p_value(scores)
+        p, p_value = used.table.p_values(scores), self._p_value(used, scores)
         active = used.active(p, alpha) if p_value <= alpha else np.zeros(len(p), dtype=bool)
         detectors = [
             DetectorResult(
@@ -108,6 +115,9 @@ class Judge:
             for j, name in enumerate(self._weights)
         ]
         return Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted)
+
+    def _p_value(self, rule: Rule, scores: Floats) -> float:
+        return among_bursts(rule.p_value(scores), rule.table.n, self._calibration.manifest.burst)
 
     def _class_of(self, scores: Floats) -> int:
         return int(NamedScores(self._columns, scores)[CLASS_COLUMN])

@@ -27,3 +27,13 @@ class ScoreTable:
     def p_values(self, scores: Floats) -> Floats:
         p: Floats = (1 + self.at_least(scores)) / (self.n + 1)
         return p
+
+
+def among_bursts(p: float, n: int, burst: int) -> float:
+    """The p-value of an image that comes, as the n calibration images did, among look-alikes.
+
+    Its whole burst takes a place in the ranking, so the two ones become `burst`. Beyond every
+    calibration image p stays as it is, or a few long bursts could never flag anything.
+    """
+    above = p * (n + 1) - 1
+    return p if burst == 1 or above < 0.5 else round((burst + above) / (burst + n), 12)

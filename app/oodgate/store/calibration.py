@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from oodgate.arrays import Array, Floats
+from oodgate.arrays import Array, Floats, Ints
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import HASH_BYTES
 from oodgate.features.models import Outputs
@@ -22,6 +22,15 @@ from oodgate.zoo.spec import CLASS_COLUMN
 def quantised_key(model: str) -> str:
     """The name of a model's int8 graph among a calibration's states."""
     return f"{model}#int8"
+
+
+def fold_key(voter: str, fold: int) -> str:
+    """Among the states, the name of a fused score as it was fitted without this fold."""
+    return f"{voter}#fold-{fold}"
+
+
+def is_fold_key(name: str) -> bool:
+    return "#fold-" in name
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +51,8 @@ class Calibration:
     kept: KeptOutputs = field(default_factory=KeptOutputs)
     outlier_records: Mapping[str, bytes] = field(default_factory=dict)
     """For the first rows of `kept.outliers`, in order: each one's record, and its hash."""
+    folds: Ints | None = None
+    """Each calibration image's fold, if they are the reference images too."""
     _stored: bytes | None = field(default=None, init=False, repr=False)
     """The file that it was read from, whichever release wrote it. A changed copy has none."""
 
@@ -91,6 +102,8 @@ class Calibration:
         if self.outlier_records:
             rows = [bytes.fromhex(x) + pixels for x, pixels in self.outlier_records.items()]
             arrays["records:outliers"] = np.array([list(row) for row in rows], np.uint8)
+        if self.folds is not None:
+            arrays["folds"] = self.folds
         arrays |= {f"kept:{name}": x for name, x in self.kept.to_arrays().items()}
         arrays |= {f"probe:{i}": np.frombuffer(x, np.uint8) for i, x in enumerate(self.probes)}
         arrays |= {f"output:{name}": x for name, x in self.probe_outputs.items()}
@@ -122,6 +135,7 @@ class Calibration:
                     row[:-HASH_BYTES].tobytes().hex(): row[-HASH_BYTES:].tobytes()
                     for row in np.atleast_2d(arrays.get("records:outliers", np.empty((0, 0))))
                 },
+                folds=arrays.get("folds"),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CalibrationError(f"the calibration's arrays are damaged: {error}") from error
@@ -141,8 +155,20 @@ class Calibration:
             and bool(self.probes)
             and self.gallery.fits(manifest.reference_images, len(manifest.classes))
             and self.kept.fits(manifest.calibration_images, manifest.known_outliers)
+            and self._folds_fit()
             and len(self.outlier_records) <= manifest.known_outliers
             and (self._classes_fit() if zoo.per_class else not manifest.class_tables)
+        )
+
+    def _folds_fit(self) -> bool:
+        if self.folds is None:
+            return not self.manifest.folds
+        numbers = np.unique(self.folds).tolist()
+        scales = {fold_key(x, fold) for x in self.manifest.zoo.fused for fold in numbers}
+        return (
+            self.folds.shape == (len(self.scores),)
+            and len(numbers) == self.manifest.folds > 1
+            and scales <= self.states.keys()
         )
 
     def _classes_fit(self) -> bool:

@@ -31,6 +31,12 @@ class Manifest(Record):
     known_outliers: NonNegativeInt = 0
     class_tables: tuple[NonNegativeInt, ...] = ()
     """With a budget for each class: the number of each one's score table."""
+    burst: PositiveInt = 1
+    """How many calibration images count as one, in p-values, because they are look-alikes."""
+    folds: NonNegativeInt = 0
+    """How many there were, if the calibration images are the reference images too."""
+    suspects: NonNegativeInt = 0
+    """How many images were kept out of the reference images, as likely outliers."""
 
     @property
     def pooled_classes(self) -> list[str]:
@@ -42,12 +48,21 @@ class Manifest(Record):
         """Equal for two calibrations that can share their loaded models."""
         return self.models, [(x.needed, x.outputs) for x in self.zoo.models.values()]
 
+    @property
+    def least_sure_alpha(self) -> float:
+        """The chance that a normal image is more unusual than every calibration image."""
+        return self.burst / (self.calibration_images + self.burst)
+
     def child_of(self, parent: str, **changes: object) -> "Manifest":
         """For a version that is made from the one with this manifest, and that id."""
         return self.model_copy(update={"parent": parent, "note": ""} | changes)
 
     def false_alarm_range(self, alpha: float) -> tuple[float, float]:
-        low, high = false_alarm_range(alpha, self.calibration_images, self.independent_images)
+        n = self.calibration_images
+        low, high = false_alarm_range(alpha, n, self.independent_images)
+        if self.burst > 1 and alpha < self.least_sure_alpha:
+            scenes = max(1, n // self.burst)
+            low, high = false_alarm_range(1 / (scenes + 1), scenes, scenes)
         # Each further table rounds its count of false alarms down, by up to one image.
         further = max(len(set(self.class_tables)) - 1, 0)
         return max(0.0, low - further / self.calibration_images), high

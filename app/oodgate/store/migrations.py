@@ -26,5 +26,6 @@ MIGRATIONS = {
         manifest=lambda keys: keys | {"known_outliers": 0, "class_tables": []},
         arrays=lambda arrays: arrays | {"hashes:outliers": np.empty((0, HASH_BYTES), np.uint8)},
     ),
+    2: Migration(manifest=lambda keys: keys | {"burst": 1, "folds": 0, "suspects": 0}),
 }
 """By the format that each starts from."""

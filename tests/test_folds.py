@@ -1,0 +1,200 @@
+"""Every image as a reference and a calibration image: nothing scores itself, and alpha holds."""
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from oodgate import Gate, Runtime
+from oodgate.calibrate import calibrate, recalibrate
+from oodgate.calibrate.adapting import without_labels
+from oodgate.calibrate.folds import FOLDS, FoldFitter, deal, table_rows
+from oodgate.calibrate.learning import learn
+from oodgate.calibrate.suspects import Suspicion
+from oodgate.calibrate.tables import table_facts
+from oodgate.errors import CalibrationError
+from oodgate.features.extraction import silent
+from oodgate.gate.detectors import Detectors
+from oodgate.imaging.image_set import ImageSet
+from oodgate.records import Records
+from oodgate.scores.index import ON_CPU
+from oodgate.stats.pvalues import ScoreTable, among_bursts
+from oodgate.store import Calibration
+from oodgate.zoo.spec import load_zoo
+from support import FIXTURES, SMALL_FUSED_ZOO, digit, encode, photo, write_digits, write_zoo
+from traffic import record
+
+MODEL = "dinov2-small"
+PRESET = load_zoo("default").without_spare_heads()
+LABELLED = PRESET.with_detectors(lambda name, x: x if name.startswith(MODEL) else None)
+UNLABELLED = without_labels(LABELLED, [])
+MEANS = np.random.default_rng(0).normal(size=(3, 36))
+
+
+def draw(random, scenes, frames=1):
+    """Made-up outputs of the default preset's first model, with labels and groups."""
+    groups = np.arange(scenes).repeat(frames)
+    labels = random.integers(0, 3, scenes)[groups]
+    spread = random.lognormal(0, 0.3, (scenes, 1)) * random.normal(size=(scenes, 36))
+    values = MEANS[labels] + spread[groups] + random.normal(0, 0.02, (len(groups), 36))
+    parts = np.split(values.astype("f4"), 3, axis=1)
+    outputs = dict(zip(("features", "structure", "content"), parts, strict=True))
+    outputs["patches"] = (20 * values).clip(-127, 127).astype("i1").reshape(-1, 2, 2, 9)
+    return {f"{MODEL}/{name}": x for name, x in outputs.items()}, labels, groups
+
+
+def fitted(outputs, labels, groups):
+    zoo, folds = UNLABELLED if labels is None else LABELLED, deal(groups, labels, 0)
+    suspects = Suspicion(outputs, labels, groups, folds).suspects
+    return (
+        zoo,
+        folds,
+        FoldFitter(zoo, outputs, labels, folds, 0, {}, ON_CPU).fit(suspects, "", silent),
+    )
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_row_of_the_table_owes_nothing_to_its_own_fold(labelled):
+    outputs, labels, groups = draw(np.random.default_rng(0), 60, frames=2)
+    labels = labels if labelled else None
+    _, folds, before = fitted(outputs, labels, groups)
+    row, *same_fold = np.flatnonzero(folds == 0)
+    for values in outputs.values():
+        values[same_fold] *= -1  # which makes suspects of them
+    *_, after = fitted(outputs, labels, groups)
+    assert np.array_equal(before.scores[row], after.scores[row])
+    assert (before.scores[folds != 0, -1] != after.scores[folds != 0, -1]).all()
+
+
+@pytest.mark.parametrize(
+    ("scenes", "frames", "labelled"), [(20, 1, True), (20, 1, False), (100, 1, True), (30, 8, True)]
+)
+def test_false_alarms_stay_within_alpha_over_many_folders(scenes, frames, labelled):
+    """The control scores the calibration images with the detectors that were fitted on them."""
+    random, alpha, folders, rates = np.random.default_rng(scenes), 0.05, 20, []
+    for _ in range(folders):
+        outputs, labels, groups = draw(random, scenes, frames)
+        zoo, _, made = fitted(outputs, labels if labelled else None, groups)
+        detectors = Detectors(zoo, made.states)
+        fresh = detectors(draw(random, 300)[0])[:, -1:]
+        burst = table_facts(zoo, made.scores, outputs, groups, alpha, np.empty(0))["burst"]
+        assert burst == frames
+        tables = (ScoreTable(x[:, -1:]) for x in (made.scores, detectors(outputs)))
+        rates.append(
+            [
+                np.mean([among_bursts(p, x.n, burst) <= alpha for p in x.p_values(fresh)[:, 0]])
+                for x in tables
+            ]
+        )
+    pooled, control = np.mean(rates, axis=0)
+    draws = folders * scenes  # each folder's threshold is as sure as its scenes make it
+    assert alpha / 5 < pooled <= binom.ppf(0.975, draws, alpha) / draws < control
+
+
+@pytest.mark.parametrize("scenes", [24, 30, 45])
+def test_bursts_would_overspend_alpha_if_each_frame_counted(scenes):
+    n, alpha = 8 * scenes, 0.05
+    # A new scene is as likely to fall in any of the gaps between the others.
+    p = (1 + 8 * np.arange(scenes + 1)) / (n + 1)
+    assert np.mean([among_bursts(x, n, 8) <= alpha for x in p]) <= alpha < np.mean(p <= alpha)
+
+
+def test_folds_keep_groups_whole_and_spread_each_class():
+    labels, groups = np.repeat([0, 1, 2], [240, 54, 6]), np.arange(300) // 2
+    folds = deal(groups, labels, seed=3)
+    assert (folds[::2] == folds[1::2]).all()
+    assert np.bincount(folds).tolist() == [300 // FOLDS] * FOLDS
+    assert all(np.ptp(np.bincount(folds[labels == x], minlength=FOLDS)) <= 2 for x in range(3))
+
+
+def test_one_huge_group_does_not_set_the_threshold_alone():
+    belt = np.append(np.zeros(100, dtype=int), np.arange(1, 301))
+    assert np.bincount(belt[table_rows(belt, 0.05)]).tolist() == [5] + [1] * 300
+    assert len(table_rows(np.arange(400) // 50, 0.05)) == 400  # clips, which are all that long
+
+
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory):
+    return write_zoo(tmp_path_factory.mktemp("zoo"), SMALL_FUSED_ZOO)
+
+
+@pytest.fixture(scope="module")
+def folded(digits, zoo):
+    return Gate(Calibration.from_bytes(calibrate(digits, zoo).calibration.to_bytes()))
+
+
+def test_every_image_is_used_twice(folded):
+    made, manifest = folded.calibration, folded.calibration.manifest
+    assert (manifest.calibration_images > 270, manifest.folds) == (True, FOLDS)
+    assert manifest.reference_images + manifest.suspects == 300
+    assert len(made.reference_hashes & made.calibration_hashes) > 260
+
+
+def test_twenty_images_make_a_gate(zoo, tmp_path, outlier):
+    write_digits(tmp_path, range(19), flat=True)
+    with pytest.raises(CalibrationError, match="has 19 files, and at least 20 images are needed"):
+        calibrate(tmp_path, zoo)
+    outcome = calibrate(write_digits(tmp_path, [19], flat=True), zoo)
+    assert Gate(outcome.calibration).detect(outlier).is_ood
+    assert any("false alarms: 1.6% to 9.9% with 100" in note for note in outcome.notes)
+    with pytest.raises(CalibrationError, match="at least 99 images are needed for an alpha"):
+        calibrate(tmp_path, zoo, alpha=0.01)
+
+
+def test_a_few_long_bursts_bring_a_warning_and_still_flag(zoo, outlier):
+    corners = [(x, left) for x in (0, 1) for left in (0, 150, 300)]
+    frames = [
+        photo(x).crop((left + y, 90, left + y + 200, 290)) for x, left in corners for y in range(8)
+    ]
+    outcome = calibrate(frames, zoo)
+    assert any("look-alikes of only about" in note for note in outcome.notes)
+    assert outcome.calibration.manifest.false_alarm_range(0.05)[1] > 0.3
+    assert Gate(outcome.calibration).detect(digit(0)).is_ood
+
+
+def test_what_a_fold_would_decide_for_all_is_split_instead(zoo):
+    """Their mean shape is so near a step that one wide image tips it."""
+    images = [digit(x).resize((52 + 78 * (x == 0), 32)) for x in range(45)]
+    outcome = calibrate(ImageSet.of(images), zoo)
+    assert outcome.calibration.folds is None
+    assert any("were split, because their shapes differ" in note for note in outcome.notes)
+    with pytest.raises(CalibrationError, match=r"at least 39 images.*because their shapes differ"):
+        calibrate(ImageSet.of(images[:30]), zoo)
+
+
+def test_learning_keeps_each_image_out_of_its_own_score(folded, tmp_path):
+    turned = [encode(digit(x).rotate(90)) for x in range(300, 360)]
+    normal = [encode(digit(x)) for x in range(400, 800)]
+
+    def flagged(gate, images):
+        return np.mean([x.is_ood for x in gate.detect_many(images)])
+
+    with Records(tmp_path / "records.sqlite", create=True) as records:
+        record(records, folded, turned[:20], "outlier", sampled=False)
+        record(
+            records, folded, [encode(digit(x)) for x in range(800, 1000)], "normal", sampled=False
+        )
+        new = Calibration.from_bytes(learn(folded, records).calibration.to_bytes())
+    gate = Gate(new, folded.models)
+    assert flagged(gate, normal) <= 0.075
+    assert flagged(gate, turned[20:]) > 0.9
+    assert (new.table["net/knn"] >= folded.calibration.table["net/knn"]).all()
+    old = {x: folded.calibration.table[x] for x in folded.calibration.table.names}
+    own = gate.detectors.from_vectors(new.kept.calibration, old)[
+        :, new.table.names.index("net/known")
+    ]
+    assert new.table["net/known"].std() > 1.1 * own.std()
+
+
+def test_fresh_images_replace_the_folds(folded, tmp_path):
+    new = recalibrate(folded, write_digits(tmp_path, range(290, 340))).calibration
+    stored = Calibration.from_bytes(new.to_bytes())
+    assert (stored.folds, stored.manifest.folds) == (None, 0)
+    assert not stored.calibration_hashes & stored.reference_hashes
+    assert sorted(stored.states) == ["net/fused", "net/knn", "net/patches"]
+
+
+def test_a_stored_format_3_file_judges(normal, outlier):
+    stored = Calibration.from_bytes((FIXTURES / "format-3.safetensors").read_bytes())
+    verdicts = Gate(stored, Runtime(precision="fp32")).detect_many([normal, outlier])
+    assert [x.verdict for x in verdicts] == ["id", "ood"]
+    assert (stored.manifest.folds, len(stored.folds)) == (FOLDS, 40)
