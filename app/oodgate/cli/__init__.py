@@ -11,6 +11,7 @@ import typer
 
 from oodgate import __version__
 from oodgate.cli import controls
+from oodgate.cli.audit import audit
 from oodgate.cli.calibrate import calibrate, recalibrate
 from oodgate.cli.calibrations import calibrations
 from oodgate.cli.detect import detect
@@ -29,7 +30,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (calibrate, serve, detect, evaluate, recalibrate, learn, controls.switch, train):
+for command in (
+    audit,
+    calibrate,
+    serve,
+    detect,
+    evaluate,
+    recalibrate,
+    learn,
+    controls.switch,
+    train,
+):
     app.command()(command)
 for command in (compare, controls.shadow, controls.rollback, controls.history, controls.protect):
     calibrations.command()(command)

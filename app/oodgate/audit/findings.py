@@ -1,0 +1,124 @@
+"""What is wrong with each image of a folder, if anything."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from oodgate import defaults
+from oodgate.arrays import Floats, Ints
+from oodgate.calibrate.duplicates import embed, group_bursts
+from oodgate.calibrate.reading import framed
+from oodgate.calibrate.samples import ImageFiles, grouped
+from oodgate.calibrate.split import MIN_REFERENCE
+from oodgate.calibrate.suspects import Suspicion, are_suspects, content, to_classes
+from oodgate.errors import UsageError
+from oodgate.features.extraction import Progress, Skipped, silent
+from oodgate.features.models import Models
+from oodgate.imaging.folders import Labels
+from oodgate.imaging.image_set import Images, ImageSet, image_set
+from oodgate.imaging.pixel_arrays import Channels
+from oodgate.scores import geometry
+from oodgate.verdict import Reply
+from oodgate.zoo.runtime import INT8, Runtime
+from oodgate.zoo.spec import load_zoo
+
+_WITNESSES = 5
+_MUCH_NEARER = 2  # than its own class
+
+
+class Finding(Reply):
+    path: str
+    suspect: bool
+    """Whether it is likely an outlier. It may as well be a rare normal image."""
+    suspicion: float
+    """How far it lies from the rest, in robust standard deviations."""
+    label: str | None = None
+    likely_label: str | None = None
+    """Another class, if the image clearly looks like one of that."""
+    copy_of: str | None = None
+    """An image with the same pixels."""
+    looks_like: str | None = None
+    """The first image of its burst of look-alikes."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    findings: list[Finding]
+    """One for each image, the most suspicious first."""
+    skipped: list[Skipped]
+    images: ImageSet
+
+
+def audit(
+    folder: Images,
+    zoo: str | Path = defaults.ZOO,
+    *,
+    labels: bool = True,
+    runtime: Runtime | None = None,
+    progress: Progress = silent,
+    channels: Channels = "rgb",
+) -> Audit:
+    """It changes no file. The features are cached for a `calibrate` that follows."""
+    source, runtime = image_set(folder, channels=channels), runtime or Runtime()
+    if runtime.precision == INT8:
+        raise UsageError("int8 is for a calibration: audit in another precision")
+    files = ImageFiles.of(source, MIN_REFERENCE, "to tell which are unusual")
+    models = Models(framed(load_zoo(zoo), source), runtime)
+    images, left_out = files.distinct(models, "Reading images", progress)
+    classes = images.files.labels() if labels else None
+    numbers = classes.numbers if classes else None
+
+    groups, names = grouped(images, numbers, defaults.ALPHA), list(map(str, images.paths))
+    suspicions = Suspicion(images.outputs, numbers, groups).of(np.arange(len(images)))
+    likely = _likely_labels(content(images.outputs), classes, groups) if classes else {}
+    bursts, suspects = group_bursts(embed(images.outputs)), are_suspects(suspicions)
+    first = {bursts[row]: names[row] for row in np.argsort(names)[::-1]}
+    found = {
+        path: Finding(
+            path=names[row],
+            suspect=bool(suspects[row]),
+            suspicion=round(float(suspicions[row]), 2),
+            label=classes.names[classes.numbers[row]] if classes else None,
+            likely_label=likely.get(row),
+            looks_like=None if first[bursts[row]] == names[row] else first[bursts[row]],
+        )
+        for row, path in enumerate(images.paths)
+    }
+    everything = source.only([*found, *(x.path for x in left_out if x.copy_of)])
+    filed = _labels_by_path(everything) if classes else {}
+    found |= {
+        x.path: _copy(found[x.copy_of], x.path, filed.get(x.path)) for x in left_out if x.copy_of
+    }
+    return Audit(
+        sorted(found.values(), key=lambda x: (-x.suspect, -x.suspicion, bool(x.copy_of), x.path)),
+        [x for x in left_out if not x.copy_of],
+        source,
+    )
+
+
+def _labels_by_path(images: ImageSet) -> dict[Path, str]:
+    labels = images.labels()
+    names = [labels.names[x] for x in labels.numbers] if labels else []
+    return dict(zip(images.paths, names, strict=False))
+
+
+def _copy(original: Finding, path: Path, label: str | None) -> Finding:
+    """If it is filed under another class, one of the two labels is wrong."""
+    seems = original.likely_label or original.label
+    own = {"path": str(path), "label": label, "likely_label": None if seems == label else seems}
+    return original.model_copy(update=own | {"copy_of": original.path, "looks_like": None})
+
+
+def _likely_labels(vectors: Floats, labels: Labels, groups: Ints) -> dict[int, str]:
+    """By row. Another class's mean must be much nearer, and most neighbours of that class too."""
+    found, squares = {}, geometry.squared_lengths(vectors)
+    for rows, distances in to_classes(vectors, labels.numbers, groups):
+        own = distances[np.arange(len(rows)), labels.numbers[rows]]
+        doubted = np.isfinite(own) & (own > _MUCH_NEARER * distances.min(axis=1))
+        for row, other in zip(rows[doubted], distances[doubted].argmin(axis=1), strict=True):
+            [apart] = geometry.squared_distances(vectors[[row]], vectors, squares)
+            apart[row] = np.inf
+            if np.mean(labels.numbers[np.argsort(apart)[:_WITNESSES]] == other) > 0.5:
+                found[int(row)] = labels.names[other]
+    return found

@@ -1,0 +1,71 @@
+"""An audit in words, and as a contact sheet: one HTML file, which loads nothing."""
+
+from pathlib import Path
+
+import jinja2
+
+from oodgate.audit.findings import Audit, Finding
+from oodgate.errors import ImageError
+from oodgate.imaging.thumbnails import data_url, thumbnail
+from oodgate.text import count, printable
+
+_MOST_PICTURED = 200  # of each kind
+_NEXT = 24
+ADVICE = (
+    "Look before you remove a suspect. Some are rare normal images, and a gate that is calibrated "
+    "without those flags more than alpha."
+)
+
+
+def sections(audit: Audit) -> dict[str, list[Finding]]:
+    found = audit.findings
+    return {
+        "Suspects": [x for x in found if x.suspect],
+        "Likely wrong labels": [x for x in found if x.likely_label],
+        "Copies": [x for x in found if x.copy_of],
+    }
+
+
+def headline(audit: Audit) -> str:
+    suspects, labels, copies = map(len, sections(audit).values())
+    alike = sum(x.looks_like is not None for x in audit.findings)
+    parts = [count(suspects, "suspect")]
+    if any(x.label for x in audit.findings):
+        parts.append(count(labels, "likely wrong label"))
+    parts += ["1 copy" if copies == 1 else f"{copies:,} copies", count(alike, "look-alike")]
+    return f"Of {count(len(audit.findings), 'image')} in {audit.images.name}: {', '.join(parts)}."
+
+
+def remark(audit: Audit, finding: Finding) -> str:
+    label, copied = finding.likely_label, finding.copy_of
+    remarks = [f"looks like {label}, not {finding.label}"] if label else []
+    remarks += [f"a copy of {audit.images.short_name(Path(copied))}"] if copied else []
+    return printable("; ".join(remarks))
+
+
+def render(audit: Audit) -> str:
+    def picture(finding: Finding) -> str:
+        try:
+            data = audit.images.read(Path(finding.path))
+            return data_url(thumbnail(data, 224, audit.images.max_pixels))
+        except ImageError:  # the file has changed since it was read
+            return ""
+
+    shown = sections(audit)
+    shown = {
+        "Suspects": shown.pop("Suspects"),
+        "The most unusual of the rest": [x for x in audit.findings if not x.suspect][:_NEXT],
+        **shown,
+        "Look-alikes": [x for x in audit.findings if x.looks_like],
+    }
+    loader = jinja2.PackageLoader("oodgate.audit", "")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    return pages.get_template("sheet.html").render(
+        headline=printable(headline(audit)),
+        advice=ADVICE,
+        sections=shown,
+        most=_MOST_PICTURED,
+        picture=picture,
+        name=lambda path: audit.images.short_name(Path(path)),
+        remark=lambda finding: remark(audit, finding),
+    )
