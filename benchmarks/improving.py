@@ -19,7 +19,8 @@ from oodgate.features.extraction import extract
 from oodgate.imaging.image_set import ImageSet
 from oodgate.records import ImageRecord, Records
 from oodgate.records.entries import NewRecord, new_id, time_of
-from tasks import TASKS, deal, shuffled
+from pools import deal, shuffled
+from tasks import TASKS
 
 LABELLED = {"fruit": (200, 30), "flowers": (0, 20), "tiles": (0, 20)}  # normal images, and outliers
 

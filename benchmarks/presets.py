@@ -6,7 +6,6 @@ the same images. With `--peers`, which needs the `benchmarks` extra, the peers t
 
 import argparse
 import contextlib
-import json
 import subprocess
 import tempfile
 import time
@@ -52,7 +51,6 @@ def main():
     parser.add_argument("--stores", type=Path, help="keeps the calibrations between runs")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peers", action="store_true")
-    parser.add_argument("--results", type=Path, default=Path("detection-results"))
     options = parser.parse_args()
     files = sample(options.data / "test", 64)
     images = [file.read_bytes() for file in files]
@@ -89,9 +87,6 @@ def main():
             print(f"| {name} | {cell(rates, name)} | {cell(times, name)} | {start} |")
         for name in others:
             print(f"| {name} | {cell(rates, name)} |")
-    options.results.mkdir(parents=True, exist_ok=True)
-    medians = {name: float(np.median(x[1:])) for name, x in rates.items()}
-    (options.results / "speed.json").write_text(json.dumps(medians))
 
 
 if __name__ == "__main__":

@@ -1,78 +1,35 @@
 """The detection benchmark's tasks: which files of which public sets are normal, and which not.
 
-A task's pool of images is fixed, so that their features are computed once. A seed deals the pool
-out anew. docs/detection.md says where each folder under DATA comes from.
+docs/detection.md says where each folder under DATA comes from.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
+import csv
+import json
+import re
+from collections import Counter
 
-import numpy as np
-
-KNOWN = 20  # outliers that are kept out of the test, for `calibrate --ood`
-
-
-@dataclass(frozen=True)
-class Pool:
-    normal: dict[Path, str]
-    """Each image's class, which is empty if the task has no labels."""
-    tested: int
-    """How many of them are test images."""
-    outliers: list[Path]
-    other: list[Path] = field(default_factory=list)
-    """Outliers of another kind, of which the gate is never shown any."""
-    traffic: list[Path] = field(default_factory=list)
-    """The authors' own test set, if they made one. The test images then come from it."""
-    calibrating: int = 0
-    """How many images of `traffic` are given as --calibration-images."""
-
-
-@dataclass(frozen=True)
-class Deal:
-    given: dict[Path, str]
-    calibration: list[Path]
-    normal: list[Path]
-    outliers: list[Path]
-    known: list[Path]
-    other: list[Path]
-
-
-def deal(pool: Pool, seed: int) -> Deal:
-    normal, outliers = (shuffled(x, seed) for x in (pool.traffic or pool.normal, pool.outliers))
-    tested, rest = normal[: pool.tested], normal[pool.tested :]
-    given = pool.normal if pool.traffic else {path: pool.normal[path] for path in rest}
-    return Deal(
-        given, rest[: pool.calibrating], tested, outliers[KNOWN:], outliers[:KNOWN], pool.other
-    )
-
-
-def shuffled(paths, seed=0):
-    paths = sorted(paths)
-    return [paths[row] for row in np.random.default_rng(seed).permutation(len(paths))]
-
-
-def some(paths, count):
-    return shuffled(paths, 2026)[:count]
-
-
-def by_folder(paths):
-    return {path: path.parent.name for path in paths}
-
-
-def unlabelled(paths):
-    return dict.fromkeys(paths, "")
-
-
-def under(root, folders, pattern="*.jpg"):
-    return [path for folder in folders for path in (root / folder).glob(pattern)]
+from pools import (
+    KNOWN,
+    Pool,
+    by_folder,
+    distinct,
+    folders,
+    shuffled,
+    some,
+    under,
+    unlabelled,
+    usual_pool,
+)
 
 
 def cifar(data):
     root = data / "cifar10"
-    test, outliers = sorted(root.glob("test/*/*")), sorted(root.glob("ood/cifar100/*"))
-    scenes = some(root.glob("ood/scenes/*"), 200)
-    return Pool(by_folder(sorted(root.glob("train/*/*"))), len(test), outliers, scenes, test)
+    test, outliers = (
+        some(root.glob("test/*/*"), 500),
+        some(root.glob("ood/cifar100/*"), 400 + KNOWN),
+    )
+    scenes = some(root.glob("ood/scenes/*"), 100)
+    return Pool(by_folder(some(root.glob("train/*/*"), 2000)), len(test), outliers, scenes, test)
 
 
 def fruit(data):
@@ -146,16 +103,164 @@ def brain_scans(data):
     return Pool(unlabelled(some(healthy, 700)), 200, some(meningioma, 170), some(glioma, 100))
 
 
-TASKS: dict[str, Callable[[Path], Pool]] = {
-    "cifar": cifar,
-    "fruit": fruit,
-    "flowers": flowers,
-    "solar-cells": solar_cells,
-    "tiles": tiles,
-    "steel": steel,
-    "commutators": commutators,
-    "circuits": circuits,
-    "waste": waste,
-    "brain-scans": brain_scans,
-}
-HELD_BACK = ("waste", "brain-scans")  # no choice in the gate was made with these in view
+def objects(data):
+    """Of the classes with 80 images or more, the first ten against the last two."""
+    root = data / "Homework2-Caltech101/101_ObjectCategories"
+    kinds = [x for x in folders(root) if x not in ("BACKGROUND_Google", "Faces_easy")]
+    kinds = [x for x in kinds if len(under(root, [x])) >= 80]
+    normal = [path for x in kinds[:10] for path in distinct(under(root, [x]), 55)]
+    outliers = [path for x in kinds[-2:] for path in distinct(under(root, [x]), 70)]
+    return usual_pool(by_folder, normal, outliers)
+
+
+def places(data):
+    """The last class, Suburb, is left out, as its frame size would give it away."""
+    root = data / "spatial-pyramid-matching-scene-recognition/data"
+    kinds = [x for x in folders(root / "train") if x < "Street"]
+    return usual_pool(by_folder, under(root / "train", kinds), root.glob("*/Street/*.jpg"))
+
+
+def seedlings(data):
+    root = data / "plant_seedings/train"
+    kinds = folders(root)
+    return usual_pool(by_folder, under(root, kinds[:-2], "*.png"), under(root, kinds[-2:], "*.png"))
+
+
+def coffee(data):
+    """The leaves by their main stress: 0 is none, then miner, rust, phoma and cercospora."""
+    root = data / "lara2018/classification/dataset"
+    rows = csv.DictReader((root / "dataset.csv").read_text().splitlines())
+    return {root / "leaf" / f"{x['id']}.jpg": x["predominant_stress"] for x in rows}
+
+
+def coffee_leaves(data):
+    stress = coffee(data)
+    healthy = [path for path in stress if stress[path] == "0"]
+    return usual_pool(unlabelled, healthy, stress.keys() - healthy, tested=90)
+
+
+def coffee_diseases(data):
+    stress = coffee(data)
+    new = [path for path in stress if stress[path] == "4"]
+    return usual_pool(lambda paths: {x: stress[x] for x in paths}, stress.keys() - new, new)
+
+
+def potato_leaves(data):
+    """This copy's healthy leaves are augmented, and so are left out."""
+    root = data / "Potato-leaf-dataset/archive (1)/Potato"
+    early, late = (root.glob(f"*/Potato___{x}_blight/*.JPG") for x in ("Early", "Late"))
+    return usual_pool(unlabelled, early, late)
+
+
+def sketches(data):
+    """Only files named after an ImageNet photo, as the others come from another source."""
+    root = data / "Homework3-PACS/PACS/sketch"
+    normal = under(root, ["dog", "elephant", "giraffe", "guitar"], "n*.png")
+    return usual_pool(by_folder, normal, under(root, ["horse"], "n*.png"))
+
+
+def characters(data):
+    """The largest alphabet against the last. Unzip python/images_background_small1.zip in place."""
+    root = data / "omniglot/python/images_background_small1"
+    return usual_pool(unlabelled, root.glob("Korean/*/*.png"), root.glob("Latin/*/*.png"))
+
+
+def documents(data):
+    """Letters, emails, advertisements and scientific papers, against news articles."""
+    root = data / "document-image-classifier/data/images"
+    return usual_pool(by_folder, under(root, "0246", "*.TIF"), under(root, "9", "*.TIF"))
+
+
+def receipts(data):
+    """Shops with ten receipts or more, against the rest. Spellings vary after the first letters."""
+    root = data / "ICDAR-2019-SROIE/data"
+    shop = {}
+    for path in root.glob("img/*.jpg"):
+        name = json.loads((root / "key" / f"{path.stem}.json").read_text())["company"]
+        shop[path] = re.sub(r"RESTORAN|KEDAI|SYARIKAT|PERNIAGAAN|\W", "", name)[:5]
+    counts = Counter(shop.values())
+    usual = [path for path in shop if counts[shop[path]] >= 10]
+    return usual_pool(
+        lambda paths: {x: shop[x] for x in paths}, usual, shop.keys() - usual, tested=100
+    )
+
+
+def ultrasound(data):
+    root = data / "BMI702_project/Dataset_BUSI_with_GT"
+    normal = under(root, ["benign", "normal"], "*).png")
+    return usual_pool(by_folder, normal, under(root, ["malignant"], "*).png"))
+
+
+def chest_xrays(data):
+    """A file's name starts with its patient, and each patient counts once."""
+    root = data / "COVID-19/X-Ray Image DataSet"
+    clear, ill = (
+        {path.name[:8]: path for path in shuffled(under(root, [x], "*.png"), 2026)}
+        for x in ("No_findings", "Pneumonia")
+    )
+    return usual_pool(unlabelled, clear.values(), [ill[x] for x in ill.keys() - clear.keys()], 100)
+
+
+def land(data):
+    root = data / "Baris_Cem_Bostancioglu_EuroSAT_RGB/data/raw/eurosat/2750"
+    kinds = folders(root)
+    return usual_pool(by_folder, under(root, kinds[:-2]), under(root, kinds[-2:]))
+
+
+def crops(data):
+    root = data / "Baris_Cem_Bostancioglu_EuroSAT_RGB/data/raw/eurosat/2750"
+    return usual_pool(unlabelled, under(root, ["AnnualCrop"]), under(root, ["PermanentCrop"]))
+
+
+def plankton(data):
+    """Of the ten largest classes, the first eight against the last two."""
+    root = data / "Alexnet_Matlab/train"
+    kinds = sorted(sorted(folders(root), key=lambda x: -len(under(root, [x])))[:10])
+    return usual_pool(by_folder, under(root, kinds[:-2]), under(root, kinds[-2:]))
+
+
+def ball_screws(data):
+    """One type of screw in one crop. Pitting is marked by a label file."""
+    root = data / "BSData"
+    frames = set(root.glob("data/01_*_crop_2.jpg"))
+    pitted = {x for x in frames if (root / "label" / f"{x.stem}.json").exists()}
+    return usual_pool(unlabelled, frames - pitted, pitted)
+
+
+def bricks(data):
+    root = data / "CrackCV/dataset"
+    return usual_pool(unlabelled, under(root, ["Negative"]), under(root, ["Positive"]), tested=100)
+
+
+def letters(data):
+    """The first class of `documents` against the second, which is emails."""
+    root = data / "document-image-classifier/data/images"
+    return usual_pool(unlabelled, under(root, "0", "*.TIF"), under(root, "2", "*.TIF"))
+
+
+def _named(*tasks):
+    return {task.__name__.replace("_", "-"): task for task in tasks}
+
+
+FIRST_TEN = _named(
+    cifar, fruit, flowers, waste, steel, solar_cells, tiles, commutators, circuits, brain_scans
+)
+DEVELOPMENT = FIRST_TEN | _named(
+    places, seedlings, sketches, documents, letters, chest_xrays, ball_screws
+)
+# Nine of the 25 sets, drawn by lot: one of each kind, and two more. No choice may look at them.
+PUT_ASIDE = _named(
+    objects,
+    coffee_diseases,
+    receipts,
+    ultrasound,
+    land,
+    plankton,
+    coffee_leaves,
+    potato_leaves,
+    characters,
+    crops,
+    bricks,
+)
+TASKS = DEVELOPMENT | PUT_ASIDE
+SAME_SET = {"letters": "documents", "coffee-leaves": "coffee-diseases", "crops": "land"}
