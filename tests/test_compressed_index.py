@@ -55,7 +55,7 @@ def test_a_cell_that_does_not_exist_is_refused(state):
 
 def test_past_the_size_limit_calibration_and_serving_share_it(digits, outlier, monkeypatch):
     monkeypatch.setattr("oodgate.scores.index.COMPRESS_ABOVE", 100)
-    stored = Calibration.from_bytes(calibrate(digits, "tiny").calibration.to_bytes())
+    stored = Calibration.from_bytes(calibrate(digits, "tiny", split=True).calibration.to_bytes())
     assert stored.states["resnet18/knn"].keys() == {"centres", "ranges", "codes", "k"}
 
     gate = Gate(stored)

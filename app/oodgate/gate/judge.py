@@ -117,7 +117,11 @@ class Judge:
         return Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted)
 
     def _p_value(self, rule: Rule, scores: Floats) -> float:
-        return among_bursts(rule.p_value(scores), rule.table.n, self._calibration.manifest.burst)
+        p, burst = rule.p_value(scores), self._calibration.manifest.burst
+        # A voter with a small weight never puts an image first, so long bursts would silence it.
+        if burst == 1 or rule.table.far_beyond(scores)[rule.weights > 0].any():
+            return p
+        return among_bursts(p, rule.table.n, burst)
 
     def _class_of(self, scores: Floats) -> int:
         return int(NamedScores(self._columns, scores)[CLASS_COLUMN])

@@ -7,7 +7,7 @@ The two ones count the image itself. They make P(p ≤ a) ≤ a hold at any n.
 
 import numpy as np
 
-from oodgate.arrays import Floats, Ints
+from oodgate.arrays import Bools, Floats, Ints
 
 
 class ScoreTable:
@@ -27,6 +27,12 @@ class ScoreTable:
     def p_values(self, scores: Floats) -> Floats:
         p: Floats = (1 + self.at_least(scores)) / (self.n + 1)
         return p
+
+    def far_beyond(self, scores: Floats) -> Bools:
+        """Whether each score passes the highest by more than that passes the lowest."""
+        lowest, highest = self._sorted[:, 0], self._sorted[:, -1]
+        far: Bools = scores - highest > highest - lowest
+        return far
 
 
 def among_bursts(p: float, n: int, burst: int) -> float:
