@@ -73,6 +73,13 @@ def test_a_burst_is_named_by_its_first_image(tmp_path):
     assert [alike[x] for x in sorted(alike)] == [None, *[str(tmp_path / "shot 0.png")] * 2]
 
 
+def test_a_lone_copy_elsewhere_says_nothing_of_the_original(tmp_path):
+    (tmp_path / "backup").mkdir()
+    shutil.copy(write_digits(tmp_path / "train", range(30), True) / "3.png", tmp_path / "backup")
+    [copy] = [x for x in audit(tmp_path, "tiny").findings if x.copy_of]
+    assert (copy.label, copy.likely_label) == ("train", None)
+
+
 def test_too_few_images(tmp_path):
     with pytest.raises(CalibrationError, match="has 0 files, and at least 20 images are needed"):
         audit(tmp_path)
@@ -97,7 +104,7 @@ def test_suspects_do_not_hide_their_kind(dirty, tmp_path, in_folds):
     made, unseen = clean.calibration, photo(0).crop((30, 210, 150, 330))
     names = {made.gallery.name(row) for row in range(made.manifest.reference_images)}
     assert not names & set(PLANTED)
-    assert made.calibration_hashes == kept.calibration.calibration_hashes
+    assert made.calibration_hashes >= kept.calibration.calibration_hashes
     assert any("as suspects" in note and "planted" in note for note in clean.notes)
     first, second = (Gate(x.calibration).detect(unseen).detectors[0].score for x in (clean, kept))
     assert first > 1.1 * second

@@ -1,19 +1,26 @@
 """Every image as a reference and a calibration image: nothing scores itself, and alpha holds."""
 
+import re
+
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 from scipy.stats import binom
 
 from oodgate import Gate, Runtime
+from oodgate.arrays import unit_length
 from oodgate.calibrate import calibrate, recalibrate
 from oodgate.calibrate.adapting import without_labels
+from oodgate.calibrate.duplicates import group_twins
 from oodgate.calibrate.folds import FOLDS, FoldFitter, deal, table_rows
 from oodgate.calibrate.learning import learn
-from oodgate.calibrate.suspects import Suspicion
+from oodgate.calibrate.suspects import Suspicion, are_suspects
 from oodgate.calibrate.tables import table_facts
 from oodgate.errors import CalibrationError
+from oodgate.evaluation.pruning import missed_without
 from oodgate.features.extraction import silent
 from oodgate.gate.detectors import Detectors
+from oodgate.gate.promotion import flagged_of_normal
 from oodgate.imaging.image_set import ImageSet
 from oodgate.records import Records
 from oodgate.scores.index import ON_CPU
@@ -108,8 +115,17 @@ def test_folds_keep_groups_whole_and_spread_each_class():
 
 def test_one_huge_group_does_not_set_the_threshold_alone():
     belt = np.append(np.zeros(100, dtype=int), np.arange(1, 301))
-    assert np.bincount(belt[table_rows(belt, 0.05)]).tolist() == [5] + [1] * 300
-    assert len(table_rows(np.arange(400) // 50, 0.05)) == 400  # clips, which are all that long
+    none = np.zeros(400, dtype=bool)
+    assert np.bincount(belt[table_rows(belt, none, 0.05)]).tolist() == [5] + [1] * 300
+    assert len(table_rows(belt, belt == 0, 0.05)) == 400  # the gate will flag suspects
+    assert len(table_rows(np.arange(400) // 50, none, 0.05)) == 400  # clips, all that long
+
+
+def test_a_folder_of_scenes_keeps_each_whole():
+    random, scenes = np.random.default_rng(0), np.arange(40).repeat(8)
+    shots = random.normal(size=(40, 200))[scenes] + random.normal(0, 0.5, (320, 200))
+    groups = group_twins(unit_length(shots).astype("f4"), None, 106, 0.05)
+    assert np.array_equal(groups, scenes)
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +165,56 @@ def test_a_few_long_bursts_bring_a_warning_and_still_flag(zoo, outlier):
     assert any("look-alikes of only about" in note for note in outcome.notes)
     assert outcome.calibration.manifest.false_alarm_range(0.05)[1] > 0.3
     assert Gate(outcome.calibration).detect(digit(0)).is_ood
+
+
+def test_a_scene_that_recurs_is_learnt_and_not_flagged(zoo):
+    def belt(seed):
+        noise = np.random.default_rng(seed).normal(0, 1.5, (32, 32, 3))
+        pixels = np.asarray(photo().crop((200, 150, 400, 350)).resize((32, 32))) + noise
+        return Image.fromarray(pixels.clip(0, 255).astype("u1"))
+
+    gate = Gate(calibrate([*map(digit, range(184)), *map(belt, range(16))], zoo).calibration)
+    assert not any(x.is_ood for x in gate.detect_many(map(belt, range(16, 26))))
+
+
+def test_a_small_class_is_not_taken_for_outliers():
+    random, labels = np.random.default_rng(0), np.repeat([0, 1], [100, 4])
+    vectors = np.abs(random.normal(size=(104, 30)) + 9 * (1 - labels[:, None]))
+    suspicion, rows = Suspicion({"net/features": vectors}, labels, np.arange(104)), np.arange(104)
+    assert are_suspects(suspicion.of(rows))[100:].all()
+    assert not suspicion.suspects(rows)[100:].any()
+
+
+def test_the_trial_damages_images_that_its_detectors_do_not_know(digits, zoo, monkeypatch):
+    """Undamaged, they are then flagged about as often as new images, and not never."""
+    monkeypatch.setattr(ImageSet, "corrupted", lambda images, kind: images)
+    monkeypatch.setattr("oodgate.calibrate.trial._EACH", 16)
+    lines = calibrate(digits, zoo, alpha=0.5).trial
+    assert 3 <= int(re.search(r"caught (\d+) of 16", lines[1])[1]) <= 13
+
+
+def test_recalibrating_on_its_own_folder_keeps_the_scores(folded, digits, tmp_path):
+    old, more = folded.calibration, write_digits(tmp_path, range(330))
+    same, grown = (recalibrate(folded, x).calibration for x in (digits, more))
+    assert same.scores == pytest.approx(old.scores, abs=1e-3)
+    stored = Calibration.from_bytes(grown.to_bytes())
+    assert stored.scores[stored.folds < FOLDS] == pytest.approx(old.scores, abs=1e-3)
+    assert (stored.folds == FOLDS).sum() == 30
+
+
+def test_a_threshold_that_is_far_too_low_shows_before_activation(folded):
+    fresh = [digit(x) for x in range(400, 700)]
+    order = np.argsort([-x.p_value for x in folded.detect_many(fresh)])
+    new = recalibrate(folded, [fresh[x] for x in order[:40]]).calibration
+    flagged = np.mean([x.is_ood for x in Gate(new, folded.models).detect_many(fresh)])
+    assert flagged > 0.6
+    assert flagged_of_normal(folded.calibration, new, 0.05) == pytest.approx(flagged, abs=0.15)
+
+
+def test_without_no_detector_it_misses_what_the_gate_does(folded):
+    images = [folded.prepare(ImageOps.mirror(digit(x))) for x in range(400, 500)]
+    scores = np.array([x.scores for x in folded.examine(images)])
+    assert 0 < missed_without(folded, [], scores) == np.mean(folded.judge.p_values(scores) > 0.05)
 
 
 def test_what_a_fold_would_decide_for_all_is_split_instead(zoo):

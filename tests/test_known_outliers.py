@@ -6,9 +6,11 @@ import pytest
 
 from oodgate import Gate
 from oodgate.calibrate import calibrate, recalibrate
+from oodgate.calibrate.adapting import without_labels
 from oodgate.errors import CalibrationError
 from oodgate.evaluation import evaluate
 from oodgate.store import Calibration
+from oodgate.zoo.spec import load_zoo
 from support import SMALL_FUSED_ZOO, oodgate, write_digits, write_zoo
 
 
@@ -114,3 +116,16 @@ def test_the_command_takes_folders_inside_the_normal_one_and_any_zoo(tmp_path):
 def test_folders_in_the_wrong_order_are_not_swapped_silently(digits, tmp_path):
     result = oodgate("calibrate", "--ood", digits / "1", digits / "2", digits, "--store", tmp_path)
     assert "which is normal?" in result.stderr
+
+
+def test_a_model_may_serve_only_to_learn_outliers(tmp_path):
+    text = """
+    [models.net]
+    timm = "resnet18.a1_in1k"
+    detectors = [{ score = "knn" }]
+    [models.two]
+    timm = "resnet18.a1_in1k"
+    detectors = [{ score = "known", output = "features" }]
+    """
+    zoo = without_labels(load_zoo(write_zoo(tmp_path, text)), [])
+    assert list(zoo.detectors) == ["net/knn", "two/known"]

@@ -66,7 +66,7 @@ def test_a_flagged_image_is_kept_as_it_arrived(recording, outlier, calibration):
     assert recording.admin("GET", f"{path}/image").content == outlier
     [record] = recording.admin("GET", "/records?request_id=r-1").json()["records"]
     assert record["reason"] == verdict.pop("explanation")["summary"]
-    assert record["reason"].endswith("more unusual than all 100 calibration images.")
+    assert record["reason"].endswith(f"than all {len(calibration.scores)} calibration images.")
     assert (record["verdict"], record["source"], record["label"]) == (verdict, "detect", None)
     # As curl -d sends it, without a JSON type.
     labelled = recording.admin("PUT", f"{path}/label", content='{"label": "outlier"}').json()

@@ -141,10 +141,10 @@ def test_the_real_tritonclient(enforce, seen, tmp_path):
 
 
 def test_policies_for_several_images(enforce, lenient, gate, seen, outlier):
-    calm = [x for x in map(digit, range(300, 330)) if gate.detect(x).p_value > 0.2]
-    few, many = ([("data", x) for x in (outlier, *map(encode, calm[:n]))] for n in (2, 9))
+    calm = [x for x in map(digit, range(300, 360)) if gate.detect(x).p_value > 0.2]
+    few, many = ([("data", x) for x in (outlier, *map(encode, calm[:n]))] for n in (2, 29))
     assert enforce.proxy.post("/p", files=few).status_code == 422
-    # With about 100 calibration images, BH cannot single out one image in ten.
+    # With about 300 calibration images, BH cannot single out one image in thirty.
     assert enforce.proxy.post("/p", files=many).headers["X-OOD-Verdict"] == "id"
     assert lenient.proxy.post("/p", files=many).status_code == 422
 

@@ -1,5 +1,6 @@
 """What is wrong with each image of a folder, if anything."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,9 +88,10 @@ def audit(
     }
     everything = source.only([*found, *(x.path for x in left_out if x.copy_of)])
     filed = _labels_by_path(everything) if classes else {}
-    found |= {
-        x.path: _copy(found[x.copy_of], x.path, filed.get(x.path)) for x in left_out if x.copy_of
-    }
+    sizes = Counter(x.label for x in found.values())
+    for copy in left_out:
+        if copy.copy_of:
+            found[copy.path] = _copy(found[copy.copy_of], copy.path, filed.get(copy.path), sizes)
     return Audit(
         sorted(found.values(), key=lambda x: (-x.suspect, -x.suspicion, bool(x.copy_of), x.path)),
         [x for x in left_out if not x.copy_of],
@@ -103,9 +105,10 @@ def _labels_by_path(images: ImageSet) -> dict[Path, str]:
     return dict(zip(images.paths, names, strict=False))
 
 
-def _copy(original: Finding, path: Path, label: str | None) -> Finding:
+def _copy(original: Finding, path: Path, label: str | None, sizes: Counter[str | None]) -> Finding:
     """If it is filed under another class, one of the two labels is wrong."""
-    seems = original.likely_label or original.label
+    vouched_for = sizes[original.label] > _WITNESSES
+    seems = original.likely_label or (original.label if vouched_for else None)
     own = {"path": str(path), "label": label, "likely_label": None if seems == label else seems}
     return original.model_copy(update=own | {"copy_of": original.path, "looks_like": None})
 

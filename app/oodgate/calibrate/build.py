@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from oodgate import defaults
-from oodgate.arrays import Ints
+from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.adapting import with_outliers, without_labels, without_outliers
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.fitting import fit
@@ -102,15 +102,19 @@ def calibrate(
         models, samples = read_samples(sources, spec, runtime, labels, seed, ray, progress)
         return _build(models, samples, alpha, seed, thumbnails, keep_suspects, progress)
 
-    try:
-        if sources.in_folds and (spec.tune_weights or runtime.precision == INT8):
-            chosen = "the weights" if spec.tune_weights else "the ranges of int8"
-            raise CannotFoldError(f"the reference images choose {chosen}")
-        outcome = build()
-    except CannotFoldError as why:
-        sources.split_instead(str(why))
-        outcome = build()
-        outcome.notes.append(f"The images were split, because {why}.")
+    def build_split(why: str) -> Outcome:
+        sources.split_instead(why)
+        (outcome := build()).notes.append(f"The images were split, because {why}.")
+        return outcome
+
+    if sources.in_folds and (spec.tune_weights or runtime.precision == INT8):
+        chosen = "the weights" if spec.tune_weights else "the ranges of int8"
+        outcome = build_split(f"the reference images choose {chosen}")
+    else:
+        try:
+            outcome = build()
+        except CannotFoldError as why:
+            outcome = build_split(str(why))
     return replace(outcome, notes=outcome.notes + doubts)
 
 
@@ -123,7 +127,7 @@ def _build(
     keep_suspects: bool,
     progress: Progress,
 ) -> Outcome:
-    tested, notes = samples.calibration, samples.notes
+    notes = samples.notes
     spec, names = models.zoo, samples.labels.names if samples.labels else ()
     numbers = samples.labels.numbers if samples.labels else None
     if numbers is None or len(np.unique(numbers)) < 2:
@@ -135,13 +139,10 @@ def _build(
 
     fitted = _fit(spec, models, samples, numbers, known, seed, keep_suspects, progress)
     notes += describe_suspects(samples.reference.images, fitted.suspects, samples.folds is not None)
-    trusted = np.flatnonzero(~fitted.suspects)
-    samples, scores = replace(samples, reference=samples.reference.take(trusted)), fitted.scores
-    if samples.folds is not None:
-        rows = table_rows(tested.groups, alpha)
-        tested, scores = tested.take(rows), scores[rows]
-        samples = replace(samples, calibration=tested, folds=samples.folds[rows])
-    reference, numbers = samples.reference.images, None if numbers is None else numbers[trusted]
+    unseen = [(samples.reference.images.take(rows), states) for rows, states in fitted.unseen]
+    samples, scores = _as_used(samples, fitted, alpha)
+    reference, tested = samples.reference.images, samples.calibration
+    numbers = None if numbers is None else numbers[~fitted.suspects]
     states = fitted.states | {quantised_key(x): graph for x, graph in models.quantised.items()}
     gallery = make_gallery(reference.files, reference.paths, numbers, thumbnails, progress)
     sizes = np.bincount(gallery.labels, minlength=len(names))
@@ -178,8 +179,20 @@ def _build(
         describe_size(manifest) + describe_tables(manifest) + Judge(calibration).warnings(alpha)
     )
     detectors = Detectors(spec, states, models.indexes)
-    trial = try_out(calibration, detectors, models, samples, progress)
+    trial = try_out(calibration, detectors, models, samples, progress, unseen)
     return Outcome(calibration, samples.skipped, notes, trial)
+
+
+def _as_used(samples: Samples, fitted: Fitted, alpha: float) -> tuple[Samples, Floats]:
+    """The reference images without the suspects, and the table's images with their scores."""
+    trusted = samples.reference.take(np.flatnonzero(~fitted.suspects))
+    if samples.folds is None:
+        return replace(samples, reference=trusted), fitted.scores
+    every = samples.calibration
+    rows = table_rows(every.groups, fitted.suspects, alpha)
+    rows = np.array(sorted(rows, key=every.images.hashes.__getitem__))
+    tested, folds = every.take(rows), samples.folds[rows]
+    return replace(samples, reference=trusted, calibration=tested, folds=folds), fitted.scores[rows]
 
 
 def _fit(

@@ -28,6 +28,8 @@ _SAME_SCENE = 0.7
 _SCENE_MARGIN = 0.3
 # A long burst is its own neighbourhood, so distance counts too. Unrelated images are √2 apart.
 _SAME_FRAME_DISTANCE = 0.3
+# Chance links put up to half of an ordinary folder's images in such scenes.
+_MOSTLY, _FEWEST_SCENES = 0.6, 8
 
 
 def is_appearance(output: str) -> bool:
@@ -67,12 +69,18 @@ def group_twins(vectors: Floats, labels: Ints | None, held_out: int, alpha: floa
     Frames may fill that whole part; a longer chain of them breaks at its weakest links. Scenes stay
     small, because a distinctive class looks like one scene too, and held out whole it would teach
     the gate that an unseen class is normal: one may take a third of its class or, without labels,
-    half of the false alarms that alpha allows.
+    half of the false alarms that alpha allows. A folder that is mostly small, separate scenes is
+    not one of classes, though, and there they stay whole.
     """
     distances, neighbours, reach, same_frame = _neighbourhoods(vectors)
     same_scene = distances < np.minimum(_SAME_SCENE * reach, reach - _SCENE_MARGIN)
     if labels is None:
-        largest_scene = np.full(len(vectors), max(4, alpha * held_out / 2))
+        usual, most = max(4, alpha * held_out / 2), min(len(vectors) / _FEWEST_SCENES, _NEIGHBOURS)
+        unlimited = np.full(neighbours.shape, len(vectors))
+        whole = _joined(distances, neighbours, same_frame | same_scene, unlimited)
+        sizes = np.bincount(whole)[whole]
+        of_scenes = np.mean((usual < sizes) & (sizes <= most)) > _MOSTLY
+        largest_scene = np.full(len(vectors), most if of_scenes else usual)
     else:
         largest_scene = np.minimum(np.bincount(labels)[labels], held_out) / 3
     allowed = np.where(same_frame, held_out, np.minimum(largest_scene, _NEIGHBOURS)[:, None])

@@ -6,7 +6,7 @@ their fusion, nor its choice of suspects. What serves is fitted on all folds. It
 is normal, so traffic scores a little lower than the table, and false alarms err under alpha.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,7 @@ MOST_FOLDED = 3000
 _BLOCKS = 5  # of folds, which are left out together for what is slow to fit
 # Of each block. All scales take the same images, as their differences are noise in the table.
 _FOR_A_SCALE = 50
+_FOR_A_TRIAL = 16
 
 
 class CannotFoldError(CalibrationError):
@@ -50,18 +51,18 @@ def deal(groups: Ints, labels: Ints | None, seed: int) -> Ints:
     return folds[members]
 
 
-def table_rows(groups: Ints, alpha: float) -> Ints:
+def table_rows(groups: Ints, suspects: Bools, alpha: float) -> Ints:
     """All rows, but only a few of a group that is far larger than is usual.
 
     Such a group, as of an empty belt, looks new without its own fold. With all of its rows it would
-    set the threshold alone, and too high to catch anything.
+    set the threshold alone, and too high to catch anything. Suspects all stay: they will look
+    new to the detectors that serve, too.
     """
     sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
     places = np.empty(len(groups), dtype=int)
     places[order] = np.arange(len(groups)) - (sizes.cumsum() - sizes)[groups[order]]
-    rows = np.flatnonzero(
-        places < max(2 * float(np.median(sizes[groups])), alpha * len(groups) / 4)
-    )
+    most = max(2 * float(np.median(sizes[groups])), alpha * len(groups) / 4)
+    rows = np.flatnonzero(suspects | (places < most))
     return rows if len(rows) >= images_needed(alpha) else np.arange(len(groups))
 
 
@@ -72,6 +73,8 @@ class Fitted:
     """(images, the zoo's columns)."""
     suspects: Bools
     """Those that `states` were fitted without."""
+    unseen: Sequence[tuple[Ints, Mapping[str, State]]] = ()
+    """With folds: a few of them, each with the states that were fitted without it."""
 
 
 class FoldFitter:
@@ -100,21 +103,24 @@ class FoldFitter:
         zoo, folds, steps = self._zoo, self._folds, len(self._numbers) + 1
         scores, fusions = np.empty((len(folds), len(zoo.column_names))), dict[str, State]()
         quick, unseen = _quick_to_fit(zoo), list[tuple[Ints, Floats]]()
+        spare = list[tuple[Ints, dict[str, State]]]()
         for done, block in enumerate(self._numbers):
             progress(task, done, steps)
             unseen += (for_scale := list(self._unseen(block)))
             slow = self._detectors(zoo, trusted(self._blocks != block), skip=quick)
             for fold in np.unique(folds[self._blocks == block]).tolist():
                 states = self._fitted(trusted(folds != fold), for_scale, slow)
-                own = rows_of(self._outputs, np.flatnonzero(folds == fold))
-                scores[folds == fold] = Detectors(zoo, states, self._indexes)(own)
+                own = np.flatnonzero(folds == fold)
+                scores[own] = Detectors(zoo, states, self._indexes)(rows_of(self._outputs, own))
+                if sum(len(rows) for rows, _ in spare) < _FOR_A_TRIAL:
+                    spare.append((own, states))
                 fusions |= {fold_key(x, fold): states[x] for x in zoo.fused}
         # The last fusion takes the folds' own scale. One from larger fits would have lower
         # centres, and traffic would then score higher than the table.
         rows = trusted(np.ones(len(folds), dtype=bool))
         states = self._fitted(rows, unseen, {})
         progress(task, steps, steps)
-        return Fitted(states | fusions, scores, ~np.isin(range(len(folds)), rows))
+        return Fitted(states | fusions, scores, ~np.isin(range(len(folds)), rows), spare)
 
     def _fitted(
         self, rows: Ints, unseen: list[tuple[Ints, Floats]], fitted: Mapping[str, State]

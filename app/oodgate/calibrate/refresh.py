@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oodgate.arrays import Floats, unit_length
+from oodgate.arrays import Bools, Floats, unit_length
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.duplicates import repeats_of
+from oodgate.calibrate.folds import FOLDS
 from oodgate.calibrate.samples import ImageFiles, grouped, model_vectors
-from oodgate.calibrate.tables import tabulate
+from oodgate.calibrate.tables import table_facts, tabulate
 from oodgate.errors import ImageError
-from oodgate.features.extraction import Extracted, Progress, silent
+from oodgate.features.extraction import Extracted, Progress, Skipped, silent
 from oodgate.features.models import Models
 from oodgate.gate import Gate
 from oodgate.gate.detectors import Detectors
@@ -21,9 +22,9 @@ from oodgate.gate.probes import run_probes
 from oodgate.imaging.image_set import Images, ImageSet, image_set
 from oodgate.imaging.pixel_arrays import Channels
 from oodgate.scores.table import NamedScores
-from oodgate.stats.budget import rarely_reached
+from oodgate.stats.budget import images_needed, rarely_reached
 from oodgate.store import Calibration
-from oodgate.store.calibration import is_fold_key
+from oodgate.store.calibration import fold_key, is_fold_key
 
 _SUSPICIOUS = 0.01  # the chance that normal images are flagged as often
 _MANY_REPEATS = 0.1  # which raise the false alarms by a ninth
@@ -47,14 +48,49 @@ def recalibrate(
     old, alpha = gate.calibration, gate.alpha if alpha is None else alpha
     check_alpha(alpha)
     files = ImageFiles.to_calibrate(gate.limited(image_set(folder, channels=channels)), alpha)
-    images, skipped = files.distinct(
-        gate.models, "Reading images", progress, old.reference_hashes, old.outlier_hashes
-    )
     child = dataclasses.replace(old, manifest=old.manifest.child_of(old.id))
+    own = old.calibration_hashes if old.folds is not None else frozenset()
+
+    def read(without: frozenset[bytes]) -> tuple[Extracted, list[Skipped]]:
+        return files.distinct(gate.models, "Reading images", progress, without, old.outlier_hashes)
+
+    images, skipped = read(old.reference_hashes - own)
+    is_own = np.array([x in own for x in images.hashes])
+    if 0 < is_own.sum() < images_needed(alpha):  # a few strays, of which some may be suspects
+        images, skipped = read(old.reference_hashes | own)
+        is_own = np.zeros(len(images), dtype=bool)
     new = with_tables(child, gate.detectors, gate.models, images, alpha)
-    notes = as_judged_before(gate, images, new.scores)
-    notes += _like_the_reference(old, images)
+    notes = []
+    if is_own.any():
+        new = _with_own_rows(new, gate, images, is_own)
+        notes.append(
+            f"{is_own.sum():,} of the {len(images):,} images are those that it was fitted on, so "
+            "they keep the scores that they got without their folds."
+        )
+    notes += as_judged_before(gate, images, new.scores)
+    if not is_own.all():
+        notes += _like_the_reference(old, images.take(np.flatnonzero(~is_own)))
     return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))
+
+
+def _with_own_rows(new: Calibration, gate: Gate, images: Extracted, is_own: Bools) -> Calibration:
+    """Its own images would look too normal to the detectors. The rest are one more fold."""
+    old, manifest = gate.calibration, new.manifest
+    assert old.folds is not None
+    places = {pixels: row for row, pixels in enumerate(sorted(old.calibration_hashes))}
+    rows = [places[x] for x in images.hashes if x in places]
+    scores, folds = new.scores.copy(), np.full(len(images), FOLDS, dtype=np.int8)
+    scores[is_own], folds[is_own] = old.scores[rows] + gate.score_moves, old.folds[rows]
+    sizes = np.bincount(old.gallery.labels, minlength=len(manifest.classes))
+    groups = grouped(images, None, manifest.alpha)
+    facts = table_facts(manifest.zoo, scores, images.outputs, groups, manifest.alpha, sizes)
+    return dataclasses.replace(
+        new,
+        manifest=manifest.model_copy(update=facts | {"folds": len(np.unique(folds))}),
+        states={**old.states, **{fold_key(x, FOLDS): old.states[x] for x in manifest.zoo.fused}},
+        scores=scores,
+        folds=folds,
+    )
 
 
 def with_tables(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints, in_chunks, unit_length
-from oodgate.calibrate.duplicates import is_appearance
+from oodgate.calibrate.duplicates import embed, group_bursts, is_appearance
 from oodgate.features.extraction import Extracted
 from oodgate.features.models import Outputs
 from oodgate.features.patches import vectors_of
@@ -18,7 +18,7 @@ from oodgate.scores import geometry
 from oodgate.scores.discriminant import Discriminant, has_spread
 from oodgate.scores.patches import patch_directions
 
-SUSPECT_ABOVE = 3.5  # the usual cut for a median and a MAD. About 1% of a clean folder is past it
+SUSPECT_ABOVE = 3.5  # the usual cut for a median and a MAD. Clean folders have 1 to 5% past it
 
 MOST_SEARCHED = 20_000
 """Calibration seeks none among more images, for the memory that it would take. An audit does."""
@@ -32,6 +32,7 @@ _MOST_COMPARED = 3000
 _PATCHES, _PATCHED_IMAGES, _TOP = 1024, 300, 0.01
 _PARTS = 3
 _MOST_SUSPECTS = 0.1
+_LONG_BURST, _LONG_SHARE = 8, 0.04  # as suspects, such frames would spend nearly all of alpha
 _NAMED = 10
 
 
@@ -61,7 +62,15 @@ class Suspicion:
         return _robust(np.sum([_robust(x) for x in views], axis=0))
 
     def suspects(self, rows: Ints) -> Bools:
-        return are_suspects(self.of(rows))
+        """For a calibration. What makes up a class, or fills a long burst, is meant to be there."""
+        suspects = are_suspects(self.of(rows))
+        if not suspects.any():
+            return suspects
+        if self._labels is not None:
+            own = self._labels[rows]
+            suspects &= (2 * np.bincount(own, suspects) <= np.bincount(own))[own]
+        bursts = group_bursts(embed({name: x[rows] for name, x in self._vectors.items()}))
+        return suspects & (np.bincount(bursts)[bursts] < max(_LONG_BURST, _LONG_SHARE * len(rows)))
 
 
 def are_suspects(suspicions: Floats) -> Bools:

@@ -1,5 +1,7 @@
 """What a new calibration catches and misses, in plain words. It changes nothing in it."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from oodgate.arrays import Floats
@@ -12,6 +14,7 @@ from oodgate.features.patches import vectors_of
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge
 from oodgate.imaging.corruptions import STAND_INS
+from oodgate.scores import State
 from oodgate.stats.chance import near_chance
 from oodgate.store import Calibration
 
@@ -32,24 +35,31 @@ def try_out(
     models: Models,
     samples: Samples,
     progress: Progress,
+    unseen: Sequence[tuple[Extracted, Mapping[str, State]]] = (),
 ) -> list[str]:
+    """`unseen` stands in for calibration images that `detectors` know: others, and their states."""
     judge, alpha = Judge(calibration), calibration.manifest.alpha
 
     def caught(scores: Floats) -> int:
         return int((judge.p_values(scores) <= alpha).sum())
 
-    normal, results = samples.calibration.images, []
-    for kind in STAND_INS:
-        damaged = normal.files.only(normal.paths[:_EACH]).corrupted(kind)
-        try:
-            images, _ = extract(models, damaged, f"Stand-in outliers: {kind}", progress)
-            if images:
-                results.append((kind, caught(detectors(images.outputs)), len(images)))
-        except EngineError as error:
-            return [f"On normal images with {kind}, there is no verdict: {error}."]
+    zoo, results = calibration.manifest.zoo, {kind: list[Floats]() for kind in STAND_INS}
+    parts = ((x, Detectors(zoo, states, models.indexes)) for x, states in unseen)
+    wanted = _EACH
+    for normal, scorer in parts if unseen else [(samples.calibration.images, detectors)]:
+        files, wanted = normal.files.only(normal.paths[:wanted]), max(0, wanted - len(normal))
+        for kind, found in results.items():
+            try:
+                task = f"Stand-in outliers: {kind}"
+                if images := extract(models, files.corrupted(kind), task, progress)[0]:
+                    found += list(scorer(images.outputs))
+            except EngineError as error:
+                return [f"On normal images with {kind}, there is no verdict: {error}."]
 
     lines = [f"Tried at alpha {alpha:g} on normal images with damage added:"]
-    lines += [f"  {kind}: {_outcome(hits, total)}" for kind, hits, total in results]
+    lines += [
+        f"  {kind}: {_outcome(caught(np.array(x)), len(x))}" for kind, x in results.items() if x
+    ]
     if samples.outliers is None:
         return [
             *lines,

@@ -10,6 +10,7 @@ from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.summary import describe_skipped
 from oodgate.cli.terminal import check_report, progress_bars, say, table, tell, write_report
+from oodgate.text import printable
 
 _LISTED = 50  # of each kind
 
@@ -51,12 +52,16 @@ def audit(
     if as_json:
         for finding in found.findings:
             print(json.dumps(finding.model_dump()))
-    (tell if as_json else say)(*describe_skipped(found.skipped), sheet.headline(found))
-    for title, findings in {} if as_json else sheet.sections(found).items():
-        if findings:
-            rows = [[f"{x.suspicion:.1f}", x.path, sheet.remark(found, x)] for x in findings]
+        tell(*describe_skipped(found.skipped), sheet.headline(found))
+    else:
+        say(*describe_skipped(found.skipped), sheet.headline(found))
+        for title, findings in sheet.sections(found).items():
+            rows = [
+                [f"{x.suspicion:.1f}", printable(x.path), sheet.remark(found, x)] for x in findings
+            ]
             rest = [f"and {len(rows) - _LISTED:,} more: see --json"] if rows[_LISTED:] else []
-            say("", f"{title}:", *(f"  {x}" for x in table(rows[:_LISTED], left=3) + rest))
+            if rows:
+                say("", f"{title}:", *(f"  {x}" for x in table(rows[:_LISTED], left=3) + rest))
     if any(x.suspect for x in found.findings):
         tell("", sheet.ADVICE)
     if report:

@@ -8,11 +8,14 @@ import numpy as np
 from oodgate.arrays import Floats
 from oodgate.gate import Gate
 from oodgate.gate.judge import Judge
+from oodgate.scores.table import NamedScores
+from oodgate.store import Calibration
+from oodgate.store.calibration import fold_key
 
 
 def missed_without(gate: Gate, dropped: Collection[str], scores: Floats) -> float | None:
     """Of outliers with these rows of scores. None if no detector would be left."""
-    zoo, table = gate.calibration.manifest.zoo, gate.calibration.table
+    made, zoo = gate.calibration, gate.calibration.manifest.zoo
     silent = [
         voter
         for voter in zoo.voters
@@ -20,11 +23,30 @@ def missed_without(gate: Gate, dropped: Collection[str], scores: Floats) -> floa
     ]
     if len(silent) == len(zoo.voters):
         return None
-    # A score that never changes has no say in a fusion.
-    fixed = {name: float(table[name].min()) for name in dropped}
-    pruned = dataclasses.replace(gate.calibration, scores=gate.detectors.fused(table.values, fixed))
-    p_values = Judge(pruned, silent).p_values(gate.detectors.fused(scores, fixed), gate.rule)
+    table = _fused_without(made, dropped, made.scores)
+    for fold in np.unique(made.folds).tolist() if made.folds is not None else ():
+        rows = made.folds == fold
+        table[rows] = _fused_without(made, dropped, made.scores[rows], fold)
+    judge = Judge(dataclasses.replace(made, scores=table), silent)
+    p_values = judge.p_values(_fused_without(made, dropped, scores), gate.rule)
     return float(np.mean(p_values > gate.alpha))
+
+
+def _fused_without(
+    made: Calibration, dropped: Collection[str], scores: Floats, fold: int | None = None
+) -> Floats:
+    zoo, names, scores = made.manifest.zoo, made.table.names, scores.copy()
+    for name in dropped:  # a score that never changes has no say in a fusion
+        scores[:, names.index(name)] = made.table[name].min()
+    for voter in zoo.fused:
+        members = zoo.members(voter)
+        state = dict(made.states[voter if fold is None else fold_key(voter, fold)])
+        if (shares := state.get("consensus")) is not None:
+            left = shares * ~np.isin(members, list(dropped))
+            state["consensus"] = left * shares.sum() / (left.sum() or 1)
+        fuse = zoo.detectors[voter][1].method.load(state)
+        scores[:, names.index(voter)] = fuse(NamedScores(names, scores).of(members))
+    return scores
 
 
 def dispensable(gate: Gate, outlier_sets: Sequence[Floats]) -> list[str]:

@@ -9,14 +9,14 @@ from pathlib import Path
 from PIL import Image
 
 from oodgate import defaults
-from oodgate.arrays import in_chunks
+from oodgate.arrays import Floats, in_chunks
 from oodgate.errors import CalibrationError, EngineError, ImageError
 from oodgate.features.models import ImageOrError, ModelInputs, Models
 from oodgate.gate import slips
 from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.gate.explaining import explained, reason
 from oodgate.gate.judge import Judge
-from oodgate.gate.probes import load_models, moved_scores, verify
+from oodgate.gate.probes import load_models, moved_scores, score_moves, verify
 from oodgate.gate.selection import Selector
 from oodgate.imaging.decoding import deep_mode
 from oodgate.imaging.image_set import ImageSet
@@ -185,6 +185,11 @@ class Gate:
         """The share of normal images flagged, if all scores rose as far as the probes' moved."""
         scores = moved_scores(self.calibration, *self._probe_scores)
         return float((self.judge.p_values(scores) <= self.alpha).mean())
+
+    @property
+    def score_moves(self) -> Floats:
+        """For each column, how much higher a score may be here than where it was calibrated."""
+        return score_moves(self.calibration, *self._probe_scores)
 
     @property
     def runtime(self) -> Runtime:

@@ -87,12 +87,17 @@ def verify(calibration: Calibration, models: Models) -> Outputs:
     return found
 
 
-def moved_scores(calibration: Calibration, then: Floats, now: Floats) -> Floats:
-    """A sample of the calibration images' scores, raised by as much as any probe's score moved.
+def score_moves(calibration: Calibration, then: Floats, now: Floats) -> Floats:
+    """For each column, the most that a probe's score moved.
 
     Probes lie far outside the normal scores, where rounding counts for more: so this errs high.
     """
-    scores, moves = calibration.scores, np.abs(now - then).max(axis=0)
+    moves: Floats = np.abs(now - then).max(axis=0)
     moves[np.array(calibration.table.names) == CLASS_COLUMN] = 0
-    moved: Floats = scores[:: math.ceil(len(scores) / _SAMPLE)] + moves
-    return moved
+    return moves
+
+
+def moved_scores(calibration: Calibration, then: Floats, now: Floats) -> Floats:
+    """A sample of the calibration images' scores, raised by as much as any probe's score moved."""
+    scores = calibration.scores
+    return scores[:: math.ceil(len(scores) / _SAMPLE)] + score_moves(calibration, then, now)

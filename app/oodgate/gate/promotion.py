@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from oodgate import defaults
-from oodgate.arrays import Floats
+from oodgate.arrays import Floats, Ints
 from oodgate.errors import CalibrationError, ConflictError, NoCalibrationError, UsageError
 from oodgate.features.models import Outputs
 from oodgate.gate.detectors import Detectors
@@ -113,19 +113,42 @@ def flagged_of_normal(old: Calibration, new: Calibration, alpha: float) -> float
 
     Detectors that need more than the kept vectors get a typical score, so this errs low.
     """
-    vectors = _as_outputs_of(new, old, _normal_vectors(old, alpha))
+    rows = np.arange(len(old.scores))[:: math.ceil(len(old.scores) / _SAMPLE)]
+    rows = rows[Judge(old).p_values(old.scores[rows]) > alpha]
+    vectors = _as_outputs_of(new, old, _normal_vectors(old, rows))
     detectors = Detectors(new.manifest.zoo, new.states)
     if not detectors.readers_of(vectors):
         raise CalibrationError("the two have no model in common, at the same size of input")
     count, table = len(next(iter(vectors.values()))), new.table
     typical = {x: np.full(count, np.quantile(table[x], 0.5, method="lower")) for x in table.names}
-    return float(np.mean(Judge(new).p_values(detectors.from_vectors(vectors, typical)) <= alpha))
+    scores = detectors.from_vectors(vectors, typical)
+    if inherited := _inherited(old, new) if old.folds is not None else []:
+        # These detectors know the images. Only the old table has their scores as strangers.
+        for name in inherited:
+            scores[:, table.names.index(name)] = old.table[name][rows]
+        scores = detectors.fused(scores, {})
+    return float(np.mean(Judge(new).p_values(scores) <= alpha))
 
 
-def _normal_vectors(old: Calibration, alpha: float) -> Outputs:
+def _inherited(old: Calibration, new: Calibration) -> list[str]:
+    """The detectors that the new version has taken over, as they were or widened."""
+
+    def unchanged(name: str) -> bool:
+        then, now = old.states.get(name, {}), new.states.get(name, {})
+        return then.keys() == now.keys() and all(np.array_equal(then[x], now[x]) for x in then)
+
+    before, is_child = old.manifest.zoo.detectors, new.manifest.parent == old.id
+    return [
+        name
+        for name, detector in new.manifest.zoo.detectors.items()
+        if before.get(name) == detector
+        and name in new.states
+        and (unchanged(name) or (is_child and name not in new.manifest.zoo.learners))
+    ]
+
+
+def _normal_vectors(old: Calibration, rows: Ints) -> Outputs:
     if old.kept.calibration:
-        rows = np.arange(len(old.scores))[:: math.ceil(len(old.scores) / _SAMPLE)]
-        rows = rows[Judge(old).p_values(old.scores[rows]) > alpha]
         return {name: x[rows] for name, x in old.kept.calibration.items()}
     # Format 1 has only directions. They get the length of the model's other outputs.
     return {

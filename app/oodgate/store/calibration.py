@@ -52,7 +52,8 @@ class Calibration:
     outlier_records: Mapping[str, bytes] = field(default_factory=dict)
     """For the first rows of `kept.outliers`, in order: each one's record, and its hash."""
     folds: Ints | None = None
-    """Each calibration image's fold, if they are the reference images too."""
+    """Each calibration image's fold, if they are the reference images too. The table's rows are
+    then in the order of their hashes."""
     _stored: bytes | None = field(default=None, init=False, repr=False)
     """The file that it was read from, whichever release wrote it. A changed copy has none."""
 

@@ -148,7 +148,10 @@ class ModelSpec(Record):
                 raise ValueError(f"'{detector.name}' needs a detector that reads a vector")
             named = detector.model_extra.get("consensus", ()) if detector.model_extra else ()
             if info.context and (unknown := set(named) - {x.name for x in self.detectors}):
-                raise ValueError(f"the consensus names '{min(unknown)}', which is no detector here")
+                raise ValueError(
+                    f"the consensus names '{min(unknown)}', which is no detector here: "
+                    "take it out of that list too"
+                )
         heads = [HEAD, *(f"{HEAD}-{m}" for m in self.dims)]
         for detector in self.detectors:
             if detector.reads_head and detector.output not in heads:
@@ -287,8 +290,10 @@ class Zoo(Record):
         for model, spec in self.models.items():
             changed = (change(f"{model}/{detector.name}", detector) for detector in spec.detectors)
             detectors = tuple(filter(None, changed))
-            inputs = {x.output for x in detectors if not x.method.learns_from_outliers}
-            if inputs - set(DERIVED) or (spec.vectors and ALL_VECTORS in inputs):
+            joins = ALL_VECTORS in {
+                x.output for x in detectors if not x.method.learns_from_outliers
+            }
+            if any(x.output not in DERIVED for x in detectors) or (spec.vectors and joins):
                 models[model] = spec.model_copy(update={"detectors": detectors})
         return self.model_copy(update={"models": models})
 
