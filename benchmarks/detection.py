@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from flaws import MASKS, agreement
 from oodgate import Gate, Runtime
 from oodgate.calibrate import calibrate, trial
 from oodgate.features.extraction import extract
@@ -34,6 +35,7 @@ trial._EACH = 0  # the stand-ins that end a calibration would take half of the t
 class Task:
     def __init__(self, name, options):
         self.pool, self._options = TASKS[name](options.data), options
+        self.mask_of = MASKS.get(name)
         self._runtime = Runtime(precision=options.precision, threads=options.threads)
         shape = typical_shape(ImageSet("all", list(self.pool.normal)))
         self.models = Models(load_zoo(options.zoo).framed(shape), self._runtime)
@@ -83,7 +85,20 @@ def measure(gate, dealt, corruptions=()):
 
 
 def gate(task, dealt, seed, corruptions=(), **choices):
-    return measure(task.gate(dealt, seed, **choices), dealt, corruptions)
+    made = task.gate(dealt, seed, **choices)
+    found = measure(made, dealt, corruptions)
+    return found | ({"regions": regions(made, dealt, task.mask_of)} if task.mask_of else {})
+
+
+def regions(gate, dealt, mask_of):
+    outputs = extract(gate.models, dealt.outliers, keep_patches=True)[0].outputs
+    scored = gate.detectors.each({name: np.asarray(x) for name, x in outputs.items()})
+    masks = list(map(mask_of, dealt.outliers))
+    verdicts = [
+        gate.decide(replace(image, size=mask.size), gate.alpha, gate.rule, explain=True)
+        for image, mask in zip(scored, masks, strict=True)
+    ]
+    return agreement(verdicts, masks)
 
 
 def known(task, dealt, seed):

@@ -52,6 +52,18 @@ def print_table(columns, groups):
             row(f"**{name}**", tasks)
 
 
+def print_regions(tasks):
+    counts = ("boxed", "touching", "touching by chance")
+    print("\n| task | flagged |", " | ".join(counts), "| box area | pixel AUROC |")
+    print("| --- " * 7 + "|")
+    for task, cuts in tasks.items():
+        flagged = sum(x["flagged"] for x in cuts)
+        shares = [sum(x[key] for x in cuts) / flagged for key in counts]
+        shares += [np.median([area for x in cuts for area in x["box areas"]])]
+        shares += [np.mean([x["pixel AUROC"] for x in cuts])]
+        print(f"| {task} | {flagged} |", " | ".join(f"{100 * x:.0f}" for x in shares), "|")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, nargs="?", default=Path("detection-results/default"))
@@ -96,6 +108,7 @@ def main():
     for name, found in extra.items():
         if found:
             print_table({name: found}, {"mean": list(found)})
+    print_regions(column(runs, "gate", "regions"))
     print("\n| rule | false alarms | missed |\n| --- | --- | --- |")
     for rule in RULES:
         means = (column(runs, "gate", f"{kind} {rule}").values() for kind in ("alarms", "missed"))

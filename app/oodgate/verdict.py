@@ -4,11 +4,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
-# As a plain array, since many OpenAPI tools cannot read a tuple's `prefixItems`.
-Range = Annotated[
-    tuple[float, float],
-    WithJsonSchema({"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}),
-]
+
+def _array_of(length: int, kind: str) -> WithJsonSchema:
+    """As a plain array, since many OpenAPI tools cannot read a tuple's `prefixItems`."""
+    sizes = {"minItems": length, "maxItems": length}
+    return WithJsonSchema({"type": "array", "items": {"type": kind}, **sizes})
+
+
+Range = Annotated[tuple[float, float], _array_of(2, "number")]
+Size = Annotated[tuple[int, int], _array_of(2, "integer")]
+Box = Annotated[tuple[int, int, int, int], _array_of(4, "integer")]
 
 
 class Reply(BaseModel):
@@ -55,6 +60,13 @@ class Heatmap(Reply):
     """The level that the highest values reach in a share alpha of normal images."""
 
 
+class Region(Reply):
+    box: Box
+    """Left, top, right and bottom, in the upright image's pixels."""
+    score: float
+    """The heatmap's highest value in it."""
+
+
 class Slip(Reply):
     """A common slip in a client, but for which an image would be normal."""
 
@@ -77,6 +89,10 @@ class Explanation(Reply):
     """The reason for the verdict, in plain words."""
     slip: Slip | None = Field(default=None, exclude_if=lambda value: value is None)
     """For a flagged image, if undoing one makes it normal."""
+    regions: list[Region] = Field(default_factory=list)
+    """The parts of a flagged image that are unlike any normal one's, the most unusual first."""
+    size: Size | None = None
+    """The upright image's width and height."""
 
 
 class Verdict(Reply):

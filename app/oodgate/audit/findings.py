@@ -9,6 +9,7 @@ import numpy as np
 from oodgate import defaults
 from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.duplicates import embed, group_bursts
+from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import framed
 from oodgate.calibrate.samples import ImageFiles, grouped
 from oodgate.calibrate.split import MIN_REFERENCE
@@ -19,6 +20,7 @@ from oodgate.features.models import Models
 from oodgate.imaging.folders import Labels
 from oodgate.imaging.image_set import Images, ImageSet, image_set
 from oodgate.imaging.pixel_arrays import Channels
+from oodgate.imaging.sources import ImageSource
 from oodgate.scores import geometry
 from oodgate.verdict import Reply
 from oodgate.zoo.runtime import INT8, Runtime
@@ -59,13 +61,14 @@ def audit(
     runtime: Runtime | None = None,
     progress: Progress = silent,
     channels: Channels = "rgb",
+    mask: ImageSource | None = None,
 ) -> Audit:
     """It changes no file. The features are cached for a `calibrate` that follows."""
     source, runtime = image_set(folder, channels=channels), runtime or Runtime()
     if runtime.precision == INT8:
         raise UsageError("int8 is for a calibration: audit in another precision")
     files = ImageFiles.of(source, MIN_REFERENCE, "to tell which are unusual")
-    models = Models(framed(load_zoo(zoo), source), runtime)
+    models = Models(framed(masked(load_zoo(zoo), mask, source), source), runtime)
     images, left_out = files.distinct(models, "Reading images", progress)
     classes = images.files.labels() if labels else None
     numbers = classes.numbers if classes else None

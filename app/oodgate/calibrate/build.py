@@ -15,6 +15,7 @@ from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.folds import CannotFoldError, Fitted, FoldFitter, table_rows
 from oodgate.calibrate.gallery import make_gallery
 from oodgate.calibrate.layout import layout_warnings
+from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import read_samples
 from oodgate.calibrate.samples import Samples, Sources, model_vectors
 from oodgate.calibrate.suspects import (
@@ -35,6 +36,7 @@ from oodgate.gate.judge import Judge, check_alpha
 from oodgate.gate.probes import make_probes, run_probes
 from oodgate.imaging.image_set import Images, several
 from oodgate.imaging.pixel_arrays import Channels
+from oodgate.imaging.sources import ImageSource
 from oodgate.store import Calibration, Manifest
 from oodgate.store.calibration import quantised_key
 from oodgate.store.kept import MOST_REFERENCE, KeptOutputs
@@ -73,13 +75,15 @@ def calibrate(
     channels: Channels = "rgb",
     split: bool = False,
     keep_suspects: bool = False,
+    mask: ImageSource | None = None,
 ) -> Outcome:
     """Build a calibration, without storing it. `alpha` is the budget to plan for.
 
     `ray` is the address of a Ray cluster that is to run the models. `ood` is known outliers to
     learn from. With `per_class`, alpha holds within each predicted class. `channels` is
     the order of the colours in any arrays. `split` holds a third of the images out, for an exact
-    guarantee. `keep_suspects` lets likely outliers be reference images.
+    guarantee. `keep_suspects` lets likely outliers be reference images. What is black in `mask` is
+    ignored in every frame.
     """
     check_alpha(alpha)
     spec = load_zoo(zoo)
@@ -95,6 +99,7 @@ def calibrate(
             )
     runtime = runtime or Runtime()
     sources = Sources(folder, calibration_images, alpha, several(ood), channels, split)
+    spec = masked(spec, mask, sources.sets[0])
     for warning in (doubts := layout_warnings(sources.sets[0])):
         log.warning("Warning: %s", warning)  # now, while there is time to stop
 

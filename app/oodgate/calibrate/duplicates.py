@@ -13,6 +13,7 @@ from oodgate.arrays import Array, Bools, Floats, Ints, in_chunks, unit_length
 from oodgate.features.patches import vectors_of
 from oodgate.imaging.decoding import decode
 from oodgate.imaging.depth import DeepRange
+from oodgate.imaging.mask import Mask
 from oodgate.scores.index import ON_CPU, pack
 
 SKETCH = "sketch"
@@ -37,9 +38,12 @@ def is_appearance(output: str) -> bool:
     return output == SKETCH or output.endswith("/texture")
 
 
-def sketch(data: bytes, max_pixels: int, span: DeepRange | None = None) -> Floats:
+def sketch(
+    data: bytes, max_pixels: int, span: DeepRange | None = None, mask: Mask | None = None
+) -> Floats:
     """An image file as 8 by 8 pixels. It stands in for the texture, in a zoo that has none."""
-    pixels = decode(data, max_pixels, 32, span).resize((8, 8), Image.Resampling.BOX)
+    picture = decode(data, max_pixels, 32, span, mask)
+    pixels = (mask.applied(picture) if mask else picture).resize((8, 8), Image.Resampling.BOX)
     return np.asarray(pixels, np.float32).ravel()
 
 

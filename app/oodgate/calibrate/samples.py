@@ -106,10 +106,10 @@ class ImageFiles:
         self._require(len(rows), "usable image", skipped)
         images = images.take([rows[pixels] for pixels in sorted(rows)])
         if not any(map(is_appearance, images.outputs)):
-            sketches, decoding = [], images.files.decoding
+            sketches, decoding, zoo = [], images.files.decoding, models.zoo
             for done, path in enumerate(images.paths, start=1):
                 with decoding(data := self.read(path)):
-                    sketches.append(sketch(data, self.max_pixels, models.zoo.deep_range))
+                    sketches.append(sketch(data, self.max_pixels, zoo.deep_range, zoo.mask))
                 progress(f"{task}, for near-duplicates", done, len(images))
             images.outputs[SKETCH] = np.stack(sketches)
         return images, skipped

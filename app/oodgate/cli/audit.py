@@ -27,6 +27,7 @@ def audit(
     ] = None,
     zoo: options.Zoo = defaults.ZOO,
     no_labels: options.NoLabels = False,
+    mask: options.Mask = None,
     device: options.Device = "auto",
     engine: options.Engine = None,
     precision: options.Precision = None,
@@ -47,7 +48,9 @@ def audit(
     check_report(report)
     runtime = options.runtime(device, engine, precision, threads, cache)
     with progress_bars() as progress:
-        found = audit(folder, zoo, labels=not no_labels, runtime=runtime, progress=progress)
+        found = audit(
+            folder, zoo, labels=not no_labels, runtime=runtime, progress=progress, mask=mask
+        )
 
     if as_json:
         for finding in found.findings:

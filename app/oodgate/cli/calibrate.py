@@ -62,6 +62,7 @@ def calibrate(
     keep_suspects: Annotated[
         bool, typer.Option("--keep-suspects", help="Learn from likely outliers in DIR as well.")
     ] = False,
+    mask: options.Mask = None,
 ) -> None:
     """Build, store and activate a calibration from a folder of normal images.
 
@@ -73,6 +74,7 @@ def calibrate(
       oodgate calibrate photos/
       oodgate calibrate photos.csv
       oodgate calibrate parts/ --ood scratched/ bent/
+      oodgate calibrate frames/ --mask without-the-clock.png
       oodgate calibrate train/ --calibration-images recent-traffic/ --alpha 0.01
     """
     from oodgate.calibrate import calibrate
@@ -105,6 +107,7 @@ def calibrate(
             per_class=per_class,
             split=split,
             keep_suspects=keep_suspects,
+            mask=mask,
             progress=progress,
         )
     _store(destination, outcome, not no_activate, note, force)

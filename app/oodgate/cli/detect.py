@@ -8,7 +8,7 @@ import typer
 
 from oodgate import defaults
 from oodgate.cli import options, printing
-from oodgate.cli.terminal import tell
+from oodgate.cli.terminal import check_report, tell
 from oodgate.errors import ImageError, NotAnImageError, UsageError
 from oodgate.text import count
 
@@ -21,7 +21,7 @@ def detect(
     alpha: options.Alpha = defaults.ALPHA,
     rule: options.Rule = defaults.RULE,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Add thresholds and the nearest reference images.")
+        bool, typer.Option("--explain", help="Add the reason, regions and nearest images.")
     ] = False,
     select: Annotated[
         Literal["silhouette"] | None,
@@ -38,6 +38,12 @@ def detect(
     as_csv: Annotated[
         bool, typer.Option("--csv", help="Print a header and a row an image.")
     ] = False,
+    coco: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the flaws' boxes as COCO JSON.")
+    ] = None,
+    overlays: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write pictures with the flaws outlined.")
+    ] = None,
 ) -> None:
     """Print a verdict for each image, one a line, without a server.
 
@@ -48,19 +54,32 @@ def detect(
       oodgate detect photo.jpg
       oodgate detect uploads/ --json --alpha 0.01
       oodgate detect listed.csv --csv > verdicts.csv
+      oodgate detect frames/ --coco flaws.json --overlays outlined/
       oodgate detect uploads/ --select silhouette
     """
+    from oodgate.cli.marking import Marks, check_overlays
     from oodgate.gate import Gate
     from oodgate.verdict import Verdict
 
-    if select and explain:
-        raise UsageError("--select judges by one detector, so it takes no --explain")
+    marking = bool(coco or overlays)
+    if select and (explain or marking):
+        raise UsageError(
+            "--select judges by one detector, so it takes no --explain, --coco or --overlays"
+        )
+    check_report(coco, "--coco")
+    check_overlays(overlays, paths)
     if as_json and as_csv:
         raise UsageError("give either --json or --csv")
     entries = [entry for path in paths for entry in _entries(path)]
     files = [source for _, source, _ in entries]
     runtime = options.runtime(device, engine, precision, threads, cache)
     gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
+    if marking and not gate.finds_regions:
+        raise UsageError(
+            "this calibration finds no regions: that takes a zoo with a patches detector that sees "
+            "the whole frame, such as the default"
+        )
+    marks = Marks([path for path, *_ in entries], coco, overlays)
     results: Iterable[Verdict | ImageError]
     shared = {}
     if select:
@@ -69,7 +88,7 @@ def detect(
         each = ", ".join(f"{m}: {x:.3f}" for m, x in selection.silhouettes.items())
         tell(f"Chose {selection.dimension} dimensions. Silhouettes: {each}.", *selection.warnings)
     else:
-        results = gate.detect_each(files, explain=explain)
+        results = gate.detect_each(files, explain=explain or marking)
         for warning in gate.warnings():
             tell(warning)
 
@@ -81,6 +100,9 @@ def detect(
         if isinstance(result, NotAnImageError) and not named:
             tell(f"Skipped {path}: {result}")
             continue
+        if marking and isinstance(result, Verdict) and result.explanation:
+            marks.add(path, result.explanation)
+            result = result if explain else result.model_copy(update={"explanation": None})
         show(path, result)
         if isinstance(result, ImageError):
             failed += 1
@@ -88,6 +110,7 @@ def detect(
             judged, flagged = judged + 1, flagged + result.is_ood
     if not judged + failed:
         raise UsageError(f"there are no images in {', '.join(map(str, paths))}")
+    marks.finish()
     if judged > 1:
         tell(f"Flagged {flagged:,} of {count(judged, 'image')} ({flagged / judged:.1%}).")
     if failed:

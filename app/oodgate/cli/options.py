@@ -83,6 +83,10 @@ NoActivate = Annotated[
     bool, typer.Option("--no-activate", help="Store it, but keep serving the active one.")
 ]
 NoLabels = Annotated[bool, typer.Option("--no-labels", help="Do not take sub-folders for classes.")]
+Mask = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A picture in the frames' shape. Black in it is ignored."),
+]
 Record = Annotated[
     str, setting("record", "The records' SQLite file, or postgresql:// URL.", metavar="FILE|URL")
 ]

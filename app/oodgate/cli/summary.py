@@ -33,13 +33,14 @@ def describe(manifest: Manifest) -> list[str]:
     known = (
         [f"  Outliers      {manifest.known_outliers:,} known"] if manifest.known_outliers else []
     )
-    span = manifest.zoo.deep_range
+    span, mask = manifest.zoo.deep_range, manifest.zoo.mask
     deep = f", from deep images with values of {span}. 8-bit ones are unusual" if span else ""
     origin = {"From": manifest.parent, "Note": manifest.note}
     return [
         *(f"  {name:14}{text}" for name, text in origin.items() if text),
         f"  Zoo           {manifest.zoo.name}: {made.engine} {made.precision} on {made.device}",
         f"  Input         {' and '.join(sorted(sizes))} px{deep}",
+        *([f"  Mask          {mask.share:.1%} of each frame is ignored"] if mask else []),
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
         f"  Calibration   {count(manifest.calibration_images, 'image')}{folds}{twins}",
         *known,
@@ -85,6 +86,10 @@ def describe_explanation(detectors: list[DetectorResult], explanation: Explanati
             f"most unusual {across:.0%} across and {down:.0%} down: {value:.3f}, "
             f"where normal images reach {heatmap.normal_up_to:.3f}"
         )
+    near += [
+        "region from ({}, {}) to ({}, {}): ".format(*x.box) + f"{x.score:.3f}"
+        for x in explanation.regions
+    ]
     return [f"       {line}" for line in [explanation.summary, *table(rows), *near]]
 
 

@@ -31,10 +31,10 @@ def warn(warnings: Sequence[str]) -> None:
         tell(f"Warning: {warning}")
 
 
-def check_report(file: Path | None) -> None:
+def check_report(file: Path | None, flag: str = "--report") -> None:
     """Fail now, rather than after the work."""
     if file and (file.is_dir() or not file.parent.is_dir()):
-        raise UsageError(f"--report takes a file in a folder that exists, not {file}")
+        raise UsageError(f"{flag} takes a file in a folder that exists, not {file}")
 
 
 def write_report(file: Path, page: str) -> None:

@@ -36,6 +36,13 @@ ImageOrError = bytes | Image.Image | ImageError
 ModelInputs = Mapping[str, Pixels]
 """One image, resized for each model."""
 
+
+class Prepared(dict[str, Pixels]):
+    """`ModelInputs` that know the width and height of the upright image that they came from."""
+
+    size: tuple[int, int] | None = None
+
+
 Outputs = dict[str, Floats]
 """Arrays of (images, dimensions), keyed by `model/output`. Patches have two more axes."""
 
@@ -54,6 +61,8 @@ class Fingerprint(Record):
     quantised: str | None = None
     """A hash of the int8 graph."""
     deep_range: DeepRange | None = Field(default=None, exclude_if=lambda value: value is None)
+    mask: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """A hash of the zoo's mask."""
 
 
 def bundled_folder(spec: ModelSpec, made: Fingerprint, cache: Path) -> Path:
@@ -140,6 +149,7 @@ class Models:
             device=self.device,
             quantised=hashlib.sha256(quantised["bin"].data).hexdigest() if quantised else None,
             deep_range=self.zoo.deep_range,
+            mask=digest(self.zoo.mask) if self.zoo.mask else None,
         )
 
     @property
@@ -157,13 +167,17 @@ class Models:
 
     def decoded(self, source: bytes | Image.Image, max_pixels: int) -> dict[int, Image.Image]:
         """The picture at each working side."""
-        span = self.zoo.deep_range
-        return {side: decode(source, max_pixels, side, span) for side in self.working_sides}
+        span, mask = self.zoo.deep_range, self.zoo.mask
+        return {side: decode(source, max_pixels, side, span, mask) for side in self.working_sides}
 
     def resized(self, pictures: Mapping[int, Image.Image]) -> ModelInputs:
+        if mask := self.zoo.mask:
+            pictures = {side: mask.applied(picture) for side, picture in pictures.items()}
         steps = {name: engine.preprocessing for name, engine in self._engines.items()}
         resized = {step: step.pixels(pictures[step.working_side]) for step in set(steps.values())}
-        return {name: resized[step] for name, step in steps.items()}
+        inputs = Prepared({name: resized[step] for name, step in steps.items()})
+        inputs.size = next(iter(pictures.values())).info.get("size")
+        return inputs
 
     def try_to_prepare(
         self, source: ImageOrError, max_pixels: int, decoding: Decoding = nullcontext

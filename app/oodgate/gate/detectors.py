@@ -30,6 +30,8 @@ class ScoredImage:
     outputs: Outputs
     maps: Mapping[str, Floats] = field(default_factory=dict)
     """By detector, where in the model's input its score comes from, (rows, columns)."""
+    size: tuple[int, int] | None = None
+    """The upright image's width and height."""
 
 
 class Detectors:

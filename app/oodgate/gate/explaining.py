@@ -1,13 +1,14 @@
-"""Why an image got its verdict: thresholds, the nearest reference images, and a heatmap."""
+"""Why an image got its verdict: thresholds, the nearest reference images, and where it is odd."""
 
 import numpy as np
 
 from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.gate.reasons import summary
+from oodgate.gate.regions import find_regions
 from oodgate.imaging.thumbnails import data_url
 from oodgate.stats.rules import Rule
 from oodgate.store import Calibration
-from oodgate.verdict import Explanation, Heatmap, Neighbour, Threshold, Verdict
+from oodgate.verdict import Explanation, Heatmap, Neighbour, Region, Threshold, Verdict
 
 _NEIGHBOURS = 5
 
@@ -30,6 +31,8 @@ def explained(
         neighbours=_neighbours(image, scoring, calibration),
         heatmap=heatmap,
         summary=words,
+        regions=_regions(verdict, heatmap, image, rule),
+        size=image.size,
     )
     return verdict.model_copy(update={"explanation": explanation})
 
@@ -48,13 +51,27 @@ def _heatmap(
     """From the most alarmed detector that has a map of the whole image."""
     for column, found in sorted(enumerate(verdict.detectors), key=lambda x: x[1].p_value):
         steps = calibration.manifest.models[found.model].preprocessing
-        if found.name in image.maps and steps.stretch and steps.crop == 1:
+        if found.name in image.maps and steps.keeps_whole_frame:
+            values, mask = image.maps[found.name].astype(float), calibration.manifest.zoo.mask
+            if mask:
+                values[mask.hides(values.shape)] = 0
             return Heatmap(
                 detector=found.name,
-                values=image.maps[found.name].astype(float).round(4).tolist(),
+                values=values.round(4).tolist(),
                 normal_up_to=float(np.quantile(rule.table.scores[:, column], 1 - verdict.alpha)),
             )
     return None
+
+
+def _regions(
+    verdict: Verdict, heatmap: Heatmap | None, image: ScoredImage, rule: Rule
+) -> list[Region]:
+    """Only a flagged image has any, so at most a share alpha of normal images do."""
+    if not (verdict.is_ood and heatmap and image.size):
+        return []
+    column = [x.name for x in verdict.detectors].index(heatmap.detector)
+    usual = float(np.median(rule.table.scores[:, column]))
+    return find_regions(np.array(heatmap.values), usual, heatmap.normal_up_to, image.size)
 
 
 def _neighbours(

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from PIL import Image
 from oodgate import defaults
 from oodgate.arrays import Floats, in_chunks
 from oodgate.errors import CalibrationError, EngineError, ImageError
-from oodgate.features.models import ImageOrError, ModelInputs, Models
+from oodgate.features.models import ImageOrError, ModelInputs, Models, Prepared
 from oodgate.gate import slips
 from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.gate.explaining import explained, reason
@@ -201,6 +202,15 @@ class Gate:
         return self.models.batch_size
 
     @property
+    def finds_regions(self) -> bool:
+        """Whether explanations can say where an image is unusual."""
+        manifest = self.calibration.manifest
+        return any(
+            spec.patch_outputs and manifest.models[name].preprocessing.keeps_whole_frame
+            for name, spec in manifest.zoo.models.items()
+        )
+
+    @property
     def scoring(self) -> Detectors:
         """The earlier name of `detectors`."""
         return self.detectors
@@ -221,10 +231,15 @@ class Gate:
     def examine(self, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
         """Run each model once, and score its outputs."""
         if self.models.indexes.device is None:
-            return self.detectors.each(self.models.run(batch))
-        parts = [batch[rows] for rows in in_chunks(len(batch), self.batch_size)]
-        started = [self.detectors.start(self.models.start(part)) for part in parts]
-        return [image for wait in started for image in wait()]
+            scored = self.detectors.each(self.models.run(batch))
+        else:
+            parts = [batch[rows] for rows in in_chunks(len(batch), self.batch_size)]
+            started = [self.detectors.start(self.models.start(part)) for part in parts]
+            scored = [image for wait in started for image in wait()]
+        return [
+            replace(image, size=inputs.size) if isinstance(inputs, Prepared) else image
+            for image, inputs in zip(scored, batch, strict=True)
+        ]
 
     def decide(self, image: ScoredImage, alpha: float, rule: str, explain: bool = False) -> Verdict:
         verdict = self.judge.decide(image.scores, alpha, rule)

@@ -63,6 +63,8 @@ def verify(calibration: Calibration, models: Models) -> Outputs:
             )
         if now.deep_range != then.deep_range:
             raise refusal(f"its range for deep images is {then.deep_range}, not {now.deep_range}")
+        if now.mask != then.mask:
+            raise refusal("the models have another mask than it has")
         before, after = then.preprocessing.model_dump(), now.preprocessing.model_dump()
         if changes := [
             f"{x} was {before[x]}, is {after[x]}" for x in before if before[x] != after[x]

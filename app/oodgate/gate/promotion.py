@@ -118,7 +118,9 @@ def flagged_of_normal(old: Calibration, new: Calibration, alpha: float) -> float
     vectors = _as_outputs_of(new, old, _normal_vectors(old, rows))
     detectors = Detectors(new.manifest.zoo, new.states)
     if not detectors.readers_of(vectors):
-        raise CalibrationError("the two have no model in common, at the same size of input")
+        raise CalibrationError(
+            "the two have no model in common, at the same size of input and with one mask"
+        )
     count, table = len(next(iter(vectors.values()))), new.table
     typical = {x: np.full(count, np.quantile(table[x], 0.5, method="lower")) for x in table.names}
     scores = detectors.from_vectors(vectors, typical)
@@ -171,7 +173,9 @@ def _as_outputs_of(new: Calibration, old: Calibration, vectors: Outputs) -> Outp
         now = new.manifest.models[model]
         for former, then in old.manifest.models.items():
             taps = old.manifest.zoo.models[former].outputs
-            same = (then.weights, then.deep_range) == (now.weights, now.deep_range)
+            same = all(
+                getattr(then, x) == getattr(now, x) for x in ("weights", "deep_range", "mask")
+            )
             for output in spec.vector_outputs if same else ():
                 a, b = then.preprocessing, now.preprocessing
                 alike = a.size == b.size if output == "features" else a == b

@@ -16,14 +16,15 @@ from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
 from oodgate.imaging import heif
 from oodgate.imaging.depth import DeepRange, Extent, extent_of, is_deep, off_the_scale
 from oodgate.imaging.flattening import flatten, shrinking
+from oodgate.imaging.mask import Mask
 
 # Large images shrink by whole factors while their shorter side stays at least this long.
 # It is 1.5 times the usual model input, so a careful resize still takes the last step, and a
 # 12-megapixel JPEG can be decoded at an eighth of its size, which is by far the quickest way.
 WORKING_SIDE = 336
 
-_MAX_SIDE = 65_535  # JPEG's own limit. A row costs memory however few pixels it has.
-_ORIENTATION = ExifTags.Base.Orientation
+MAX_SIDE = 65_535  # JPEG's own limit. A row costs memory however few pixels it has.
+_ORIENTATION, _ON_ITS_SIDE = ExifTags.Base.Orientation, (5, 6, 7, 8)
 
 # The formats that are read, each with the bytes a pixel that its decoder takes at worst.
 # Pillow would otherwise try some forty, among them EPS, which runs Ghostscript.
@@ -46,18 +47,23 @@ def decode(
     max_pixels: int = MAX_PIXELS,
     side: int = WORKING_SIDE,
     span: DeepRange | None = None,
+    mask: Mask | None = None,
 ) -> Image.Image:
     """The first frame of an image file: upright, 8-bit sRGB, on white where it is transparent.
 
-    With `span`, images are expected to be deep ones, with their values in it.
+    It may be shrunk, and `info["size"]` is the width and height that it had. With `span`, images
+    are expected to be deep ones, with their values in it. `mask` is not applied, but what it
+    ignores has no say in how the rest is shown.
     """
     if isinstance(source, bytes) and _is_heif(source):
         picture, deep = heif.decode(source, max_pixels, side), False
     else:
         image = _open(source, max_pixels) if isinstance(source, bytes) else source
         check_size(image, max_pixels)
-        picture, deep = as_seen(image, side, copy=image is source, span=span), is_deep(image)
-    return off_the_scale(picture) if span and not deep else picture
+        picture, deep = as_seen(image, side, image is source, span, mask), is_deep(image)
+    shown = off_the_scale(picture) if span and not deep else picture
+    shown.info["size"] = picture.info["size"]
+    return shown
 
 
 def deep_mode(source: bytes | Image.Image, max_pixels: int = MAX_PIXELS) -> str | None:
@@ -85,18 +91,27 @@ def own_range(data: bytes, max_pixels: int = MAX_PIXELS) -> DeepRange | None:
 
 
 def as_seen(
-    image: Image.Image, side: int, copy: bool = False, span: DeepRange | None = None
+    image: Image.Image,
+    side: int,
+    copy: bool = False,
+    span: DeepRange | None = None,
+    mask: Mask | None = None,
 ) -> Image.Image:
     """Load an opened image. With `copy`, the caller's own stays as it is."""
     with _decoding(image):
         image = image.copy() if copy else image
         _scale_colour_key(image)
+        size = image.size  # a TIFF's is upright already, and loading turns its pixels
         image.draft(None, (side, side))
         image.load()
+        if mask and image.mode in ("F", "I") and not span:  # their highest value sets the scale
+            image.paste(0, mask=mask.covering(image.size).convert("1"))
         picture = flatten(image, side, span)
     with contextlib.suppress(Exception):  # viewers ignore broken EXIF data
-        picture.getexif()[_ORIENTATION] = image.getexif()[_ORIENTATION]
+        picture.getexif()[_ORIENTATION] = orientation = image.getexif()[_ORIENTATION]
         ImageOps.exif_transpose(picture, in_place=True)
+        size = size[::-1] if orientation in _ON_ITS_SIDE else size
+    picture.info["size"] = size
     return picture
 
 
@@ -180,8 +195,8 @@ def check_size(image: Image.Image, max_pixels: int) -> None:
         raise ImageTooLargeError(f"{size}, over {_limit(max_pixels)}")
     if _tile_pixels(image) > max_pixels:
         raise ImageTooLargeError(f"the image's tiles are over {_limit(max_pixels)}")
-    if max(image.size) > _MAX_SIDE:
-        raise ImageTooLargeError(f"{size}, over the limit of {_MAX_SIDE:,} pixels a side")
+    if max(image.size) > MAX_SIDE:
+        raise ImageTooLargeError(f"{size}, over the limit of {MAX_SIDE:,} pixels a side")
     if not min(image.size):
         raise ImageError(size)
 

@@ -25,7 +25,7 @@ def typical_shape(images: ImageSet) -> tuple[float, float]:
 
     It follows the upright images' geometric mean, so wide and tall ones together get a square.
     """
-    return _shape(list(_tallness(images).values()))
+    return _shape(list(tallness_of(images).values()))
 
 
 def typical_range(images: ImageSet) -> DeepRange | None:
@@ -35,7 +35,7 @@ def typical_range(images: ImageSet) -> DeepRange | None:
 
 def shape_depends_on(images: ImageSet, parts: Iterable[Collection[Path]]) -> bool:
     """Whether `typical_shape` would be another, if one of these parts had no say in it."""
-    return _depends(_shape, _tallness(images), parts)
+    return _depends(_shape, tallness_of(images), parts)
 
 
 def range_depends_on(images: ImageSet, parts: Iterable[Collection[Path]]) -> bool:
@@ -51,7 +51,8 @@ def _depends(
     )
 
 
-def _tallness(images: ImageSet) -> dict[Path, float]:
+def tallness_of(images: ImageSet) -> dict[Path, float]:
+    """For a sample of the images, the logarithm of height over width."""
     logs = {}
     for path in _evenly(images.paths):
         with contextlib.suppress(ImageError):

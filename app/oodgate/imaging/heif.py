@@ -17,10 +17,11 @@ from oodgate.errors import EngineError, ImageError, ImageTooLargeError
 
 BRANDS = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)", re.S)
 READY = b"ready\n"  # what the child says before it reads the image
+SIZE = struct.Struct("<II")  # the image's full width and height, which come before its picture
 REFUSED, TOO_LARGE = 3, 4  # the child's exit statuses
 
 _SECONDS = 60
-_SIZE = re.compile(rb"\0\0\0\x14ispe\0\0\0\0(.{8})", re.S)
+_DECLARED = re.compile(rb"\0\0\0\x14ispe\0\0\0\0(.{8})", re.S)
 _BYTES_A_PIXEL = 10
 _INTERPRETER = 64 * 2**20
 _VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT")  # and so no keys
@@ -28,7 +29,7 @@ _VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT")  # and so no keys
 
 def declared_pixels(data: bytes) -> int:
     """The size of the largest image that the file announces."""
-    sizes = (struct.unpack(">II", found[1]) for found in _SIZE.finditer(data))
+    sizes = (struct.unpack(">II", found[1]) for found in _DECLARED.finditer(data))
     return max((width * height for width, height in sizes), default=0)
 
 
@@ -60,8 +61,10 @@ def decode(data: bytes, max_pixels: int, side: int) -> Image.Image:
         kind = ImageTooLargeError if child.returncode == TOO_LARGE else ImageError
         raise kind(output[:300].decode(errors="replace"))
     try:
-        return Image.open(io.BytesIO(output), formats=["PPM"]).convert("RGB")
+        picture = Image.open(io.BytesIO(output[SIZE.size :]), formats=["PPM"]).convert("RGB")
     except (OSError, ValueError, Image.DecompressionBombError):
         raise ImageError(
             f"the HEIF image is truncated or damaged: its decoder ended with {child.returncode}"
         ) from None
+    picture.info["size"] = SIZE.unpack_from(output)
+    return picture

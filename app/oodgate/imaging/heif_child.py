@@ -1,4 +1,4 @@
-"""The process behind `heif.decode`: a HEIC file in, and a small PPM file or an error out."""
+"""The process behind `heif.decode`: a HEIC file in, and its size and a small PPM file out."""
 
 import io
 import sys
@@ -9,7 +9,7 @@ from PIL import Image
 
 from oodgate.errors import ImageError, ImageTooLargeError
 from oodgate.imaging.decoding import as_seen, check_size
-from oodgate.imaging.heif import READY, REFUSED, TOO_LARGE
+from oodgate.imaging.heif import READY, REFUSED, SIZE, TOO_LARGE
 
 
 def confine() -> None:
@@ -33,11 +33,11 @@ def main(max_pixels: int, side: int) -> int:
     try:
         image = Image.open(io.BytesIO(sys.stdin.buffer.read()), formats=["HEIF"])
         check_size(image, max_pixels)
-        as_seen(image, side).save(result := io.BytesIO(), "PPM")
+        (picture := as_seen(image, side)).save(result := io.BytesIO(), "PPM")
     except ImageError as error:
         print(error, end="")
         return TOO_LARGE if isinstance(error, ImageTooLargeError) else REFUSED
-    sys.stdout.buffer.write(result.getvalue())
+    sys.stdout.buffer.write(SIZE.pack(*picture.info["size"]) + result.getvalue())
     return 0
 
 

@@ -56,6 +56,10 @@ class Preprocessing(Record):
         return max(WORKING_SIDE, round(max(self.size) / self.crop))
 
     @property
+    def keeps_whole_frame(self) -> bool:
+        return self.stretch and self.crop == 1
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """Height, width and channels of what `pixels` returns."""
         return (*self.size, 1 if self.channels == "grey" else 3)

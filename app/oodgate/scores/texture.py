@@ -23,7 +23,7 @@ def _log(moments: Floats) -> Floats:
 class Texture(Score):
     reads: ClassVar[str] = "texture"
     portable: ClassVar[bool] = True
-    concern: ClassVar[str] = "its sharpness, noise or exposure is unusual"
+    concern: ClassVar[str] = "its colours or fine texture are unusual"
 
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         return _DISTANCE.fit(_log(reference), None)

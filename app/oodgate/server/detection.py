@@ -37,8 +37,9 @@ RuleName = Annotated[
     ),
 ]
 Explain = Annotated[
-    bool, Query(description="Add thresholds, the nearest reference images, and a heatmap.")
+    bool, Query(description="Add the reason, regions, a heatmap and the nearest reference images.")
 ]
+Side = Annotated[int, Query(ge=16, le=8192, description="The most pixels on its longer side.")]
 Select = Annotated[
     Literal["silhouette"] | None,
     Query(
@@ -141,13 +142,13 @@ def detection_routes(service: Service) -> APIRouter:
         response_class=Response,
         responses=documented(415) | {200: {"content": {"image/jpeg": {}}}},
     )
-    async def preview(request: Request) -> Response:
-        """The upright image as a small JPEG, for a format that a browser cannot show."""
+    async def preview(request: Request, side: Side = _PREVIEW_SIDE) -> Response:
+        """The upright image as a JPEG, for a format that a browser cannot show."""
         async with admitted(request, service) as images:
             if len(images) != 1:
                 raise UsageError(f"expected one image, not {len(images)}")
             if isinstance(data := images[0], ImageError):
                 raise data
-            return Response(await service.thumbnail(data, _PREVIEW_SIDE), media_type="image/jpeg")
+            return Response(await service.thumbnail(data, side), media_type="image/jpeg")
 
     return router

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from fastapi import APIRouter, HTTPException
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from oodgate import __version__
@@ -39,6 +39,8 @@ class ZooInfo(Reply):
     models: list[ModelInfo]
     deep_range: DeepRange | None = None
     """If it expects images of over 8 bits: their values."""
+    masked: float = 0
+    """The share of each frame that is ignored. `/mask` has the picture."""
 
 
 class CalibrationInfo(Reply):
@@ -124,7 +126,9 @@ def _zoo(gate: Gate) -> ZooInfo:
         )
         for name, spec in manifest.zoo.models.items()
     ]
-    return ZooInfo(name=manifest.zoo.name, models=models, deep_range=manifest.zoo.deep_range)
+    zoo = manifest.zoo
+    masked = zoo.mask.share if zoo.mask else 0
+    return ZooInfo(name=zoo.name, models=models, deep_range=zoo.deep_range, masked=masked)
 
 
 def _calibration(gate: Gate) -> CalibrationInfo:
@@ -186,6 +190,17 @@ def status_routes(service: Service) -> APIRouter:
             switches=switches_of(service),
             recording=_recording(service),
         )
+
+    @router.get(
+        "/mask",
+        response_class=Response,
+        responses=documented(404) | {200: {"content": {"image/png": {}}}},
+    )
+    async def mask() -> Response:
+        """The calibration's mask, in which black is ignored."""
+        if (found := service.current.gate.calibration.manifest.zoo.mask) is None:
+            raise HTTPException(404, "the calibration has no mask")
+        return Response(found.file, media_type="image/png")
 
     @router.get("/drift")
     def drift() -> Drift:

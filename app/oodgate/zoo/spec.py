@@ -23,6 +23,7 @@ from oodgate.arrays import Floats
 from oodgate.errors import ZooError
 from oodgate.export.taps import Tap
 from oodgate.imaging.depth import DeepRange
+from oodgate.imaging.mask import Mask
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import Record, explain
 from oodgate.scores.base import ALL_VECTORS
@@ -208,6 +209,8 @@ class Zoo(Record):
     """Whether alpha holds within each predicted class."""
     deep_range: DeepRange | None = Field(default=None, exclude_if=lambda value: value is None)
     """The values that deep images are expected to hold. Calibration learns it, if it is needed."""
+    mask: Mask | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The part of every frame that is ignored. `calibrate --mask` sets it."""
 
     @property
     def detectors(self) -> dict[str, tuple[str, DetectorSpec]]:

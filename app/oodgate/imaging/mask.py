@@ -1,0 +1,75 @@
+"""The part of every frame that a gate ignores, such as a clock in the corner."""
+
+import base64
+import functools
+import io
+from typing import Self
+
+import numpy as np
+from PIL import Image, ImageFilter
+from pydantic import field_validator
+
+from oodgate.arrays import Bools
+from oodgate.schema import Record
+
+_FILL = (128, 128, 128)
+
+
+class Mask(Record):
+    png: str
+    """In base64, at one bit a pixel. Black is ignored."""
+
+    @field_validator("png")
+    @classmethod
+    def _readable(cls, png: str) -> str:
+        try:
+            _ignored(png)
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            raise ValueError("it is not a PNG file in base64: give one with --mask") from error
+        return png
+
+    @classmethod
+    def of(cls, ignored: Bools) -> Self:
+        Image.fromarray(~ignored).save(file := io.BytesIO(), "PNG")
+        return cls(png=base64.b64encode(file.getvalue()).decode())
+
+    @property
+    def file(self) -> bytes:
+        return base64.b64decode(self.png)
+
+    @property
+    def share(self) -> float:
+        """Of the frame, that is ignored."""
+        return float(_shares(self.png, (1, 1)).item())
+
+    def hides(self, cells: tuple[int, int]) -> Bools:
+        """For a grid of (rows, columns) over the frame, the cells of which nothing is seen."""
+        return _shares(self.png, cells[::-1]) > 0.999
+
+    def covering(self, size: tuple[int, int]) -> Image.Image:
+        """White over every pixel of a frame of this size that anything ignored may have reached."""
+        return _covering(self.png, size)
+
+    def applied(self, picture: Image.Image) -> Image.Image:
+        """A copy of an upright RGB picture, in flat grey where it is ignored."""
+        result = picture.copy()
+        result.paste(_FILL, mask=self.covering(picture.size))
+        return result
+
+
+@functools.lru_cache(maxsize=4)
+def _ignored(png: str) -> Image.Image:
+    picture = Image.open(io.BytesIO(base64.b64decode(png)), formats=["PNG"])
+    return picture.convert("L").point(lambda level: level == 0)
+
+
+@functools.lru_cache(maxsize=8)
+def _shares(png: str, size: tuple[int, int]) -> np.ndarray:
+    """In floats, where one black pixel among thousands still shows."""
+    return np.asarray(_ignored(png).convert("F").resize(size, Image.Resampling.BOX))
+
+
+@functools.lru_cache(maxsize=16)
+def _covering(png: str, size: tuple[int, int]) -> Image.Image:
+    # One pixel more all round: decoding shrinks a frame by whole factors, and blends its colours.
+    return Image.fromarray(_shares(png, size) > 0).convert("L").filter(ImageFilter.MaxFilter(3))

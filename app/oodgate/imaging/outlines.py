@@ -1,0 +1,29 @@
+"""An image at its full size, with numbered boxes that leave what is in them visible."""
+
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw
+
+from oodgate.imaging.decoding import MAX_SIDE, decode, own_range
+
+
+def outlined(data: bytes, boxes: Sequence[tuple[int, int, int, int]]) -> Image.Image:
+    picture = decode(data, side=MAX_SIDE, span=own_range(data))
+    pen, line = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 500))
+    for number, box in enumerate(boxes, start=1):
+        for colour, width in (("white", 3 * line), ("red", 2 * line)):  # white shows on red things
+            pen.rectangle(_grown(box, width, picture.size), outline=colour, width=width)
+        if len(boxes) > 1:
+            height = 12 * line
+            place = box[0], box[1] - 1.5 * height if box[1] > 1.5 * height else box[3] + height / 3
+            pen.text(
+                place, str(number), "red", font_size=height, stroke_width=line, stroke_fill="white"
+            )
+    return picture
+
+
+def _grown(box: tuple[int, int, int, int], by: int, size: tuple[int, int]) -> list[int]:
+    """Outwards, but at the picture's edge a line has to lie inside."""
+    left, top, right, bottom = box
+    far = min(right + by, size[0]) - 1, min(bottom + by, size[1]) - 1
+    return [max(left - by, 0), max(top - by, 0), *far]
