@@ -7,6 +7,7 @@ import shutil
 import signal
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from oodgate import open_store
@@ -250,7 +251,7 @@ def test_the_traffic_view_from_an_alarm_to_an_outage(visit, calibration, normal,
                 send(image, count)
                 expect(state).to_have_text(badge)
             expect(page.locator("#advice p")).to_contain_text(
-                ["Since", "sharpness, noise", "Review the"]
+                ["Since", "colours or fine texture", "Review the"]
             )
             expect(page.locator("#examples img[src]")).to_have_count(8)
             expect(page.locator("#histograms figcaption")).to_have_text(
@@ -298,14 +299,78 @@ def test_the_report_on_paper_and_on_a_phone(browser, gate):
     page.close()
 
 
-def test_a_fused_model_shows_one_threshold_and_a_heatmap(visit, digits, tmp_path, outlier):
-    open_store(tmp_path).save(calibrate(digits, write_zoo(tmp_path, SMALL_FUSED_ZOO)).calibration)
-    with Server("--store", tmp_path) as server:
-        pick(page := visit(server), odd=outlier)
-        expect(page.locator(".card .detector .zone")).to_have_count(1)
-        expect(page.locator(".card .numbers", has_text=", fused")).to_have_count(2)
-        assert page.locator(".heat rect").count() > 0
-        assert page.locator(".heat").bounding_box() == page.locator(".frame img").bounding_box()
+@pytest.fixture(scope="module")
+def fused(digits, tmp_path_factory):
+    """A server that finds regions, and ignores a corner."""
+    home, mask = tmp_path_factory.mktemp("fused"), Image.new("L", (8, 8), "white")
+    mask.putpixel((0, 0), 0)
+    made = calibrate(digits, write_zoo(home, SMALL_FUSED_ZOO), labels=False, mask=mask)
+    open_store(home).save(made.calibration)
+    with Server("--store", home) as server:
+        yield server
+
+
+def test_a_fused_model_shows_one_threshold_and_outlines(visit, fused, outlier):
+    pick(page := visit(fused), odd=outlier)
+    expect(page.locator(".card .detector .zone")).to_have_count(1)
+    expect(page.locator(".card .numbers", has_text=", fused")).to_have_count(2)
+    expect(page.locator(".card")).to_contain_text("The darkened part is masked")
+    expect(page.locator(".card .heat .halo")).to_have_css("fill", "none")
+    picture, *layers = (x.bounding_box() for x in page.locator(".card .frame > *").all())
+    assert layers == [picture] * 2
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_zooming_to_a_region_at_full_resolution(visit, fused, kind):
+    frame = digit(300).resize((2400, 1600)).convert("RGB")
+    frame.paste("red", (2000, 1200, 2360, 1560))
+    pick(page := visit(fused), odd=encode(frame, kind))
+    (zoom := page.get_by_role("button", name="Zoom to").first).click()
+    expect(page.locator("#zoom-words")).to_contain_text("at 100% of the image's size")
+    picture = page.locator("#zoom-frame img")
+    assert picture.evaluate("x => x.naturalWidth") == picture.bounding_box()["width"] == 2400
+    view, corner = page.locator("#zoom-view").bounding_box(), picture.bounding_box()
+    assert 0 < corner["x"] + 2180 - view["x"] < view["width"]
+    assert 0 < corner["y"] + 1380 - view["y"] < view["height"]
+
+    page.keyboard.press("Escape")
+    page.route("**/preview?*", lambda route: route.abort())
+    zoom.click()
+    expect(page.locator("#zoom-words")).to_contain_text("100%" if kind == "PNG" else "not answer")
+
+
+def test_twenty_results_fit_a_screen_as_a_grid(visit, server):
+    (page := visit(server)).set_viewport_size({"width": 1280, "height": 1000})
+    pick(page, **{f"{n}.png": encode(digit(n)) for n in range(300, 320)})
+    expect(page.locator(".card .answer")).to_have_count(20)
+    page.get_by_label("Layout").select_option("grid")
+    assert page.locator("#results").bounding_box()["height"] < 1100
+    expect(page.locator(".card .answer:visible")).to_have_count(0)
+    page.get_by_role("button", name="Details").nth(3).click()
+    expect(page.locator(".card .answer:visible")).to_have_count(1)
+
+
+def test_drawing_a_mask(visit, server):
+    pick(page := visit(server), frame=encode(photo().resize((400, 200)), "TIFF"))
+    page.get_by_role("button", name="Draw a mask").click()
+    expect(page.locator("#mask-frame img")).to_be_visible()
+    expect(save := page.get_by_role("button", name="Download mask.png")).to_be_disabled()
+    box = page.locator("#mask-canvas").bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] + 20, box["y"] + box["height"] + 20)
+    page.mouse.up()
+    page.get_by_text("Type a rectangle").click()
+    for name in ("Paint it", "Invert", "Invert", "Undo"):
+        page.get_by_role("button", name=name).click()
+    expect(page.locator("#mask-words")).to_have_text("72.5% of the frame is ignored.")
+    with page.expect_download() as download:
+        save.click()
+    expected = Image.new("L", (400, 200))
+    for kept in ((0, 0, 100, 20), (200, 100, 400, 200)):
+        expected.paste(255, kept)
+    with Image.open(download.value.path()) as saved:
+        assert saved.convert("L").tobytes() == expected.tobytes()
 
 
 @pytest.fixture(scope="module")
@@ -350,9 +415,9 @@ def test_from_labels_by_keyboard_to_a_version_and_back(visit, reviewed):
     page, first = review(visit, server, key), server.get("/info").json()["calibration"]["id"]
     page.get_by_label("Show").select_option("all")
     expect(page.locator(".tile img[src]")).to_have_count(24)
-    page.locator(".tile", has_text="Flagged", has=page.locator(".heat rect")).last.click()
+    page.locator(".tile", has_text="Flagged", has=page.locator(".heat path")).last.click()
     expect(page.locator("#detail")).to_contain_text("Flagged: ")
-    expect(page.locator("#detail .heat rect").first).to_be_visible()
+    expect(page.locator("#detail .heat path").first).to_be_visible()
     page.keyboard.press("h")
     expect(page.locator("#detail .heat")).to_be_hidden()
 

@@ -34,7 +34,8 @@ function upload(path, file, read) {
 }
 
 export const detect = (file) => upload("detect?explain=true", file);
-export const preview = (file) => upload("preview", file, (reply) => reply.blob());
+export const preview = (file, side = 640) => upload(`preview?side=${side}`, file, (reply) => reply.blob());
+export const mask = () => call("mask", {}, (reply) => reply.blob());
 
 export const useAdminKey = (key) => sessionStorage.setItem("oodgate-admin-key", key);
 export const hasAdminKey = () => sessionStorage.getItem("oodgate-admin-key") !== null;

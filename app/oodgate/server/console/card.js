@@ -1,10 +1,14 @@
 // One image's card: its verdict at any alpha, the reason in words, and the statistics behind it.
 
 import { preview } from "./api.js";
-import { heatOverlay, thresholdChart } from "./charts.js";
+import { thresholdChart } from "./charts.js";
 import { html, percent, short } from "./dom.js";
+import { drawMask } from "./mask.js";
+import { regionOutlines } from "./outlines.js";
+import { zoomTo } from "./zoom.js";
 
 const WIDE = 2.5; // from this shape on, a picture lies across its card
+const LARGEST_PREVIEW = 8192;
 
 /** What the gate would have answered at another alpha. The explanation holds all that it takes. */
 function atAlpha({ p_value, detectors, explanation }, alpha) {
@@ -32,49 +36,66 @@ function neighbours(list) {
   ];
 }
 
+async function load(blob) {
+  const picture = html("img", { src: URL.createObjectURL(blob), alt: "" });
+  await new Promise((resolve) => (picture.onload = picture.onerror = resolve));
+  URL.revokeObjectURL(picture.src);
+  return picture;
+}
+
+function button(words, action) {
+  return Object.assign(html("button", { type: "button" }, words), { onclick: action });
+}
+
 export class Card {
   verdict = null;
   /** One of waiting, failed, passed and flagged. */
   state = "waiting";
   /** The reason for that, in words. */
   words = "";
+  /** Whether the gate has to draw the picture, since the browser cannot. */
+  previewed = false;
 
   constructor(file, again) {
     this.file = file;
-    this.again = html("button", { type: "button" });
-    this.again.onclick = () => again(this);
+    this.again = button("", () => again(this));
     this.frame = html("div", { class: "frame" });
     this.badge = html("span", { class: "badge" });
     this.answer = html("div");
     this.near = html("div");
     this.figures = html("div");
     this.statistics = html("details", {}, html("summary", {}, "The statistics"), this.figures);
+    this.tools = html("p", { class: "row tools" });
+    this.opener = button("Details", () => (this.opener.ariaExpanded = this.node.classList.toggle("open")));
+    Object.assign(this.opener, { className: "opener", ariaExpanded: false });
     this.node = html("li", { class: "panel card" },
       html("div", { class: "picture" }, this.frame),
       html("div", { class: "body" },
-        html("h2", {}, this.badge, " ", html("bdi", {}, file.name)), this.answer, this.again, this.near, this.statistics));
+        html("h2", {}, this.badge, " ", html("bdi", {}, file.name)),
+        this.opener, this.answer, this.again, this.tools, this.near, this.statistics));
     this.shown = this.display(file);
     this.wait();
   }
 
   /** Resolves to whether the browser could show it. */
   async display(blob) {
-    const picture = html("img", { src: URL.createObjectURL(blob), alt: "" });
-    const loaded = await new Promise((resolve) => {
-      picture.onload = () => resolve(true);
-      picture.onerror = () => resolve(false);
-    });
-    URL.revokeObjectURL(picture.src);
+    const picture = await load(blob);
+    const loaded = picture.naturalWidth > 0;
     this.frame.replaceChildren(loaded ? picture : html("p", { class: "quiet" }, "No preview"));
     this.node.classList.toggle("wide", picture.naturalWidth > WIDE * picture.naturalHeight);
+    this.frame.style.setProperty("--shape", picture.naturalWidth / picture.naturalHeight || 1);
     return loaded;
+  }
+
+  async fullPicture() {
+    return load(this.previewed ? await preview(this.file, LARGEST_PREVIEW) : this.file);
   }
 
   enter(state, words, badge, kind = "") {
     Object.assign(this, { state, words });
     Object.assign(this.badge, { textContent: badge, className: `badge ${kind}` });
     this.again.hidden = true;
-    this.statistics.hidden = this.near.hidden = !this.verdict;
+    this.statistics.hidden = this.near.hidden = this.tools.hidden = !this.verdict;
   }
 
   offer(words) {
@@ -85,7 +106,7 @@ export class Card {
     this.verdict = null;
     this.enter("waiting", "", "Waiting");
     this.answer.replaceChildren();
-    this.frame.querySelector(".heat")?.remove();
+    for (const layer of this.frame.querySelectorAll(".heat, .ignored")) layer.remove();
   }
 
   fail(words, passing) {
@@ -95,10 +116,19 @@ export class Card {
   }
 
   /** A browser shows a deep image as all but flat, so with `deep` the gate draws that too. */
-  async settle(verdict, deep) {
-    if (!(await this.shown) || deep) this.shown = preview(this.file).then((x) => this.display(x), () => false);
-    const { heatmap, neighbours: nearest } = verdict.explanation;
-    if ((await this.shown) && heatmap) this.frame.append(heatOverlay(heatmap));
+  async settle(verdict, deep, masks) {
+    this.previewed ||= !(await this.shown) || deep;
+    if (this.previewed) this.shown = preview(this.file).then((x) => this.display(x), () => false);
+    const { explanation } = verdict;
+    const { regions, size, neighbours: nearest } = explanation;
+    if (await this.shown) {
+      if (masks.has(verdict.calibration)) this.frame.append(html("img", { src: masks.get(verdict.calibration), alt: "", class: "ignored" }));
+      if (regions.length > 0) this.frame.append(regionOutlines(explanation));
+    }
+    this.tools.replaceChildren(
+      ...regions.map((region, i) => button(regions.length > 1 ? `Zoom to region ${i + 1}` : "Zoom to the region",
+        () => zoomTo(this.file.name, this.fullPicture(), explanation, region))),
+      button("Draw a mask", () => drawMask(this.fullPicture(), size)));
     this.near.replaceChildren(...neighbours(nearest));
     this.verdict = verdict;
   }
@@ -111,9 +141,12 @@ export class Card {
         `are at least as unusual. At ${percent(verdict.alpha)}, the gate ${verdict.verdict === "ood" ? "flagged" : "passed"} it.`;
     this.enter(flagged ? "flagged" : "passed", words, flagged ? "Out of distribution" : "Normal", flagged ? "ood" : "id");
     this.answer.replaceChildren(html("p", { class: "answer" }, words));
-    if (this.frame.querySelector(".heat rect")) {
-      this.answer.append(html("p", { class: "quiet" }, "Red marks the parts that look like no part of a normal image."));
-    }
+    this.frame.classList.toggle("cool", !flagged);
+    const legend = [
+      flagged && this.frame.querySelector(".heat") && "The outlined parts look like no part of a normal image.",
+      this.frame.querySelector(".ignored") && "The darkened part is masked, and has no say.",
+    ].filter(Boolean);
+    if (legend.length > 0) this.answer.append(html("p", { class: "quiet" }, legend.join(" ")));
     if (verdict.calibration !== calibration.id || verdict.rule !== rule) {
       this.answer.append(html("p", { class: "caution" },
         `Judged by version ${verdict.calibration} under the rule ${verdict.rule}. The gate now has ${calibration.id} and ${rule}.`));

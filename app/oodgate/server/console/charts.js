@@ -29,15 +29,6 @@ export function thresholdChart(detectors, smallest) {
       html("span", { class: "name" }), axis, html("span", { class: "numbers quiet" }, "● p-value, | limit")));
 }
 
-/** To lie over the image: red where it is more unusual than normal images are anywhere. */
-export function heatOverlay({ values, normal_up_to }) {
-  const highest = Math.max(...values.flat());
-  const cells = values.flatMap((row, y) => row.map((value, x) => value > normal_up_to &&
-    svg("rect", { x, y, width: 1, height: 1, opacity: 0.2 + (0.5 * (value - normal_up_to)) / (highest - normal_up_to) })));
-  const viewBox = `0 0 ${values[0].length} ${values.length}`;
-  return svg("svg", { viewBox, preserveAspectRatio: "none", class: "heat", "aria-hidden": true }, cells);
-}
-
 const clock = (time) => new Date(time).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
 const MINUTE = 60_000;
 

@@ -20,6 +20,12 @@ export function say(node, words) {
   node.hidden = !words;
 }
 
+export function download(blob, name) {
+  const href = URL.createObjectURL(blob);
+  html("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
 export const short = (number) => String(Number(number.toPrecision(3)));
 export const percent = (share) => `${short(100 * share)}%`;
 

@@ -1,6 +1,6 @@
 // The view in which images are tried: taking them in, sending them, and the alpha slider.
 
-import { currentKey, detect, get, useKey } from "./api.js";
+import { currentKey, detect, get, mask, useKey } from "./api.js";
 import { Card } from "./card.js";
 import { byId, html, percent, say } from "./dom.js";
 import { arrange, saveCsv } from "./results.js";
@@ -15,6 +15,7 @@ let cards = [];
 let waiting = [];
 let sending = 0;
 const locked = []; // refused for want of a key
+const masks = new Map(); // by calibration, the URL of its picture
 
 const chosen = () => stops[byId("alpha").value];
 
@@ -75,7 +76,7 @@ async function send(card) {
   }
   const key = currentKey();
   try {
-    await card.settle(await detect(card.file), Boolean(info?.zoo.deep_range));
+    await card.settle(await detect(card.file), Boolean(info?.zoo.deep_range), masks);
   } catch (error) {
     if (error.status !== 401) return card.fail(error.message, !error.status || error.status === 429 || error.status >= 500);
     if (key !== currentKey()) return send(card); // it was on its way when the key was given
@@ -86,6 +87,10 @@ async function send(card) {
     byId("key").focus();
     byId("key-form").scrollIntoView({ block: "nearest" });
   }
+}
+
+export async function fetchMask({ calibration, zoo }) {
+  if (zoo.masked && !masks.has(calibration.id)) masks.set(calibration.id, URL.createObjectURL(await mask()));
 }
 
 export async function offerSamples() {
@@ -121,7 +126,7 @@ byId("reset").onclick = () => {
   byId("alpha").focus();
   refresh();
 };
-byId("only").onchange = byId("order").onchange = () => refresh([]);
+byId("only").onchange = byId("order").onchange = byId("layout").onchange = () => refresh([]);
 byId("retry").onclick = () => {
   locked.length = 0;
   enqueue(cards.filter((card) => card.state === "failed"));

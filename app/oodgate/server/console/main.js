@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { byId, say } from "./dom.js";
-import { offerSamples, useInfo } from "./images.js";
+import { fetchMask, offerSamples, useInfo } from "./images.js";
 import { showReview } from "./review.js";
 import { showSilence, showTraffic } from "./traffic.js";
 
@@ -14,6 +14,7 @@ async function update() {
     const info = await get("info");
     const { zoo, calibration, rule, engine, precision, device, alpha } = info;
     if (shown !== `${calibration.id} ${alpha} ${rule}`) {
+      await fetchMask(info);
       useInfo(info);
       await offerSamples();
       shown = `${calibration.id} ${alpha} ${rule}`;

@@ -1,6 +1,6 @@
 // The cards together: their count, filter and order, and the CSV file.
 
-import { byId, html, say } from "./dom.js";
+import { byId, download, say } from "./dom.js";
 
 const rarity = ({ verdict }) => verdict?.p_value ?? 2;
 // Beyond the last calibration image p-values tie, so the number of alarmed detectors decides.
@@ -17,6 +17,7 @@ export function arrange(cards) {
   const only = byId("only").value;
   const ordered = byId("order").value ? cards.toSorted((a, b) => rarity(a) - rarity(b) || spread(a) - spread(b)) : cards;
   const list = byId("results");
+  list.className = byId("layout").value;
   // A card that is in its place stays there, and so keeps the focus.
   ordered.forEach(({ node, state }, place) => {
     node.hidden = Boolean(only) && state !== only;
@@ -33,7 +34,5 @@ export function saveCsv(cards, alpha) {
   const rows = cards.map(({ file, state, verdict, words }) =>
     [file.name, VERDICTS[state], verdict?.p_value, verdict && alpha, verdict?.calibration, words]);
   const text = [["path", "verdict", "p_value", "alpha", "calibration", "note"], ...rows].map((row) => `${row.map(cell)}\r\n`);
-  const href = URL.createObjectURL(new Blob(["\ufeff", ...text], { type: "text/csv" }));
-  html("a", { href, download: "verdicts.csv" }).click();
-  URL.revokeObjectURL(href);
+  download(new Blob(["\ufeff", ...text], { type: "text/csv" }), "verdicts.csv");
 }

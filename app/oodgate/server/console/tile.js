@@ -1,17 +1,17 @@
 // One record: its tile in the grid, and its larger view beside that.
 
 import { thumbnail } from "./api.js";
-import { heatOverlay } from "./charts.js";
 import { html, short } from "./dom.js";
+import { heatOutlines } from "./outlines.js";
 
-/** The upright image, under its heatmap if it has one. */
+/** The upright image, with outlines if it has a heatmap. */
 export function picture({ id, heatmap }, side, signal) {
   const image = html("img", { alt: "" });
   const frame = html("div", { class: "frame" }, image);
   image.onload = () => {
     URL.revokeObjectURL(image.src);
     frame.style.setProperty("--shape", image.naturalWidth / image.naturalHeight);
-    if (heatmap) frame.append(heatOverlay(heatmap));
+    if (heatmap) frame.append(heatOutlines(heatmap));
   };
   thumbnail(id, side, signal).then(
     (blob) => (image.src = URL.createObjectURL(blob)),
