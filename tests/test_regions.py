@@ -17,29 +17,27 @@ from oodgate.imaging.decoding import decode
 from support import FIXTURES, SMALL_FUSED_ZOO, digit, encode, oodgate, photo, write_zoo
 
 
-@given(arrays(float, (6, 9), elements=st.sampled_from([0.0] * 6 + [1.0, 1.0, 2.0, 3.0])))
-def test_each_connected_part_with_a_high_patch_lies_in_one_box(values):
-    boxes = [x.box for x in find_regions(values, 0.5, 1.5, (9, 6))]
-    parts, _ = ndimage.label(values > 0.5, np.ones((3, 3)))
-    for number, (rows, columns) in enumerate(ndimage.find_objects(parts), start=1):
-        holders = sum(
-            left <= columns.start and columns.stop <= right and top <= rows.start < rows.stop <= end
-            for left, top, right, end in boxes
-        )
-        assert holders == 1 or values[parts == number].max() < 1.5 or len(boxes) == 10
-    peaks = [values[top:bottom, left:right].max() for left, top, right, bottom in boxes]
-    assert peaks == sorted(peaks, reverse=True)
-    assert all(x > 1.5 for x in peaks)
+@given(arrays(float, (6, 9), elements=st.sampled_from([0.0] * 6 + [0.9, 1.2, 2.0, 3.0])))
+def test_the_first_box_holds_a_highest_peak_down_to_half_its_height(values):
+    found = find_regions(values, 0, 1.5, (9, 6))
+    assert [x.score for x in found] == sorted((x.score for x in found), reverse=True)
+    assert all(x.score > 1.5 for x in found)
+    assert bool(found) == (values.max() > 1.5)
+    if found:
+        left, top, right, bottom = found[0].box
+        parts, count = ndimage.label(values > values.max() / 2, np.ones((3, 3)))
+        inside = parts[top:bottom, left:right]
+        whole = [x for x in range(1, count + 1) if (inside == x).sum() == (parts == x).sum()]
+        assert values[np.isin(parts, whole)].max() == values.max()
 
 
-def test_scattered_patches_of_one_thing_are_joined():
-    values = np.zeros((10, 10))
-    values[1:6, 1:6], values[1:6:2, 1:6:2], values[8, 8], values[8, 1] = 1, 2, 3, 1
-    found = find_regions(values, 0.5, 1.5, (1000, 505))
-    assert [(x.box, x.score) for x in found] == [
-        ((800, 404, 900, 455), 3),
-        ((100, 50, 600, 303), 2),
-    ]
+def test_scattered_patches_are_joined_and_a_sharp_flaw_is_boxed_tightly():
+    values = np.zeros((10, 12))
+    values[1:6, 1:6], values[1:6:2, 1:6:2] = 1.2, 2  # one thing, of which nine patches stand out
+    values[7:, 7:], values[8, 8] = 1.6, 9  # a flaw that raises the patches around it
+    values[8, 1] = 1.4  # under the threshold
+    found = find_regions(values, 0, 1.5, (1200, 505))
+    assert [x.box for x in found] == [(800, 404, 900, 455), (100, 50, 600, 303)]
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])

@@ -1,8 +1,9 @@
 """From a map of how unusual each patch is to a few boxes around the flaws.
 
-A region starts at a patch above the `high` level, and takes in the patches around it that are above
-the `low` one. Regions that touch are one. So a large foreign object gets one box, though only some
-of its patches stand out.
+A region starts at a peak above the threshold, and takes in the patches around it down to half of its
+height over the usual level. So a small, sharp flaw gets a tight box, and a large foreign object one
+box, though only some of its patches pass the threshold. A peak on the flank of a higher one is no
+region of its own, and regions that touch are one.
 """
 
 import itertools
@@ -20,23 +21,32 @@ _Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in patches. The last two lie just outside it."""
 
 
-def find_regions(values: Floats, low: float, high: float, size: tuple[int, int]) -> list[Region]:
+def find_regions(
+    values: Floats, usual: float, threshold: float, size: tuple[int, int]
+) -> list[Region]:
     """`values` is (rows, columns), over an image of (width, height). The most unusual is first."""
-    unusual = {(x, y) for y, x in np.argwhere(values > min(low, high)).tolist()}
-    boxes: list[_Box] = []
-    for y, x in np.argwhere(values > high).tolist():
-        if (x, y) in unusual:
-            box = _around(_take_connected((x, y), unusual))
+    taken, boxes = set[_Cell](), list[_Box]()
+    for x, y in sorted(_above(values, threshold), key=lambda cell: (-values[cell[::-1]], cell)):
+        if (x, y) in taken:
+            continue
+        cells = _connected((x, y), _above(values, (usual + values[y, x]) / 2))
+        if taken.isdisjoint(cells):
+            box = _around(cells)
             while touching := [other for other in boxes if _touch(box, other)]:
                 boxes = [other for other in boxes if other not in touching]
                 box = _joined([box, *touching])
             boxes.append(box)
+        taken.update(cells)
     found = [_in_pixels(box, values, size) for box in boxes]
     return sorted(found, key=lambda region: -region.score)[:_MOST]
 
 
-def _take_connected(start: _Cell, cells: set[_Cell]) -> list[_Cell]:
-    cells.remove(start)
+def _above(values: Floats, level: float) -> set[_Cell]:
+    return {(x, y) for y, x in np.argwhere(values > level).tolist()}
+
+
+def _connected(start: _Cell, cells: set[_Cell]) -> list[_Cell]:
+    cells = cells - {start}
     found = [start]
     for x, y in found:
         near = cells.intersection(itertools.product((x - 1, x, x + 1), (y - 1, y, y + 1)))
