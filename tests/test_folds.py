@@ -152,6 +152,8 @@ def test_twenty_images_make_a_gate(zoo, tmp_path, outlier):
     outcome = calibrate(write_digits(tmp_path, [19], flat=True), zoo)
     assert Gate(outcome.calibration).detect(outlier).is_ood
     assert any("false alarms: 1.6% to 9.9% with 100" in note for note in outcome.notes)
+    photo().save(tmp_path / "temple.png")
+    assert any("most unusual is temple.png" in x for x in calibrate(tmp_path, zoo).notes)
     with pytest.raises(CalibrationError, match="at least 99 images are needed for an alpha"):
         calibrate(tmp_path, zoo, alpha=0.01)
 

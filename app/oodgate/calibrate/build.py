@@ -25,7 +25,7 @@ from oodgate.calibrate.suspects import (
     describe_suspects,
     no_suspects,
 )
-from oodgate.calibrate.tables import describe_size, table_facts
+from oodgate.calibrate.tables import describe_size, describe_threshold, table_facts
 from oodgate.calibrate.trial import try_out
 from oodgate.calibrate.weighting import choose_weights
 from oodgate.errors import CalibrationError, UsageError
@@ -180,9 +180,9 @@ def _build(
         ),
         folds=samples.folds,
     )
-    notes += (
-        describe_size(manifest) + describe_tables(manifest) + Judge(calibration).warnings(alpha)
-    )
+    judge = Judge(calibration)
+    notes += describe_size(manifest) + describe_threshold(judge, scores, tested.images, alpha)
+    notes += describe_tables(manifest) + judge.warnings(alpha)
     detectors = Detectors(spec, states, models.indexes)
     trial = try_out(calibration, detectors, models, samples, progress, unseen)
     return Outcome(calibration, samples.skipped, notes, trial)

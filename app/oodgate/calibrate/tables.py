@@ -8,8 +8,10 @@ import numpy as np
 from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.classes import class_tables
 from oodgate.calibrate.duplicates import embed, group_bursts, independent_images
+from oodgate.features.extraction import Extracted
 from oodgate.features.models import Outputs
 from oodgate.gate.detectors import Detectors
+from oodgate.gate.judge import Judge
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import false_alarm_range
 from oodgate.store import Manifest
@@ -69,4 +71,15 @@ def describe_size(manifest: Manifest) -> list[str]:
     return [
         f"More images, of other scenes, would narrow the false alarms: {', and '.join(ranges)}. "
         "It would also miss fewer outliers."
+    ]
+
+
+def describe_threshold(judge: Judge, scores: Floats, images: Extracted, alpha: float) -> list[str]:
+    """Name the image that sets it, if there are so few that one does."""
+    if alpha * (len(scores) + 1) >= 2:
+        return []
+    name = images.files.short_name(images.paths[judge.p_values(scores).argmin()])
+    return [
+        f"With so few, only an image that is more unusual than all of them is flagged. The most "
+        f"unusual is {name}: if that is no normal image, replace it."
     ]

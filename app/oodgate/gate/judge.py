@@ -82,7 +82,8 @@ class Judge:
         found, where = [], " in the smallest class" if self._by_class else ""
         for name, weight in zip(self._weights, smallest.weights.tolist(), strict=True):
             needed = images_needed(alpha, weight / len(self._weights)) if weight else 0
-            if needed > self._fewest:
+            leads = (smallest.weights >= weight).sum() == 1  # its rarest image then ranks first
+            if needed > self._fewest and not leads:
                 found.append(
                     f"At alpha {alpha:g}, {name} cannot flag an image by itself: its weight needs "
                     f"{needed:,} calibration images, and there are {self._fewest:,}{where}."
