@@ -121,6 +121,12 @@ def test_one_huge_group_does_not_set_the_threshold_alone():
     assert len(table_rows(np.arange(400) // 50, none, 0.05)) == 400  # clips, all that long
 
 
+def test_twenty_unrelated_images_are_not_taken_for_scenes():
+    kinds = np.random.default_rng(0).normal(size=(2, 200)).repeat(10, axis=0)
+    vectors = unit_length(kinds + np.random.default_rng(1).normal(0, 0.6, kinds.shape))
+    assert group_twins(vectors.astype("f4"), None, 6, 0.05).max() == 19
+
+
 def test_a_folder_of_scenes_keeps_each_whole():
     random, scenes = np.random.default_rng(0), np.arange(40).repeat(8)
     shots = random.normal(size=(40, 200))[scenes] + random.normal(0, 0.5, (320, 200))

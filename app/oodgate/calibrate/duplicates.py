@@ -130,7 +130,9 @@ def repeats_of(known: Mapping[str, Floats], fresh: Mapping[str, Floats]) -> Bool
 
 def _neighbourhoods(vectors: Floats) -> tuple[Floats, Ints, Floats, Bools]:
     """Distances, rows, the way to the farthest neighbour, and which are frames of one burst."""
-    index, listed = ON_CPU.open(pack(vectors)), min(_NEIGHBOURS + 1, len(vectors))
+    # Of a few images, the farthest is so far that most of the rest would seem near.
+    others = min(_NEIGHBOURS, max(len(vectors) // 4, 5), len(vectors) - 1)
+    index, listed = ON_CPU.open(pack(vectors)), 1 + others
     distances, neighbours = index.search(vectors, listed)
     reach = np.minimum(distances[:, -1:], distances[neighbours, -1])
     same_frame = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
