@@ -69,6 +69,8 @@ def main():
     parser.add_argument("results", type=Path, nargs="?", default=Path("detection-results/default"))
     runs = read(parser.parse_args().results)
     gate = column(runs, "gate")
+    for tasks in runs.values():  # a peer's further cuts would not be the gate's
+        tasks |= {task: cuts[: len(gate[task])] for task, cuts in tasks.items() if task in gate}
     labelled = {task for task, cuts in runs["gate"].items() if is_labelled(cuts[0])}
     kinds = {"with labels": labelled, "without labels": gate.keys() - labelled}
     peers = {

@@ -12,6 +12,8 @@ from oodgate.evaluation import evaluate
 from oodgate.store import Calibration
 from support import SMALL_FUSED_ZOO, digit, oodgate, photo, write_digits, write_zoo
 
+HELD_OUT = {"split": True, "keep_suspects": True}
+
 
 def write_classes(folder, start, tidy, varied):
     """Digits are all alike, and pieces of a photograph are not."""
@@ -47,11 +49,14 @@ def test_no_class_takes_the_others_false_alarms(root, outcome):
         found = evaluate(gate, root / "test", [root / "normal" / "pieces"]).summary
         return [x.rate for x in found.false_alarms.classes.values()]
 
-    shared = calibrate(
-        root / "normal", root / "zoo.toml", alpha=0.1, split=True, keep_suspects=True
+    shared, own = (
+        calibrate(root / "normal", root / "zoo.toml", alpha=0.1, per_class=x, **HELD_OUT)
+        for x in (False, True)
     )
     assert max(rates(shared.calibration)) > 0.2
-    assert all(0.01 < rate < 0.19 for rate in rates(outcome.calibration))
+    assert all(0.01 < rate < 0.19 for rate in rates(own.calibration))
+    # Traffic repeats the folder's look-alikes, which folds hold out. So they spend little of alpha.
+    assert max(rates(outcome.calibration)) < 0.19
     assert "Alpha holds within each of the 2 predicted classes." in outcome.notes
 
 

@@ -37,7 +37,7 @@ def test_scattered_patches_are_joined_and_a_sharp_flaw_is_boxed_tightly():
     values[7:, 7:], values[8, 8] = 1.6, 9  # a flaw that raises the patches around it
     values[8, 1] = 1.4  # under the threshold
     found = find_regions(values, 0, 1.5, (1200, 505))
-    assert [x.box for x in found] == [(800, 404, 900, 455), (100, 50, 600, 303)]
+    assert [x.box for x in found] == [[800, 404, 900, 455], [100, 50, 600, 303]]
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
@@ -75,7 +75,7 @@ def test_the_first_box_is_on_the_flaw_of_the_upright_image(locating):
     file = encode(stained().transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif)
     explanation = Gate.load(locating).detect(file, explain=True).explanation
     left, top, right, bottom = explanation.regions[0].box
-    assert explanation.size == (1200, 800)
+    assert explanation.size == [1200, 800]
     assert 600 <= left < 1090 < right <= 1200
     assert 300 <= top < 690 < bottom <= 800
 

@@ -4,16 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
-
-def _array_of(length: int, kind: str) -> WithJsonSchema:
-    """As a plain array, since many OpenAPI tools cannot read a tuple's `prefixItems`."""
-    sizes = {"minItems": length, "maxItems": length}
-    return WithJsonSchema({"type": "array", "items": {"type": kind}, **sizes})
-
-
-Range = Annotated[tuple[float, float], _array_of(2, "number")]
-Size = Annotated[tuple[int, int], _array_of(2, "integer")]
-Box = Annotated[tuple[int, int, int, int], _array_of(4, "integer")]
+# As a plain array, since many OpenAPI tools cannot read a tuple's `prefixItems`.
+Range = Annotated[
+    tuple[float, float],
+    WithJsonSchema({"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}),
+]
 
 
 class Reply(BaseModel):
@@ -61,7 +56,7 @@ class Heatmap(Reply):
 
 
 class Region(Reply):
-    box: Box
+    box: Annotated[list[int], Field(min_length=4, max_length=4)]
     """Left, top, right and bottom, in the upright image's pixels."""
     score: float
     """The heatmap's highest value in it."""
@@ -91,7 +86,7 @@ class Explanation(Reply):
     """For a flagged image, if undoing one makes it normal."""
     regions: list[Region] = Field(default_factory=list)
     """The parts of a flagged image that are unlike any normal one's, the most unusual first."""
-    size: Size | None = None
+    size: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
     """The upright image's width and height."""
 
 

@@ -32,7 +32,7 @@ def explained(
         heatmap=heatmap,
         summary=words,
         regions=_regions(verdict, heatmap, image, rule),
-        size=image.size,
+        size=list(image.size) if image.size else None,
     )
     return verdict.model_copy(update={"explanation": explanation})
 

@@ -59,7 +59,7 @@ class Judge:
         """The p-value of the verdict, for each row of scores."""
         own = NamedScores(self._columns, scores).of(self._weights)
         return np.array(
-            [self._p_value(self.rules_for(x)[rule], y) for x, y in zip(scores, own, strict=True)]
+            [self._p_value(self.rules_for(x), rule, y) for x, y in zip(scores, own, strict=True)]
         )
 
     def check(self, alpha: float, rule: str) -> None:
@@ -99,10 +99,11 @@ class Judge:
 
     def decide(self, scores: Floats, alpha: float, rule: str) -> Verdict:
         """The verdict on one image's row of scores."""
-        used, manifest = self.rules_for(scores)[rule], self._calibration.manifest
+        rules, manifest = self.rules_for(scores), self._calibration.manifest
+        used = rules[rule]
         predicted = manifest.classes[self._class_of(scores)] if self._by_class else None
         scores = NamedScores(self._columns, scores).of(self._weights)
-        p, p_value = used.table.p_values(scores), self._p_value(used, scores)
+        p, p_value = used.table.p_values(scores), self._p_value(rules, rule, scores)
         active = used.active(p, alpha) if p_value <= alpha else np.zeros(len(p), dtype=bool)
         detectors = [
             DetectorResult(
@@ -117,12 +118,14 @@ class Judge:
         ]
         return Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted)
 
-    def _p_value(self, rule: Rule, scores: Floats) -> float:
-        p, burst = rule.p_value(scores), self._calibration.manifest.burst
-        # A voter with a small weight never puts an image first, so long bursts would silence it.
-        if burst == 1 or rule.table.far_beyond(scores)[rule.weights > 0].any():
-            return p
-        return among_bursts(p, rule.table.n, burst)
+    def _p_value(self, rules: dict[str, Rule], name: str, scores: Floats) -> float:
+        rule, manifest = rules[name], self._calibration.manifest
+        # A few long bursts, as from a fixed camera, each look new without their fold. No rank among
+        # them says much, so a detector that is far out decides, whatever its weight.
+        few_scenes = manifest.burst > 1 and manifest.alpha < manifest.least_sure_alpha
+        if few_scenes and name == defaults.RULE and rule.table.far_beyond(scores).any():
+            return 1 / (rule.table.n + 1)
+        return among_bursts(rule.p_value(scores), rule.table.n, manifest.burst)
 
     def _class_of(self, scores: Floats) -> int:
         return int(NamedScores(self._columns, scores)[CLASS_COLUMN])

@@ -1,9 +1,9 @@
 """From a map of how unusual each patch is to a few boxes around the flaws.
 
-A region starts at a peak above the threshold, and takes in the patches around it down to half of its
-height over the usual level. So a small, sharp flaw gets a tight box, and a large foreign object one
-box, though only some of its patches pass the threshold. A peak on the flank of a higher one is no
-region of its own, and regions that touch are one.
+A region starts at a peak above the threshold, and takes in the patches around it down to half of
+its height over the usual level. So a small, sharp flaw gets a tight box, and a large foreign object
+one box, though only some of its patches pass the threshold. A peak on the flank of a higher one is
+no region of its own, and regions that touch are one.
 """
 
 import itertools
@@ -71,11 +71,11 @@ def _touch(a: _Box, b: _Box) -> bool:
 def _in_pixels(box: _Box, values: Floats, size: tuple[int, int]) -> Region:
     (left, top, right, bottom), (width, height), (rows, columns) = box, size, values.shape
     return Region(
-        box=(
+        box=[
             left * width // columns,
             top * height // rows,
             math.ceil(right * width / columns),
             math.ceil(bottom * height / rows),
-        ),
+        ],
         score=round(float(values[top:bottom, left:right].max()), 4),
     )

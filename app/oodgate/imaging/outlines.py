@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 from oodgate.imaging.decoding import MAX_SIDE, decode, own_range
 
 
-def outlined(data: bytes, boxes: Sequence[tuple[int, int, int, int]]) -> Image.Image:
+def outlined(data: bytes, boxes: Sequence[Sequence[int]]) -> Image.Image:
     picture = decode(data, side=MAX_SIDE, span=own_range(data))
     pen, line = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 500))
     for number, box in enumerate(boxes, start=1):
@@ -22,7 +22,7 @@ def outlined(data: bytes, boxes: Sequence[tuple[int, int, int, int]]) -> Image.I
     return picture
 
 
-def _grown(box: tuple[int, int, int, int], by: int, size: tuple[int, int]) -> list[int]:
+def _grown(box: Sequence[int], by: int, size: tuple[int, int]) -> list[int]:
     """Outwards, but at the picture's edge a line has to lie inside."""
     left, top, right, bottom = box
     far = min(right + by, size[0]) - 1, min(bottom + by, size[1]) - 1

@@ -29,9 +29,9 @@ class ScoreTable:
         return p
 
     def far_beyond(self, scores: Floats) -> Bools:
-        """Whether each score passes the highest by more than that passes the lowest."""
-        lowest, highest = self._sorted[:, 0], self._sorted[:, -1]
-        far: Bools = scores - highest > highest - lowest
+        """Whether each score passes the highest by more than that passes the median."""
+        middle, highest = self._sorted[:, self.n // 2], self._sorted[:, -1]
+        far: Bools = scores - highest > highest - middle
         return far
 
 
