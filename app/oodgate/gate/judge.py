@@ -124,7 +124,7 @@ class Judge:
         # them says much, so a detector that is far out decides, whatever its weight.
         few_scenes = manifest.burst > 1 and manifest.alpha < manifest.least_sure_alpha
         if few_scenes and name == defaults.RULE and rule.table.far_beyond(scores).any():
-            return 1 / (rule.table.n + 1)
+            return 1 / (len(rule.table.scores) + 1)
         return among_bursts(rule.p_value(scores), rule.table.n, manifest.burst)
 
     def _class_of(self, scores: Floats) -> int:
