@@ -17,9 +17,9 @@ import numpy as np
 from flaws import MASKS, agreement
 from oodgate import Gate, Runtime
 from oodgate.calibrate import calibrate, trial
+from oodgate.calibrate.reading import framed
 from oodgate.features.extraction import extract
 from oodgate.features.models import Models
-from oodgate.imaging.framing import typical_shape
 from oodgate.imaging.image_set import ImageSet
 from oodgate.stats.metrics import fpr95
 from oodgate.stats.rules import RULES
@@ -37,8 +37,8 @@ class Task:
         self.pool, self._options = TASKS[name](options.data), options
         self.mask_of = MASKS.get(name)
         self._runtime = Runtime(precision=options.precision, threads=options.threads)
-        shape = typical_shape(ImageSet("all", list(self.pool.normal)))
-        self.models = Models(load_zoo(options.zoo).framed(shape), self._runtime)
+        normal = ImageSet("all", list(self.pool.normal))
+        self.models = Models(framed(load_zoo(options.zoo), normal), self._runtime)
 
     def gate(self, dealt, seed, **choices):
         made = calibrate(
@@ -72,7 +72,10 @@ def measure(gate, dealt, corruptions=()):
     normal, outliers = table(dealt.normal), table(dealt.outliers)
     found = {"missed": fpr95(rarity(normal), rarity(outliers)), "normal": len(dealt.normal)}
     others = {"other": dealt.other} if dealt.other else {}
-    others |= {x: ImageSet(x, dealt.normal[:CORRUPTED]).corrupted(x) for x in corruptions}
+    others |= {
+        x: ImageSet(x, dealt.normal[:CORRUPTED]).corrupted(x, gate.models.detail_side)
+        for x in corruptions
+    }
     found |= {name: fpr95(rarity(normal), rarity(table(x))) for name, x in others.items()}
     for rule in RULES:
         found[f"alarms {rule}"] = np.mean(-rarity(normal, rule) <= gate.alpha)
@@ -137,6 +140,14 @@ def patchcore(task, dealt, seed, ours=False):
     return {"missed": _patchcore(task, ours)(dealt, seed)}
 
 
+def patchcore_fine(task, dealt, seed):
+    """At the size at which the zoo's tiles see a frame."""
+    import peers
+
+    size = max(x.frame.size for x in task.models.fingerprints.values())
+    return peers.patchcore_at(size, dealt, seed, task.mask_of)
+
+
 @lru_cache(maxsize=1)
 def _patchcore(task, ours):
     import peers
@@ -154,6 +165,7 @@ RUNS = {
     "pytorch-ood": pytorch_ood,
     "patchcore": patchcore,
     "patchcore-ours": partial(patchcore, ours=True),
+    "patchcore-fine": patchcore_fine,
 }
 
 

@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 from PIL import Image, ImageDraw
+from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 _SIDE = 256  # at which heatmaps and masks are compared
+_UP_TO = 0.3
 
 
 def _drawn(path, polygons):
@@ -53,16 +55,27 @@ def agreement(verdicts, masks):
             for box, mask in zip(boxes, marks, strict=True)
         )
 
-    maps = [Image.fromarray(np.float32(x.explanation.heatmap.values)) for x in verdicts]
-    heat, truth = (
-        np.array([x.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR) for x in y]).ravel()[::7]
-        for y in (maps, masks)
-    )
     return {
         "flagged": len(flagged),
         "boxed": sum(x is not None for x in boxes),
         "touching": int(touching(marks)),
         "touching by chance": int(touching(marks[1:] + marks[:1])),
         "box areas": [np.prod(x[2:] - x[:2]) for x in boxes if x is not None],
-        "pixel AUROC": roc_auc_score(truth > 127, heat),
+    } | by_pixel([x.explanation.heatmap.values for x in verdicts], masks)
+
+
+def by_pixel(maps, masks):
+    """AUPRO is the area under the ROC curve up to 30%, with every flaw of the same weight."""
+    heat, truth = (
+        np.array([x.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR) for x in pictures])
+        for pictures in ([Image.fromarray(np.float32(x)) for x in maps], masks)
+    )
+    within_an_image = np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)])
+    flaws = ndimage.label(truth > 127, within_an_image)[0].ravel()
+    heat, weights = heat.ravel(), 1 / np.bincount(flaws)[flaws]
+    standardised = roc_auc_score(flaws > 0, heat, sample_weight=weights, max_fpr=_UP_TO)
+    by_chance = _UP_TO / 2  # scikit-learn scales the area so that this is a half
+    return {
+        "pixel AUROC": roc_auc_score(flaws > 0, heat),
+        "AUPRO": by_chance + (2 * standardised - 1) * (1 - by_chance),
     }

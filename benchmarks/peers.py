@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from pytorch_ood.detector import KNN, RMD, Mahalanobis
 
+from flaws import by_pixel
 from oodgate.arrays import unit_length
 from oodgate.features.extraction import extract
 from oodgate.scores.patches import patch_directions
@@ -49,3 +50,15 @@ def patchcore(pool, models=None):
         }
     peer = PatchCore(patches)
     return lambda x, seed: fpr95(*peer.scores(list(x.given), [x.normal, x.outliers], seed))
+
+
+def patchcore_at(size, dealt, seed, mask_of=None):
+    """With an input of this height and width."""
+    from baselines.patchcore import PatchCore
+
+    peer = PatchCore(size=size)
+    scores = peer.scores(list(dealt.given), [dealt.normal, dealt.outliers], seed)
+    found = {"missed": fpr95(*scores), "size": size}
+    if mask_of:
+        found |= by_pixel(*(list(map(x, dealt.outliers)) for x in (peer.heatmap, mask_of)))
+    return found

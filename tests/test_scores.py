@@ -38,7 +38,9 @@ def scorer(score, reference=REFERENCE, labels=LABELS):
     return score.load(score.fit(reference, labels))
 
 
-OF_ONE_OUTPUT = [name for name, kind in SCORES.items() if kind.reads not in DERIVED]
+OF_ONE_OUTPUT = [
+    name for name, kind in SCORES.items() if kind.reads not in DERIVED and not kind.needs_alignment
+]
 
 
 @pytest.mark.parametrize("name", OF_ONE_OUTPUT)

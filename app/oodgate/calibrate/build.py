@@ -11,12 +11,14 @@ from oodgate import defaults
 from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.adapting import with_outliers, without_labels, without_outliers
 from oodgate.calibrate.classes import describe_tables
+from oodgate.calibrate.detail import with_smallest_flaw
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.folds import CannotFoldError, Fitted, FoldFitter, table_rows
 from oodgate.calibrate.gallery import make_gallery
 from oodgate.calibrate.layout import layout_warnings
 from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import read_samples
+from oodgate.calibrate.resolution import advise
 from oodgate.calibrate.samples import Samples, Sources, model_vectors
 from oodgate.calibrate.suspects import (
     MOST_SEARCHED,
@@ -76,6 +78,7 @@ def calibrate(
     split: bool = False,
     keep_suspects: bool = False,
     mask: ImageSource | None = None,
+    smallest_flaw: float | None = None,
 ) -> Outcome:
     """Build a calibration, without storing it. `alpha` is the budget to plan for.
 
@@ -83,10 +86,10 @@ def calibrate(
     learn from. With `per_class`, alpha holds within each predicted class. `channels` is
     the order of the colours in any arrays. `split` holds a third of the images out, for an exact
     guarantee. `keep_suspects` lets likely outliers be reference images. What is black in `mask` is
-    ignored in every frame.
+    ignored in every frame. `smallest_flaw` is the width in pixels that a zoo with tiles must keep.
     """
     check_alpha(alpha)
-    spec = load_zoo(zoo)
+    spec = with_smallest_flaw(load_zoo(zoo), smallest_flaw)
     if per_class:
         spec = spec.model_copy(update={"per_class": True})
     if spec.per_class and not labels:
@@ -185,6 +188,8 @@ def _build(
     notes += describe_tables(manifest) + judge.warnings(alpha)
     detectors = Detectors(spec, states, models.indexes)
     trial = try_out(calibration, detectors, models, samples, progress, unseen)
+    if samples.outliers:
+        trial += advise(models, samples.reference, samples.outliers, samples.glances, progress)
     return Outcome(calibration, samples.skipped, notes, trial)
 
 

@@ -8,6 +8,7 @@ from oodgate.arrays import Bools, Floats, Ints
 from oodgate.calibrate.duplicates import embed, group_twins
 from oodgate.errors import CalibrationError
 from oodgate.features.models import Outputs
+from oodgate.features.tiles import sample_of
 from oodgate.gate.detectors import Detectors, head_key, input_of, with_heads
 from oodgate.scores import State
 from oodgate.scores.classes import fit_classes
@@ -167,7 +168,10 @@ def fit_detectors(
             rows = slice(detector.method.most_images if detector.method.learns else _SAMPLE)
             outputs = rows_of(reference, rows)
             outputs = with_heads(zoo, states, outputs) if detector.reads_head else outputs
-            values = input_of(zoo, model, detector.output, outputs)
+            if model in zoo.tiled:
+                values = sample_of(outputs[f"{model}/{detector.output}"])
+            else:
+                values = input_of(zoo, model, detector.output, outputs)
             try:
                 states[name] = detector.method.fit(values, None if labels is None else labels[rows])
             except CalibrationError as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from oodgate.arrays import in_chunks
 from oodgate.calibrate.adapting import with_outliers, without_outliers
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
@@ -26,6 +27,8 @@ from oodgate.store import Calibration
 from oodgate.store.kept import MOST_REFERENCE
 from oodgate.text import count, printable
 from oodgate.verdict import Range, Reply
+
+_TILES = 1024  # whose patches are held at once
 
 
 class LearntReply(Reply):
@@ -118,8 +121,9 @@ def _widened(old: Calibration, normal: Extracted) -> Calibration:
     outputs, states = with_heads(zoo, old.states, normal.outputs), dict(old.states)
     for name, (model, detector) in zoo.detectors.items():
         if name in states and not detector.reads_scores:
-            more = input_of(zoo, model, detector.output, outputs)
-            states[name] = detector.method.widened(states[name], more, references)
+            for rows in in_chunks(len(normal), zoo.frames_in(_TILES)):
+                more = input_of(zoo, model, detector.output, rows_of(outputs, rows))
+                states[name] = detector.method.widened(states[name], more, references + rows.start)
     kept = rows_joined(model_vectors(normal), old.kept.reference) if old.kept.reference else {}
     return replace(
         old,

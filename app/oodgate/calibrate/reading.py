@@ -2,10 +2,12 @@
 
 import itertools
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from oodgate.arrays import Ints
+from oodgate.calibrate.detail import describe_detail, detailed, needs_glances, patch_bytes
 from oodgate.calibrate.folds import CannotFoldError
 from oodgate.calibrate.quantising import check_available, quantise
 from oodgate.calibrate.samples import Part, Samples, Sources
@@ -13,7 +15,14 @@ from oodgate.errors import CalibrationError
 from oodgate.features.cluster import prefetch
 from oodgate.features.extraction import Extracted, Progress, extract
 from oodgate.features.models import Models
-from oodgate.imaging.framing import range_depends_on, shape_depends_on, typical_range, typical_shape
+from oodgate.imaging.alignment import Glance, glances
+from oodgate.imaging.framing import (
+    depends_on,
+    range_depends_on,
+    shape_depends_on,
+    typical_range,
+    typical_shape,
+)
 from oodgate.imaging.image_set import ImageSet
 from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import Zoo
@@ -37,16 +46,21 @@ def read_samples(
         check_available(runtime.engine, runtime.device)
     plain = replace(runtime, precision=None, device="cpu") if int8 else runtime
     first = models = Models(framed(zoo, sources.sets[0]), plain)
+    if sources.in_folds:
+        _check_cache(models, len(sources.sets[0]))
     if ray is not None:
         for images in sources.sets:
             prefetch(models, images, ray, progress)
     samples = sources.read(models, use_labels, seed, progress)
 
     reference = samples.reference.images.files
+    final, seen = _framed(zoo, reference)
     if samples.folds is not None:
-        _check_framing(zoo, reference, samples.folds)
-    if (final := framed(zoo, reference)) != models.zoo:
+        _check_framing(zoo, reference, samples.folds, seen)
+    if final != models.zoo:
         models = Models(final, plain)
+    samples = replace(samples, glances=list(seen.values()))
+    samples.notes.extend(describe_detail(zoo, models, samples.glances))
     if int8:
         graphs = quantise(models, reference, progress)
         models = Models(final, replace(runtime, device="cpu"), quantised=graphs)
@@ -77,15 +91,31 @@ def read_samples(
 
 
 def framed(zoo: Zoo, images: ImageSet) -> Zoo:
-    """With the shape of input and the range of values that suit these images."""
+    """With the shape of input, the range of values and the detail that suit these images."""
+    return _framed(zoo, images)[0]
+
+
+def _framed(zoo: Zoo, images: ImageSet) -> tuple[Zoo, dict[Path, Glance]]:
     if _learns_shape(zoo):
         zoo = zoo.framed(typical_shape(images))
-    return (
-        zoo.model_copy(update={"deep_range": typical_range(images)}) if _learns_range(zoo) else zoo
-    )
+    if _learns_range(zoo):
+        zoo = zoo.model_copy(update={"deep_range": typical_range(images)})
+    if not needs_glances(zoo):
+        return zoo, {}
+    seen = glances(images, zoo.deep_range, zoo.mask)
+    return detailed(zoo, list(seen.values())), seen
 
 
-def _check_framing(zoo: Zoo, images: ImageSet, folds: Ints) -> None:
+def _check_cache(models: Models, images: int) -> None:
+    """Each fold reads all patches again, which is quick only from the cache."""
+    if (needed := images * patch_bytes(models)) > models.runtime.max_cache_bytes:
+        raise CannotFoldError(
+            f"folds need {needed / 2**30:.1f} GiB of cache for the tiles, which is over "
+            "OODGATE_MAX_CACHE_GIB"
+        )
+
+
+def _check_framing(zoo: Zoo, images: ImageSet, folds: Ints, seen: dict[Path, Glance]) -> None:
     """All folds share one input, so none of them may have decided it."""
     parts = [set(itertools.compress(images.paths, folds == x)) for x in np.unique(folds)]
     if _learns_shape(zoo) and shape_depends_on(images, parts):
@@ -94,6 +124,8 @@ def _check_framing(zoo: Zoo, images: ImageSet, folds: Ints) -> None:
         raise CannotFoldError(
             "a few of them decide the range of values, as the zoo sets no deep_range"
         )
+    if seen and depends_on(lambda some: detailed(zoo, some), seen, parts):
+        raise CannotFoldError("a few of them decide the tiles, or whether they count as aligned")
 
 
 def _learns_shape(zoo: Zoo) -> bool:

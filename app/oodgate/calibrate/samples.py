@@ -16,6 +16,7 @@ from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, extract
 from oodgate.features.models import Models, Outputs
 from oodgate.features.patches import vectors_of
+from oodgate.imaging.alignment import Glance
 from oodgate.imaging.folders import Labels, read_file
 from oodgate.imaging.image_set import Images, ImageSet, image_set, joined
 from oodgate.imaging.pixel_arrays import Channels
@@ -47,6 +48,8 @@ class Samples:
     outliers: Extracted | None = None
     folds: Ints | None = None
     """Each image's fold, if the two parts are the same images."""
+    glances: Sequence[Glance] = ()
+    """At the reference images, if the zoo's detail was chosen by them."""
 
 
 @dataclass(frozen=True)

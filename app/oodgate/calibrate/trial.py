@@ -25,7 +25,8 @@ _IF_NEAR_CHANCE = {
     "perhaps": "It may be near chance on them, but the images are too few to be sure. Calibrate "
     "with more outliers in --ood, and more normal images, before you count on it.",
     "yes": "It is near chance on them, though it has learnt from them: do not count on it to catch "
-    "such outliers. Crop the images to where they differ from normal ones, or try another --zoo.",
+    "such outliers. Crop the images to where they differ from normal ones, or try another --zoo: "
+    "`fine` is for small flaws.",
 }
 
 
@@ -51,7 +52,8 @@ def try_out(
         for kind, found in results.items():
             try:
                 task = f"Stand-in outliers: {kind}"
-                if images := extract(models, files.corrupted(kind), task, progress)[0]:
+                damaged = files.corrupted(kind, models.detail_side)
+                if images := extract(models, damaged, task, progress)[0]:
                     found += list(scorer(images.outputs))
             except EngineError as error:
                 return [f"On normal images with {kind}, there is no verdict: {error}."]

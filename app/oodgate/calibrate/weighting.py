@@ -93,7 +93,12 @@ def choose_weights(
 
     sample = reference.files.only(reference.paths[:_CORRUPTED])
     corrupted = [
-        extract(models, sample.corrupted(kind), f"Stand-in outliers: {kind}", progress)[0]
+        extract(
+            models,
+            sample.corrupted(kind, models.detail_side),
+            f"Stand-in outliers: {kind}",
+            progress,
+        )[0]
         for kind in CORRUPTIONS
     ]
     damage, content = rehearse(np.ones(len(rows), dtype=bool), corrupted), []

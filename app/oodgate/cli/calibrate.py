@@ -63,6 +63,10 @@ def calibrate(
         bool, typer.Option("--keep-suspects", help="Learn from likely outliers in DIR as well.")
     ] = False,
     mask: options.Mask = None,
+    smallest_flaw: Annotated[
+        float | None,
+        typer.Option(metavar="PX", help="With --zoo fine: how narrow a flaw can be, in pixels."),
+    ] = None,
 ) -> None:
     """Build, store and activate a calibration from a folder of normal images.
 
@@ -75,6 +79,7 @@ def calibrate(
       oodgate calibrate photos.csv
       oodgate calibrate parts/ --ood scratched/ bent/
       oodgate calibrate frames/ --mask without-the-clock.png
+      oodgate calibrate frames/ --zoo fine --smallest-flaw 6
       oodgate calibrate train/ --calibration-images recent-traffic/ --alpha 0.01
     """
     from oodgate.calibrate import calibrate
@@ -108,6 +113,7 @@ def calibrate(
             split=split,
             keep_suspects=keep_suspects,
             mask=mask,
+            smallest_flaw=smallest_flaw,
             progress=progress,
         )
     _store(destination, outcome, not no_activate, note, force)

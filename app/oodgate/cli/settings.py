@@ -30,7 +30,7 @@ class Settings(BaseModel):
         False, "If the store is empty, calibrate on photographs of three surfaces."
     )
     zoo: str = _setting(
-        defaults.ZOO, "A preset (default, fast, large, tiny) or a zoo file.", "NAME|FILE"
+        defaults.ZOO, "A preset (default, fast, fine, large, tiny) or a zoo file.", "NAME|FILE"
     )
     thumbnails: bool = _setting(
         False, "Store small copies of the reference images, for explanations."
@@ -84,6 +84,9 @@ class Settings(BaseModel):
     max_requests: int = _setting(
         Limits.max_requests, "Places in the queue. Further requests get 429.", ge=1
     )
+    max_tiles: int = _setting(
+        Limits.max_tiles, "With `fine`: tiles in the queue. Further requests get 429.", ge=1
+    )
     max_held_mib: float = _setting(
         Limits.max_held_bytes / MIB, "All requests in memory together.", ge=0.001, le=2**30
     )
@@ -132,6 +135,7 @@ class Settings(BaseModel):
             max_decode_bytes=round(self.max_decode_mib * MIB),
             max_batch=self.max_batch,
             timeout=self.timeout,
+            max_tiles=self.max_tiles,
         )
 
 

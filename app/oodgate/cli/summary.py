@@ -29,7 +29,8 @@ def describe(manifest: Manifest) -> list[str]:
         (name, f"{weight / len(manifest.weights):.0%}" if weight else "fused")
         for name, weight in manifest.weights.items()
     ]
-    sizes = {"{} x {}".format(*x.preprocessing.size[::-1]) for x in manifest.models.values()}
+    sizes = {"{} x {}".format(*x.frame.size[::-1]) for x in manifest.models.values()}
+    tiles = f", in {count(manifest.zoo.tiles, 'tile')}" if manifest.zoo.tiles else ""
     known = (
         [f"  Outliers      {manifest.known_outliers:,} known"] if manifest.known_outliers else []
     )
@@ -39,7 +40,7 @@ def describe(manifest: Manifest) -> list[str]:
     return [
         *(f"  {name:14}{text}" for name, text in origin.items() if text),
         f"  Zoo           {manifest.zoo.name}: {made.engine} {made.precision} on {made.device}",
-        f"  Input         {' and '.join(sorted(sizes))} px{deep}",
+        f"  Input         {' and '.join(sorted(sizes, key=lambda x: (len(x), x)))} px{tiles}{deep}",
         *([f"  Mask          {mask.share:.1%} of each frame is ignored"] if mask else []),
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
         f"  Calibration   {count(manifest.calibration_images, 'image')}{folds}{twins}",

@@ -80,7 +80,8 @@ def evaluate(
     if not sets:
         rows = np.random.default_rng(0).permutation(len(tested.paths))[:CORRUPTED]
         sample = normal_files.only([tested.paths[row] for row in rows])
-        sets = {kind: score(sample.corrupted(kind)) for kind in CORRUPTIONS}
+        side = gate.models.detail_side
+        sets = {kind: score(sample.corrupted(kind, side)) for kind in CORRUPTIONS}
         warnings.append(
             "The outliers are corrupted normal images. They say nothing about unfamiliar "
             "content: give --ood for that."

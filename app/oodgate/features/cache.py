@@ -56,13 +56,14 @@ class FeatureCache:
                 """
             )
 
-    def get(self, file: bytes) -> CachedOutputs:
-        """What is known of the file with this hash."""
+    def get(self, file: bytes, only: str | None = None) -> CachedOutputs:
+        """What is known of the file with this hash: all of it, or `only` one output."""
         query = "SELECT pixels, vector FROM outputs WHERE output = ? AND file = ?"
         with self._errors():
             rows = {
                 name: self._database.execute(query, (key, file)).fetchone()
                 for name, key in self._keys.items()
+                if only in (None, name)
             }
         return {name: (row[0], self._array(name, row[1])) for name, row in rows.items() if row}
 

@@ -145,10 +145,10 @@ def _patches(
     found = []
     with contextlib.closing(FeatureCache(models)) as cache:
         for rows in in_chunks(len(keys), models.batch_size):
-            files = [File(key, cache.get(key), wants_patches=True) for _, key in keys[rows]]
+            files = [File(key, cache.get(key, name), wants_patches=True) for _, key in keys[rows]]
             for (path, key), file in zip(keys[rows], files, strict=True):
                 if name not in file.known:
-                    file.data = source.read(path)
+                    file.data, file.known = source.read(path), cache.get(key)
                     if _hash(file.data) != key:
                         raise ImageError(f"{path} changed meanwhile")
             cache.put(complete(files, models, source.max_pixels, source.decoding))

@@ -1,5 +1,6 @@
 """A zoo's models, loaded: the one path from an image's bytes to model outputs."""
 
+import functools
 import hashlib
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -17,10 +18,12 @@ from oodgate.arrays import Floats, Pixels, as_type
 from oodgate.errors import EngineError, ImageError, OodgateError, UsageError, ZooError
 from oodgate.export.graph import read_graph
 from oodgate.features.patches import as_patches, patch_levels
+from oodgate.features.tiles import Tiler
 from oodgate.imaging.decoding import decode, memory_needed
 from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.image_set import Decoding
 from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.imaging.tiling import Tiling
 from oodgate.schema import Record, digest
 from oodgate.scores import State
 from oodgate.zoo.devices import settle
@@ -63,6 +66,12 @@ class Fingerprint(Record):
     deep_range: DeepRange | None = Field(default=None, exclude_if=lambda value: value is None)
     mask: str | None = Field(default=None, exclude_if=lambda value: value is None)
     """A hash of the zoo's mask."""
+    tiles: Tiling | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @property
+    def frame(self) -> Preprocessing:
+        """How an image is resized. With tiles, `preprocessing` is that of one of them."""
+        return self.tiles.canvas(self.preprocessing) if self.tiles else self.preprocessing
 
 
 def bundled_folder(spec: ModelSpec, made: Fingerprint, cache: Path) -> Path:
@@ -107,7 +116,9 @@ class Models:
         self.zoo, self.runtime = zoo, settle(runtime, earlier, graphs_only)
         self.engine, self.precision = str(self.runtime.engine), str(self.runtime.precision)
         self.device = self.runtime.device
-        self.batch_size = 64 if self.device == "cuda" else 8
+        self.inputs_at_once = 64 if self.device == "cuda" else 8
+        """Whole views or tiles, in one run of a model."""
+        self.batch_size = min(self.inputs_at_once, zoo.frames_in(4 * self.inputs_at_once))
         """Enough images to keep the device busy."""
         self.quantised = quantised or {}
         if self.precision == INT8 and self.quantised.keys() != zoo.models.keys():
@@ -117,6 +128,7 @@ class Models:
         self.fingerprints: dict[str, Fingerprint] = {}
         self.plans: dict[str, Plan] = {}
         self._engines: dict[str, Engine] = {}
+        self._tilers: dict[str, Tiler] = {}
         self._turn = threading.Lock()
         self._decoders = ThreadPoolExecutor(runtime.threads, "oodgate-decode")
         for name, spec in zoo.models.items():
@@ -140,6 +152,9 @@ class Models:
         name, quantised = plan.name, plan.quantised
         self.plans[name] = plan
         engine = self._engines[name] = self._kind(plan, self.runtime)
+        if tiles := plan.spec.tiles:
+            run = functools.partial(self._run, name)
+            self._tilers[name] = Tiler(tiles, plan.spec.tile, run, self.inputs_at_once)
         self.fingerprints[name] = Fingerprint(
             origin=plan.origin,
             weights=engine.weights,
@@ -150,11 +165,18 @@ class Models:
             quantised=hashlib.sha256(quantised["bin"].data).hexdigest() if quantised else None,
             deep_range=self.zoo.deep_range,
             mask=digest(self.zoo.mask) if self.zoo.mask else None,
+            # Only what decides the outputs, however it was chosen.
+            tiles=Tiling(overlap=tiles.overlap, grid=tiles.grid) if tiles else None,
         )
 
     @property
     def working_sides(self) -> set[int]:
-        return {engine.preprocessing.working_side for engine in self._engines.values()}
+        return {made.frame.working_side for made in self.fingerprints.values()}
+
+    @property
+    def detail_side(self) -> int | None:
+        """With tiles, the working side that they need."""
+        return max(self.working_sides) if self._tilers else None
 
     def memory_to_prepare(self, data: bytes, max_pixels: int) -> int:
         return memory_needed(data, max_pixels, max(self.working_sides))
@@ -170,11 +192,15 @@ class Models:
         span, mask = self.zoo.deep_range, self.zoo.mask
         return {side: decode(source, max_pixels, side, span, mask) for side in self.working_sides}
 
-    def resized(self, pictures: Mapping[int, Image.Image]) -> ModelInputs:
+    def resized(self, pictures: Mapping[int, Image.Image], one_tile: bool = False) -> ModelInputs:
+        """With `one_tile` the whole picture stands for a tile, which is enough to check a model."""
         if mask := self.zoo.mask:
             pictures = {side: mask.applied(picture) for side, picture in pictures.items()}
-        steps = {name: engine.preprocessing for name, engine in self._engines.items()}
-        resized = {step: step.pixels(pictures[step.working_side]) for step in set(steps.values())}
+        steps = {
+            name: (made.preprocessing if one_tile else made.frame, made.frame.working_side)
+            for name, made in self.fingerprints.items()
+        }
+        resized = {(step, side): step.pixels(pictures[side]) for step, side in set(steps.values())}
         inputs = Prepared({name: resized[step] for name, step in steps.items()})
         inputs.size = next(iter(pictures.values())).info.get("size")
         return inputs
@@ -203,12 +229,15 @@ class Models:
         return {key: x for name in self._engines for key, x in self.run_one(name, batch).items()}
 
     def run_one(self, name: str, batch: Sequence[ModelInputs]) -> Outputs:
-        pixels = [image[name] for image in batch]
+        pixels, tiler = [image[name] for image in batch], self._tilers.get(name)
+        return tiler(pixels) if tiler else self._run(name, pixels)
+
+    def _run(self, name: str, pixels: Sequence[Pixels]) -> Outputs:
         with _blamed_on(name), self._turn:
             outputs = self._engines[name].run(pixels)
         for output, values in outputs.items():
             check_finite(f"{name}/{output}", values)
-        return self._laid_out(name, outputs, len(batch), as_patches)
+        return self._laid_out(name, outputs, len(pixels), as_patches)
 
     def start(self, batch: Sequence[ModelInputs]) -> Outputs:
         """Like `run`. But beside a GPU it only queues the work, and the outputs are tensors there.
@@ -221,6 +250,9 @@ class Models:
             return self.run(batch)
         outputs, sent = Outputs(), dict[tuple[int, ...], Any]()
         for name, engine in engines.items():
+            if name in self._tilers:  # their patches are joined on the host
+                outputs |= self.run_one(name, batch)
+                continue
             pixels = [image[name] for image in batch]
             with _blamed_on(name):
                 if (key := tuple(map(id, pixels))) not in sent:  # models often see the same ones

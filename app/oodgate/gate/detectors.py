@@ -21,6 +21,8 @@ from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
 __all__ = ["Detectors", "ScoredImage", "head_key", "input_of", "with_heads"]
 
+_TILES = 256  # whose patches are held at once
+
 
 @dataclass(frozen=True)
 class ScoredImage:
@@ -43,6 +45,7 @@ class Detectors:
             name: x.method.load(states.get(name, {}), indexes) for name, _, x in zoo.columns
         }
         self._chunk = 32 if any(x.patch_outputs for x in zoo.models.values()) else 2048
+        self._chunk = min(self._chunk, zoo.frames_in(_TILES)) if zoo.tiles else self._chunk
         self._on_device = DeviceDetectors(zoo, states, indexes.device) if indexes.device else None
 
     def table(self, outputs: Outputs) -> NamedScores:

@@ -1,9 +1,12 @@
 """Why an image got its verdict: thresholds, the nearest reference images, and where it is odd."""
 
+import math
+
 import numpy as np
 
+from oodgate.arrays import Floats
 from oodgate.gate.detectors import Detectors, ScoredImage
-from oodgate.gate.reasons import summary
+from oodgate.gate.reasons import standing_out, summary
 from oodgate.gate.regions import find_regions
 from oodgate.imaging.thumbnails import data_url
 from oodgate.stats.rules import Rule
@@ -11,6 +14,7 @@ from oodgate.store import Calibration
 from oodgate.verdict import Explanation, Heatmap, Neighbour, Region, Threshold, Verdict
 
 _NEIGHBOURS = 5
+_MOST_CELLS = 4096  # of a heatmap, which travels in replies and records
 
 
 def explained(
@@ -31,7 +35,7 @@ def explained(
         neighbours=_neighbours(image, scoring, calibration),
         heatmap=heatmap,
         summary=words,
-        regions=_regions(verdict, heatmap, image, rule),
+        regions=_regions(verdict, heatmap, image, rule, calibration),
         size=list(image.size) if image.size else None,
     )
     return verdict.model_copy(update={"explanation": explanation})
@@ -48,30 +52,54 @@ def reason(
 def _heatmap(
     verdict: Verdict, image: ScoredImage, rule: Rule, calibration: Calibration
 ) -> Heatmap | None:
-    """From the most alarmed detector that has a map of the whole image."""
-    for column, found in sorted(enumerate(verdict.detectors), key=lambda x: x[1].p_value):
-        steps = calibration.manifest.models[found.model].preprocessing
-        if found.name in image.maps and steps.keeps_whole_frame:
-            values, mask = image.maps[found.name].astype(float), calibration.manifest.zoo.mask
-            if mask:
-                values[mask.hides(values.shape)] = 0
-            return Heatmap(
-                detector=found.name,
-                values=values.round(4).tolist(),
-                normal_up_to=float(np.quantile(rule.table.scores[:, column], 1 - verdict.alpha)),
-            )
-    return None
+    """Of the maps of the whole image: the most alarmed, then the finest, then the farthest out."""
+    far = standing_out(verdict, rule.table)
+    mapped = [
+        (found.p_value, -image.maps[found.name].size, -far[column], column, found.name)
+        for column, found in enumerate(verdict.detectors)
+        if found.name in image.maps
+        and calibration.manifest.models[found.model].frame.keeps_whole_frame
+    ]
+    if not mapped:
+        return None
+    *_, column, name = min(mapped)
+    return Heatmap(
+        detector=name,
+        values=_coarser(_map(image, name, calibration)).tolist(),
+        normal_up_to=float(np.quantile(rule.table.scores[:, column], 1 - verdict.alpha)),
+    )
+
+
+def _map(image: ScoredImage, detector: str, calibration: Calibration) -> Floats:
+    values = image.maps[detector].astype(float).round(4)
+    if mask := calibration.manifest.zoo.mask:
+        values[mask.hides(values.shape)] = 0
+    return values
+
+
+def _coarser(values: Floats) -> Floats:
+    """A cell takes the highest of its patches, so that no flaw fades."""
+    step = math.sqrt(values.size / _MOST_CELLS)
+    for axis, count in enumerate(values.shape if step > 1 else ()):
+        cells = math.ceil(count / step)
+        values = np.maximum.reduceat(values, np.arange(cells) * count // cells, axis)
+    return values
 
 
 def _regions(
-    verdict: Verdict, heatmap: Heatmap | None, image: ScoredImage, rule: Rule
+    verdict: Verdict,
+    heatmap: Heatmap | None,
+    image: ScoredImage,
+    rule: Rule,
+    calibration: Calibration,
 ) -> list[Region]:
     """Only a flagged image has any, so at most a share alpha of normal images do."""
     if not (verdict.is_ood and heatmap and image.size):
         return []
     column = [x.name for x in verdict.detectors].index(heatmap.detector)
     usual = float(np.median(rule.table.scores[:, column]))
-    return find_regions(np.array(heatmap.values), usual, heatmap.normal_up_to, image.size)
+    values = _map(image, heatmap.detector, calibration)
+    return find_regions(values, usual, heatmap.normal_up_to, image.size)
 
 
 def _neighbours(

@@ -202,11 +202,16 @@ class Gate:
         return self.models.batch_size
 
     @property
+    def tiles(self) -> int:
+        """How many a frame is cut into. 0 if the zoo has only whole views."""
+        return self.calibration.manifest.zoo.tiles
+
+    @property
     def finds_regions(self) -> bool:
         """Whether explanations can say where an image is unusual."""
         manifest = self.calibration.manifest
         return any(
-            spec.patch_outputs and manifest.models[name].preprocessing.keeps_whole_frame
+            spec.patch_outputs and manifest.models[name].frame.keeps_whole_frame
             for name, spec in manifest.zoo.models.items()
         )
 
@@ -275,10 +280,11 @@ class Gate:
         try:
             if isinstance(repairs := self.repairs(source), Slip):
                 return repairs
-            scored = dict(zip(repairs, self.examine(list(repairs.values())), strict=True))
+            images = self.examine(list(repairs.values())) if repairs else []
         except (EngineError, ImageError):  # the verdict stands without it
             return None
-        return slips.likeliest({kind: self.decide(x, alpha, rule) for kind, x in scored.items()})
+        scored = zip(repairs, images, strict=True)
+        return slips.likeliest({kind: self.decide(x, alpha, rule) for kind, x in scored})
 
     def _examine_each(
         self, images: ImageSources, channels: Channels

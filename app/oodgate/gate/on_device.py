@@ -31,12 +31,15 @@ class PartlyScored:
 
 
 class DeviceDetectors:
-    """A fused score is not among them: of a few numbers an image, NumPy makes it sooner."""
+    """A fused score is not among them: of a few numbers an image, NumPy makes it sooner.
+
+    Nor is one that reads tiles: a graph is recorded for 64 images, and so many frames do not fit.
+    """
 
     def __init__(self, zoo: Zoo, states: Mapping[str, State], device: Device) -> None:
         scorers, for_host = {}, set()
         for name, model, detector in zoo.columns:
-            if is_portable(detector.method) and not detector.reads_scores:
+            if is_portable(detector.method) and not (detector.reads_scores or model in zoo.tiled):
                 with contextlib.suppress(HostOnlyError):
                     scorers[name] = detector.method.load(states.get(name, {}), device)
             if name not in scorers:
@@ -45,7 +48,8 @@ class DeviceDetectors:
         held = {key: device.hold(states[key]) for key in shared + [CLASS_COLUMN] * zoo.per_class}
 
         self._device, self._names = device, [*scorers, *[CLASS_COLUMN] * zoo.per_class]
-        self._reads = [f"{model}/{x}" for model, spec in zoo.models.items() for x in spec.needed]
+        whole = {model: spec for model, spec in zoo.models.items() if not spec.tiles}
+        self._reads = [f"{model}/{x}" for model, spec in whole.items() for x in spec.needed]
         self._for_host = for_host
         self._score = functools.partial(_score, zoo, held, scorers)
         self._replay: Device.Step | None = None

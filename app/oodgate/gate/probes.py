@@ -6,6 +6,7 @@ import math
 import numpy as np
 from PIL import Image
 
+from oodgate import defaults
 from oodgate.arrays import Floats
 from oodgate.errors import CalibrationError
 from oodgate.features.models import Models, Outputs
@@ -36,7 +37,8 @@ def make_probes() -> tuple[bytes, ...]:
 
 
 def run_probes(models: Models, probes: tuple[bytes, ...]) -> Outputs:
-    return models.run([models.prepare(probe) for probe in probes])
+    pictures = (models.decoded(probe, defaults.MAX_PIXELS) for probe in probes)
+    return models.run([models.resized(x, one_tile=True) for x in pictures])
 
 
 def load_models(calibration: Calibration, runtime: Runtime) -> Models:
@@ -65,7 +67,7 @@ def verify(calibration: Calibration, models: Models) -> Outputs:
             raise refusal(f"its range for deep images is {then.deep_range}, not {now.deep_range}")
         if now.mask != then.mask:
             raise refusal("the models have another mask than it has")
-        before, after = then.preprocessing.model_dump(), now.preprocessing.model_dump()
+        before, after = then.frame.model_dump(), now.frame.model_dump()
         if changes := [
             f"{x} was {before[x]}, is {after[x]}" for x in before if before[x] != after[x]
         ]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from oodgate.arrays import Floats
 from oodgate.stats.pvalues import ScoreTable
 from oodgate.verdict import Heatmap, Verdict
 from oodgate.zoo.spec import Zoo
@@ -23,11 +24,8 @@ def summary(verdict: Verdict, zoo: Zoo, table: ScoreTable, heatmap: Heatmap | No
             f"Passed: about {share} of normal images are at least as unusual, "
             f"and only the most unusual {budget} are flagged."
         )
-    # Beyond the last calibration image p-values tie, and scores do not.
-    scores = np.array([x.score for x in verdict.detectors])
-    far = (scores - table.scores.mean(axis=0)) / (table.scores.std(axis=0) + 1e-12)
     concerns = []
-    for column in np.argsort(-far):
+    for column in np.argsort(-standing_out(verdict, table)):
         found = verdict.detectors[column]
         if found.active and not (detector := zoo.detectors[found.name][1]).reads_scores:
             where = (
@@ -40,6 +38,13 @@ def summary(verdict: Verdict, zoo: Zoo, table: ScoreTable, heatmap: Heatmap | No
         else f"About {share} of normal images are as unusual."
     )
     return f"Flagged: {', and '.join(list(dict.fromkeys(concerns))[:_CONCERNS])}. {rarity}"
+
+
+def standing_out(verdict: Verdict, table: ScoreTable) -> Floats:
+    """Each score in standard deviations, which do not tie past the last image as p-values do."""
+    scores = np.array([x.score for x in verdict.detectors])
+    far: Floats = (scores - table.scores.mean(axis=0)) / (table.scores.std(axis=0) + 1e-12)
+    return far
 
 
 def _place(heatmap: Heatmap) -> str:

@@ -15,6 +15,7 @@ from oodgate.arrays import Floats
 from oodgate.verdict import Region
 
 _MOST = 10
+_MOST_TRACED = 200
 
 _Cell = tuple[int, int]
 _Box = tuple[int, int, int, int]
@@ -29,14 +30,16 @@ def find_regions(
     for x, y in sorted(_above(values, threshold), key=lambda cell: (-values[cell[::-1]], cell)):
         if (x, y) in taken:
             continue
-        cells = _connected((x, y), _above(values, (usual + values[y, x]) / 2))
-        if taken.isdisjoint(cells):
+        cells, alone = _connected((x, y), values, (usual + values[y, x]) / 2, taken)
+        if alone:
             box = _around(cells)
             while touching := [other for other in boxes if _touch(box, other)]:
                 boxes = [other for other in boxes if other not in touching]
                 box = _joined([box, *touching])
             boxes.append(box)
         taken.update(cells)
+        if len(boxes) == _MOST_TRACED:
+            break
     found = [_in_pixels(box, values, size) for box in boxes]
     return sorted(found, key=lambda region: -region.score)[:_MOST]
 
@@ -45,14 +48,21 @@ def _above(values: Floats, level: float) -> set[_Cell]:
     return {(x, y) for y, x in np.argwhere(values > level).tolist()}
 
 
-def _connected(start: _Cell, cells: set[_Cell]) -> list[_Cell]:
-    cells = cells - {start}
-    found = [start]
+def _connected(
+    start: _Cell, values: Floats, level: float, taken: set[_Cell]
+) -> tuple[list[_Cell], bool]:
+    """The cells above the level that it reaches, and whether it met none that were taken."""
+    found, seen, alone, (rows, columns) = [start], {start}, True, values.shape
     for x, y in found:
-        near = cells.intersection(itertools.product((x - 1, x, x + 1), (y - 1, y, y + 1)))
-        cells -= near
-        found.extend(near)
-    return found
+        across, down = (range(max(i - 1, 0), min(i + 2, n)) for i, n in ((x, columns), (y, rows)))
+        for cell in itertools.product(across, down):
+            if cell not in seen and values[cell[::-1]] > level:
+                seen.add(cell)
+                if cell in taken:
+                    alone = False
+                else:
+                    found.append(cell)
+    return found, alone
 
 
 def _around(cells: list[_Cell]) -> _Box:

@@ -21,6 +21,8 @@ _ALL_BUT_BLACK = Slip(
 
 
 def repairs(models: Models, source: bytes | Image.Image, max_pixels: int) -> Repairs:
+    if models.zoo.tiles:  # each repair would take all of them again
+        return {}
     pictures = models.decoded(source, max_pixels)
     if all(np.asarray(picture).max() == 1 for picture in pictures.values()):
         return _ALL_BUT_BLACK
@@ -34,6 +36,8 @@ def repairs(models: Models, source: bytes | Image.Image, max_pixels: int) -> Rep
 
 def likeliest(verdicts: Mapping[str, Verdict]) -> Slip | None:
     """From the verdicts on an image's repairs."""
+    if not verdicts:
+        return None
     kind = max(verdicts, key=lambda name: verdicts[name].p_value)
     best = verdicts[kind]
     if best.p_value <= min(_CLEARLY * best.alpha, (1 + best.alpha) / 2):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
-from oodgate.imaging.decoding import decode, deep_mode, own_range
+from oodgate.imaging.decoding import WORKING_SIDE, decode, deep_mode, own_range
 from oodgate.imaging.folders import read_file
 from oodgate.imaging.sources import as_file
 
@@ -75,10 +75,13 @@ CORRUPTIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
 STAND_INS = CORRUPTIONS | {"foreign patch": _foreign_patch, "scratch": _scratch}
 
 
-def corrupt(data: bytes, kind: str) -> bytes:
-    """An image file with one kind of damage. The same input gives the same bytes."""
-    image = decode(data, span=(span := own_range(data)))
-    if (zoom := _SIDE / min(image.size)) < 1:
+def corrupt(data: bytes, kind: str, side: int | None = None) -> bytes:
+    """An image file with one kind of damage. The same input gives the same bytes.
+
+    `side` is the working side of a zoo with tiles, to which a shrunken picture would be an outlier.
+    """
+    image = decode(data, side=side or WORKING_SIDE, span=(span := own_range(data)))
+    if not side and (zoom := _SIDE / min(image.size)) < 1:
         image = image.resize((round(image.width * zoom), round(image.height * zoom)))
     image = STAND_INS[kind](image)
     if span and str(deep_mode(data)).startswith("I;16"):

@@ -35,16 +35,17 @@ def typical_range(images: ImageSet) -> DeepRange | None:
 
 def shape_depends_on(images: ImageSet, parts: Iterable[Collection[Path]]) -> bool:
     """Whether `typical_shape` would be another, if one of these parts had no say in it."""
-    return _depends(_shape, tallness_of(images), parts)
+    return depends_on(_shape, tallness_of(images), parts)
 
 
 def range_depends_on(images: ImageSet, parts: Iterable[Collection[Path]]) -> bool:
-    return _depends(_range, _extents(images), parts)
+    return depends_on(_range, _extents(images), parts)
 
 
-def _depends(
+def depends_on(
     choose: Callable[[list[T]], object], seen: dict[Path, T], parts: Iterable[Collection[Path]]
 ) -> bool:
+    """Whether the choice from what was seen would be another without one of these parts."""
     whole = choose(list(seen.values()))
     return any(
         choose([x for path, x in seen.items() if path not in part]) != whole for part in parts
@@ -54,7 +55,7 @@ def _depends(
 def tallness_of(images: ImageSet) -> dict[Path, float]:
     """For a sample of the images, the logarithm of height over width."""
     logs = {}
-    for path in _evenly(images.paths):
+    for path in evenly(images.paths):
         with contextlib.suppress(ImageError):
             picture = decode(images.read(path), images.max_pixels, side=64)
             logs[path] = math.log(picture.height / picture.width)
@@ -70,7 +71,7 @@ def _shape(logs: list[float]) -> tuple[float, float]:
 
 def _extents(images: ImageSet) -> dict[Path, Extent | None]:
     extents = {}
-    for path in _evenly(images.paths, 4 * SAMPLE):
+    for path in evenly(images.paths, 4 * SAMPLE):
         with contextlib.suppress(ImageError):
             if format_of(data := images.read(path)):
                 extents[path] = deep_extent(data, images.max_pixels)
@@ -82,5 +83,5 @@ def _range(extents: list[Extent | None]) -> DeepRange | None:
     return DeepRange.around(deep) if 2 * len(deep) > len(extents) else None
 
 
-def _evenly(items: Sequence[Path], most: int = SAMPLE) -> Sequence[Path]:
+def evenly(items: Sequence[Path], most: int = SAMPLE) -> Sequence[Path]:
     return items[:: math.ceil(len(items) / most) or 1]

@@ -104,8 +104,8 @@ class ImageSet:
     def within(self, max_pixels: int) -> Self:
         return replace(self, max_pixels=max_pixels)
 
-    def corrupted(self, kind: str) -> Self:
-        return replace(self, name=kind, read=lambda path: corrupt(self.read(path), kind))
+    def corrupted(self, kind: str, side: int | None = None) -> Self:
+        return replace(self, name=kind, read=lambda path: corrupt(self.read(path), kind, side))
 
     def labels(self) -> Labels | None:
         """None unless there are two classes or more."""

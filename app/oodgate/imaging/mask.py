@@ -12,7 +12,7 @@ from pydantic import field_validator
 from oodgate.arrays import Bools
 from oodgate.schema import Record
 
-_FILL = (128, 128, 128)
+FILL = 128
 
 
 class Mask(Record):
@@ -53,7 +53,7 @@ class Mask(Record):
     def applied(self, picture: Image.Image) -> Image.Image:
         """A copy of an upright RGB picture, in flat grey where it is ignored."""
         result = picture.copy()
-        result.paste(_FILL, mask=self.covering(picture.size))
+        result.paste((FILL,) * 3, mask=self.covering(picture.size))
         return result
 
 

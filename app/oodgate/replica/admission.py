@@ -1,4 +1,4 @@
-"""What a server takes on at once: requests by count, bodies by bytes, and decoding by memory."""
+"""What a server takes on: requests and tiles by count, bodies by bytes, decoding by memory."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ class Admission:
         """How many hold a place."""
         self.held = 0
         """The bytes of all requests in memory."""
-        self._backlog = 0
+        self._backlog = self._tiles = 0
 
     @contextlib.contextmanager
     def place(self) -> Iterator[None]:
@@ -48,6 +48,22 @@ class Admission:
             yield
         finally:
             self._backlog -= extra
+
+    @contextlib.contextmanager
+    def room_for_tiles(self, frames: int, each: int) -> Iterator[int]:
+        """How many of its frames a request may have under way. It leaves most room to others.
+
+        The last to come may pass the limit, so that a frame of any size has its turn.
+        """
+        if each and self._tiles >= self._limits.max_tiles:
+            raise OverloadedError(f"{self._tiles:,} tiles of other frames are waiting")
+        if each:
+            frames = min(frames, max(1, self._limits.max_tiles // 4 // each))
+        self._tiles += frames * each
+        try:
+            yield frames
+        finally:
+            self._tiles -= frames * each
 
     @contextlib.contextmanager
     def memory(self) -> Iterator["MemoryAccount"]:

@@ -44,6 +44,10 @@ class Batcher:
     def waiting(self) -> int:
         return sum(map(len, list(self._waiting.values())))  # any thread may ask
 
+    def size_for(self, gate: Gate) -> int:
+        """A newcomer waits for the run in progress, so frames of many tiles go few at a time."""
+        return min(self._max_batch, gate.batch_size) if gate.tiles else self._max_batch
+
     async def examine(self, gate: Gate, image: ModelInputs, request: object) -> ScoredImage:
         """One image's scores. Cancel the call, and the image is skipped."""
         job = _Job(gate, image, asyncio.get_running_loop().create_future())
@@ -62,7 +66,7 @@ class Batcher:
 
     def _gather(self) -> list[_Job]:
         batch: list[_Job] = []
-        while self._waiting and len(batch) < self._max_batch:
+        while self._waiting and not (batch and len(batch) >= self.size_for(batch[0].gate)):
             request, jobs = next(iter(self._waiting.items()))
             if batch and jobs[0].gate is not batch[0].gate:
                 break

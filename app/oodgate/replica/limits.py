@@ -23,3 +23,5 @@ class Limits:
     """Images in one run of the models, by default as suits the device. A newcomer waits for it."""
     timeout: float = 60.0
     """Seconds for a request's body to arrive, and then for each of its images."""
+    max_tiles: int = 768
+    """Of the frames that are being judged. While there are so many, a request is refused."""

@@ -66,7 +66,7 @@ class Service:
         self.draining = False
         self.failure: str | None = None
         """Why the models cannot judge a probe image."""
-        self.max_batch = limits.max_batch or gate.batch_size
+        self.max_batch = limits.max_batch or gate.models.inputs_at_once
         self._batcher = Batcher(self.max_batch, self.metrics)
         self._mode = mode
         self.recorder = Recorder(recording, self.metrics) if recording else None
@@ -243,8 +243,11 @@ class Service:
                 results[i] = await self._examine_one(gate, picture, request=todo)
 
         # Two batches' worth in flight keeps the models busy, and bounds what is held decoded.
-        with self.admission.room_for(len(pictures)):
-            count = min(len(pictures), 2 * self.max_batch)
+        wanted = min(len(pictures), 2 * self._batcher.size_for(gate))
+        with (
+            self.admission.room_for(len(pictures)),
+            self.admission.room_for_tiles(wanted, gate.tiles) as count,
+        ):
             lanes = [asyncio.create_task(lane()) for _ in range(count)]
             try:
                 await asyncio.gather(*lanes)

@@ -9,6 +9,7 @@ from oodgate.scores.known import Known
 from oodgate.scores.logits import Energy, MaxLogit, Msp
 from oodgate.scores.mahalanobis import Mahalanobis
 from oodgate.scores.patches import Patches
+from oodgate.scores.places import Places
 from oodgate.scores.texture import Texture
 from oodgate.scores.whitened import Whitened
 
@@ -25,6 +26,7 @@ SCORES: dict[str, type[Score]] = {
     "maxlogit": MaxLogit,
     "energy": Energy,
     "patches": Patches,
+    "places": Places,
     "known": Known,
     "fused": Fused,
 }

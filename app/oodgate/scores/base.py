@@ -40,6 +40,10 @@ class Score(Record):
 
     reads: ClassVar[str] = "features"
     """The output that the score reads unless the zoo names another."""
+    reads_patches: ClassVar[bool] = False
+    """If so, that output is (images, rows, columns, channels)."""
+    needs_alignment: ClassVar[bool] = False
+    """If so, it is left out unless the reference images show the same things in the same places."""
     learns: ClassVar[bool] = True
     """If not, `fit` only checks the output, and a sample of the reference images will do."""
     most_images: ClassVar[int | None] = None

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
-from oodgate.arrays import Array, Floats, Ints, as_type, largest, library_of, unit_length
+from oodgate.arrays import Array, Floats, Ints, as_type, in_chunks, largest, library_of, unit_length
 from oodgate.scores.base import Located, Score, State
 from oodgate.scores.index import ON_CPU, Indexes
 
 _CANDIDATES = 4  # times the bank's size
 _ROUNDS = 24
+_AT_ONCE = 1024  # patches, on a CPU
 _MOST_GROWTH = 1.5  # of the bank, by widening, which adds up to an eighth of it at a time
 
 
@@ -26,18 +27,27 @@ class PatchSearch(Located):
     best_match: Callable[[Floats], Floats]
     top: float
     whole_batches: bool = False
+    worst: int | None = None
 
     def locate(self, outputs: Array) -> tuple[Floats, Floats]:
         # On a CPU an image at a time, so that its arithmetic is the same in any batch.
-        parts = [outputs] if self.whole_batches else outputs
-        best = library_of(outputs).stack([self.best_match(patch_directions(x)) for x in parts])
-        maps = 1 - best.reshape(len(outputs), -1)
-        count = max(1, round(self.top * maps.shape[1]))
-        return largest(maps, count).mean(axis=1), maps.reshape(outputs.shape[:-1])
+        images = outputs.reshape(len(outputs), -1, outputs.shape[-1])
+        parts = [images]
+        if not self.whole_batches:
+            parts = [x[rows] for x in images for rows in in_chunks(len(x), _AT_ONCE)]
+        best = [self.best_match(patch_directions(x)) for x in parts]
+        maps = 1 - library_of(outputs).concatenate(best).reshape(len(outputs), -1)
+        scores = largest(maps, self.counted(maps.shape[1])).mean(axis=1)
+        return scores, maps.reshape(outputs.shape[:-1])
+
+    def counted(self, patches: int) -> int:
+        """How many of an image's patches make its score."""
+        return self.worst or max(1, round(self.top * patches))
 
 
 class Patches(Score):
     reads: ClassVar[str] = "patches"
+    reads_patches: ClassVar[bool] = True
     most_images: ClassVar[int] = 1000
     portable: ClassVar[bool] = True
     concern: ClassVar[str] = "a part of it looks like no part of a normal image"
@@ -46,6 +56,8 @@ class Patches(Score):
     """The most patches that are kept. The time for an image grows with it."""
     top: float = Field(default=0.01, gt=0, le=1)
     """The share of an image's patches that make its score."""
+    worst: PositiveInt | None = None
+    """Their number, in the place of `top`. A flaw is no larger for being in a larger frame."""
 
     def fit(self, reference: Array, labels: Ints | None) -> State:
         random, patches = np.random.default_rng(0), reference.reshape(-1, reference.shape[-1])
@@ -56,7 +68,7 @@ class Patches(Score):
         """The bank takes in the patches that made these images' scores, the farthest first."""
         bank, search = state["bank"], self.load(state)
         maps = search.locate(more)[1].reshape(len(more), -1)
-        worst = np.argsort(maps)[:, -4 * max(1, round(self.top * maps.shape[1])) :]
+        worst = np.argsort(maps)[:, -4 * search.counted(maps.shape[1]) :]
         patches = more.reshape(*maps.shape, -1)[np.arange(len(more))[:, None], worst]
         patches = patches.reshape(-1, bank.shape[1])
         vectors, distances = patch_directions(patches), np.take_along_axis(maps, worst, 1).ravel()
@@ -70,7 +82,7 @@ class Patches(Score):
         if state["bank"].ndim != 2 or not state["bank"].size:
             raise ValueError("the bank of patches is empty")
         best_match = indexes.best_match(patch_directions(state["bank"]))
-        return PatchSearch(best_match, self.top, indexes.whole_batches)
+        return PatchSearch(best_match, self.top, indexes.whole_batches, self.worst)
 
 
 def patch_directions(patches: Array) -> Floats:

@@ -41,6 +41,8 @@ class ZooInfo(Reply):
     """If it expects images of over 8 bits: their values."""
     masked: float = 0
     """The share of each frame that is ignored. `/mask` has the picture."""
+    tiles: int = 0
+    """How many a frame is cut into, beside the view of the whole."""
 
 
 class CalibrationInfo(Reply):
@@ -128,7 +130,9 @@ def _zoo(gate: Gate) -> ZooInfo:
     ]
     zoo = manifest.zoo
     masked = zoo.mask.share if zoo.mask else 0
-    return ZooInfo(name=zoo.name, models=models, deep_range=zoo.deep_range, masked=masked)
+    return ZooInfo(
+        name=zoo.name, models=models, deep_range=zoo.deep_range, masked=masked, tiles=zoo.tiles
+    )
 
 
 def _calibration(gate: Gate) -> CalibrationInfo:

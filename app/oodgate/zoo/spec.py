@@ -25,6 +25,7 @@ from oodgate.export.taps import Tap
 from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.mask import Mask
 from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.imaging.tiling import Size, Tiling
 from oodgate.schema import Record, explain
 from oodgate.scores.base import ALL_VECTORS
 from oodgate.stats.budget import workable_weights
@@ -53,6 +54,8 @@ class ModelSpec(Record):
     """Changes to the model's own preprocessing."""
     whole_frame: Annotated[int, Field(ge=32, le=1024)] | None = None
     """Show the model all of the image, with this shorter side, in the reference images' shape."""
+    tiles: Tiling | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Show the model the image in more detail, as tiles of its input's size."""
     outputs: dict[Name, Tap] = Field(default_factory=dict)
     """Outputs beyond those that the source offers by itself."""
     vectors: tuple[Name, ...] = Field(default=(), exclude_if=lambda value: not value)
@@ -140,7 +143,7 @@ class ModelSpec(Record):
                 "a model can have one fused score, and needs other detectors beside it"
             )
         for detector in self.detectors:
-            if (detector.output in self.patch_outputs) != (detector.score == "patches"):
+            if (detector.output in self.patch_outputs) != detector.method.reads_patches:
                 raise ValueError(
                     f"'{detector.name}' reads '{detector.output}', but the patches score and an "
                     'output with pool = "patches" go only with each other'
@@ -153,6 +156,7 @@ class ModelSpec(Record):
                     f"the consensus names '{min(unknown)}', which is no detector here: "
                     "take it out of that list too"
                 )
+        self._check_tiles()
         heads = [HEAD, *(f"{HEAD}-{m}" for m in self.dims)]
         for detector in self.detectors:
             if detector.reads_head and detector.output not in heads:
@@ -160,6 +164,21 @@ class ModelSpec(Record):
                     f"there is no '{detector.output}'; the head has {', '.join(heads)}"
                 )
         return self
+
+    def _check_tiles(self) -> None:
+        if not self.tiles:
+            return
+        if self.whole_frame or "size" not in self.preprocessing:
+            raise ValueError("tiles go with their `preprocessing.size`, and without whole_frame")
+        if 2 * self.tiles.overlap > min(self.tile):
+            raise ValueError("tiles can overlap by half of their size at most")
+        if self.vector_outputs or any(x.method.needs_alignment for x in self.detectors):
+            raise ValueError("only the patches score can read a model with tiles")
+
+    @property
+    def tile(self) -> Size:
+        """Of a model with tiles."""
+        return Preprocessing(**self.preprocessing).size
 
     @property
     def source(self) -> str:
@@ -220,6 +239,20 @@ class Zoo(Record):
             for model, spec in self.models.items()
             for detector in spec.detectors
         }
+
+    @property
+    def tiled(self) -> dict[str, Tiling]:
+        """By model, for those that see a frame as tiles."""
+        return {name: spec.tiles for name, spec in self.models.items() if spec.tiles}
+
+    @property
+    def tiles(self) -> int:
+        """In one frame."""
+        return sum(x.count for x in self.tiled.values())
+
+    def frames_in(self, tiles: int) -> int:
+        """How many frames make so many tiles, and one at least. A frame without any is one."""
+        return max(1, tiles // max(1, self.tiles))
 
     @property
     def weights(self) -> Floats:
@@ -304,6 +337,15 @@ class Zoo(Record):
         """Without those that no detector reads."""
         models = {name: x.model_copy(update={"head": False}) for name, x in self.models.items()}
         return self.model_copy(update={"models": models})
+
+    def with_tiles(self, change: Callable[[Tiling, Size], Tiling]) -> "Zoo":
+        """Replace each model's tiling, given with the size of its tiles."""
+        changed = {
+            name: spec.model_copy(update={"tiles": change(spec.tiles, spec.tile)})
+            for name, spec in self.models.items()
+            if spec.tiles
+        }
+        return self.model_copy(update={"models": self.models | changed})
 
     def framed(self, shape: tuple[float, float]) -> "Zoo":
         """Give each `whole_frame` model this shape of input, in multiples of its shorter side."""

@@ -1,0 +1,95 @@
+"""Which resolution the known outliers need, and what it costs. It changes no calibration."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oodgate.calibrate.detail import detailed, with_smallest_flaw
+from oodgate.calibrate.fitting import fit_detectors
+from oodgate.calibrate.samples import Part
+from oodgate.errors import UsageError
+from oodgate.features.extraction import Extracted, Progress, extract
+from oodgate.features.models import Models
+from oodgate.gate.detectors import Detectors
+from oodgate.imaging.alignment import Glance
+from oodgate.imaging.image_set import ImageSet
+from oodgate.imaging.tiling import Tiling
+from oodgate.stats.metrics import fpr95
+from oodgate.text import count
+from oodgate.zoo.runtime import INT8
+from oodgate.zoo.spec import Zoo
+
+_EACH = 30  # references, normal test images and outliers
+_MOST_FINER = 4.5  # times the calibration's own tiles
+_STEPS = 6  # each with a quarter of the tiles
+_AS_GOOD = 0.05  # of the outliers
+
+
+@dataclass(frozen=True)
+class _Tried:
+    choice: str
+    tiles: int
+    caught: int
+    seconds: float
+
+
+def advise(
+    models: Models, normal: Part, outliers: Extracted, seen: Sequence[Glance], progress: Progress
+) -> list[str]:
+    """The tiles' detectors alone, at each resolution, on a sample of the images."""
+    halves = [np.flatnonzero(normal.groups % 2 == half)[:_EACH] for half in (0, 1)]
+    if not (models.zoo.tiled and all(map(len, halves))):
+        return []
+    sets = [x.files for x in (*map(normal.images.take, halves), outliers)]
+    sets[-1] = sets[-1].only(outliers.paths[:_EACH])
+    runtime = (
+        replace(models.runtime, precision=None) if models.precision == INT8 else models.runtime
+    )
+    tried = [
+        _try(choice, Models(zoo, runtime), sets, progress)
+        for choice, zoo in _choices(models.zoo, seen).items()
+    ]
+    total, most = len(sets[-1]), max(x.caught for x in tried)
+    enough = next(x for x in tried if x.caught >= most - _AS_GOOD * total)
+    if 2 * most < total:
+        verdict = "None of these catches half of them, so detail is not all that they need."
+    else:
+        verdict = f"They need {count(enough.tiles, 'tile')}: {enough.choice}."
+    return [
+        f"Known outliers that the tiles alone catch, from {len(sets[0])} references:",
+        *(
+            f"  {count(x.tiles, 'tile')} ({x.choice}): {x.caught} of {total}, "
+            f"in {x.seconds:.2f} s a frame"
+            for x in tried
+        ),
+        verdict,
+    ]
+
+
+def _choices(zoo: Zoo, seen: Sequence[Glance]) -> dict[str, Zoo]:
+    """By how a user would ask for each, the quickest first."""
+    models = {name: zoo.models[name] for name in zoo.tiled}
+    own = zoo.model_copy(update={"models": models, "per_class": False})
+    whole = own.with_tiles(lambda x, _: x.model_copy(update={"grid": (1, 1)}))
+    found = {1: ("--zoo default", whole), own.tiles: ("as calibrated", own)}
+    for flaw in (Tiling.FLAW_PIXELS * 2**step for step in range(_STEPS)):
+        try:
+            other = detailed(with_smallest_flaw(own, flaw), seen)
+        except UsageError:  # too many tiles
+            continue
+        if other.tiles <= _MOST_FINER * own.tiles:
+            found.setdefault(other.tiles, (f"--smallest-flaw {flaw:g}", other))
+    return dict(found[tiles] for tiles in sorted(found))
+
+
+def _try(choice: str, models: Models, sets: Sequence[ImageSet], progress: Progress) -> _Tried:
+    zoo, task = models.zoo, f"Trying {count(models.zoo.tiles, 'tile')}"
+    reference, *tested = (extract(models, x, task, progress)[0].outputs for x in sets)
+    detectors = Detectors(zoo, fit_detectors(zoo, reference, None, 0, None), models.indexes)
+    normal, outliers = (detectors(x)[:, 0] for x in tested)
+    data, start = sets[0].read(sets[0].paths[0]), time.perf_counter()
+    detectors(models.run([models.prepare(data, sets[0].max_pixels)]))
+    caught = round(len(outliers) * (1 - fpr95(normal, outliers)))
+    return _Tried(choice, zoo.tiles, caught, time.perf_counter() - start)
