@@ -16,7 +16,7 @@ from oodgate.errors import EngineError, OverloadedError, UsageError, ZooError
 from oodgate.features.tiles import Tiler, sample_of
 from oodgate.gate.explaining import _coarser
 from oodgate.gate.regions import find_regions
-from oodgate.imaging.corruptions import corrupt
+from oodgate.imaging.corruptions import STAND_INS, corrupt
 from oodgate.imaging.decoding import decode
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.imaging.tiling import Tiling
@@ -229,7 +229,14 @@ def test_a_zoo_that_cannot_be_tiled_says_why(tmp_path, old, new, words):
 
 def test_stand_ins_keep_the_detail_that_tiles_see():
     frame = encode(surface(0, (928, 704)))
-    assert decode(corrupt(frame, "scratch", side=616), side=616).size == (928, 704)
+    for kind in STAND_INS:
+        assert decode(corrupt(frame, kind, side=616), side=616).size == (928, 704)
+
+
+def test_tiles_run_in_int8(home):
+    runtime = Runtime(precision="int8")
+    gate = Gate(calibrate(home / "normal", home / "zoo.toml", runtime=runtime).calibration)
+    assert sum(x.is_ood for x in gate.detect_many(flawed(20))) > 10
 
 
 def test_a_bank_is_drawn_from_a_bounded_sample_of_every_frame():
@@ -254,12 +261,19 @@ def test_admission_counts_tiles_and_a_batch_leaves_room():
     admission = Admission(Limits(max_tiles=100))
     with admission.room_for_tiles(16, 12) as frames, admission.room_for_tiles(3, 500) as huge:
         assert (frames, huge) == (2, 1)
-        with pytest.raises(OverloadedError, match="524 tiles"), admission.room_for_tiles(1, 4):
+        with pytest.raises(OverloadedError, match="524 tiles"), admission.room_for_tiles(2, 4):
             pass
+        with admission.room_for_tiles(1, 60):  # noqa: SIM117 (this one is admitted)
+            with pytest.raises(OverloadedError, match="584 tiles"), admission.room_for_tiles(1, 4):
+                pass
         with admission.room_for_tiles(16, 0) as whole:
             assert whole == 16
     with admission.room_for_tiles(1, 4) as frames:
         assert frames == 1
+
+
+def test_a_frame_of_many_tiles_gets_more_time():
+    assert [Limits(timeout=60).seconds_for(x) for x in (0, 16, 504)] == [60, 60, 302.4]
 
 
 def test_a_newcomer_waits_for_few_frames(fine, monkeypatch):

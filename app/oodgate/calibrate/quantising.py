@@ -9,7 +9,7 @@ import numpy as np
 from oodgate.errors import UsageError, ZooError
 from oodgate.export.int8 import to_int8
 from oodgate.features.extraction import Progress
-from oodgate.features.models import Models
+from oodgate.features.models import ModelInputs, Models
 from oodgate.imaging.image_set import ImageSet, as_set
 from oodgate.scores import State
 from oodgate.zoo.graphs import cached_graph
@@ -32,7 +32,11 @@ def quantise(
     from oodgate.zoo.engines.openvino import read_model
 
     files = as_set(reference)
-    images = [models.prepare(files.read(x), files.max_pixels) for x in files.paths[:_IMAGES]]
+    random = np.random.default_rng(0)
+    images = [
+        _one_input_each(models, models.prepare(files.read(x), files.max_pixels), random)
+        for x in files.paths[:_IMAGES]
+    ]
     states: dict[str, State] = {}
     for done, (name, plan) in enumerate(models.plans.items()):
         progress(_TASK, done, len(models.plans))
@@ -44,3 +48,13 @@ def quantise(
             raise ZooError(f"the model '{name}' cannot be quantised: {error}") from error
     progress(_TASK, len(states), len(states))
     return states
+
+
+def _one_input_each(models: Models, image: ModelInputs, random: np.random.Generator) -> ModelInputs:
+    """For a model that sees tiles, one of them."""
+    inputs = dict(image)
+    for name in models.zoo.tiled:
+        canvas, (height, width) = image[name], models.zoo.models[name].tile
+        top, left = random.integers(0, np.subtract(canvas.shape[:2], (height, width)) + 1)
+        inputs[name] = canvas[top : top + height, left : left + width].copy()
+    return inputs

@@ -84,9 +84,6 @@ class Settings(BaseModel):
     max_requests: int = _setting(
         Limits.max_requests, "Places in the queue. Further requests get 429.", ge=1
     )
-    max_tiles: int = _setting(
-        Limits.max_tiles, "With `fine`: tiles in the queue. Further requests get 429.", ge=1
-    )
     max_held_mib: float = _setting(
         Limits.max_held_bytes / MIB, "All requests in memory together.", ge=0.001, le=2**30
     )
@@ -123,6 +120,9 @@ class Settings(BaseModel):
         "HOST:PORT",
     )
     grpc_port: int | None = _setting(None, "The sidecar's gRPC port.", ge=0, le=65535)
+    max_tiles: int = _setting(
+        Limits.max_tiles, "With `fine`: tiles in the queue, of which batches get half.", ge=1
+    )
 
     @property
     def limits(self) -> Limits:

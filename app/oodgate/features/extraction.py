@@ -79,8 +79,12 @@ class File:
     """Its content, for as long as a model has yet to see it."""
     error: str | None = None
     wants_patches: bool = False
+    only: str | None = None
+    """The one model that it is for."""
 
     def lacks(self, zoo: Zoo, model: str) -> bool:
+        if self.only not in (None, model):
+            return False
         spec = zoo.models[model]
         names = spec.needed if self.wants_patches else spec.vector_outputs or spec.needed
         return any(f"{model}/{x}" not in self.known for x in names)
@@ -142,10 +146,13 @@ def _patches(
     models: Models, source: ImageSet, name: str, keys: Sequence[tuple[Path, bytes]]
 ) -> list[Array]:
     """One output's patches for these files: from the cache, or else computed again."""
-    found = []
+    found, model = [], name.partition("/")[0]
     with contextlib.closing(FeatureCache(models)) as cache:
         for rows in in_chunks(len(keys), models.batch_size):
-            files = [File(key, cache.get(key, name), wants_patches=True) for _, key in keys[rows]]
+            files = [
+                File(key, cache.get(key, name), wants_patches=True, only=model)
+                for _, key in keys[rows]
+            ]
             for (path, key), file in zip(keys[rows], files, strict=True):
                 if name not in file.known:
                     file.data, file.known = source.read(path), cache.get(key)

@@ -63,9 +63,10 @@ def _heatmap(
     if not mapped:
         return None
     *_, column, name = min(mapped)
+    values, tiled = _map(image, name, calibration), calibration.manifest.zoo.tiled
     return Heatmap(
         detector=name,
-        values=_coarser(_map(image, name, calibration)).tolist(),
+        values=(_coarser(values) if verdict.detectors[column].model in tiled else values).tolist(),
         normal_up_to=float(np.quantile(rule.table.scores[:, column], 1 - verdict.alpha)),
     )
 

@@ -21,11 +21,11 @@ _ALL_BUT_BLACK = Slip(
 
 
 def repairs(models: Models, source: bytes | Image.Image, max_pixels: int) -> Repairs:
-    if models.zoo.tiles:  # each repair would take all of them again
-        return {}
     pictures = models.decoded(source, max_pixels)
     if all(np.asarray(picture).max() == 1 for picture in pictures.values()):
         return _ALL_BUT_BLACK
+    if models.zoo.tiles:  # each repair would take all of them again
+        return {}
     found = {}
     for kind, slip in SLIPS.items():
         undone = {side: new for side, x in pictures.items() if (new := slip.undo(x))}

@@ -32,9 +32,9 @@ class Glance:
 def glances(images: ImageSet, span: DeepRange | None, mask: Mask | None) -> dict[Path, Glance]:
     """At a sample of the images."""
     found, side = {}, _CELLS * _CELL
-    seen = np.ones((_CELLS, _CELLS), dtype=bool)
-    if mask:  # its own edge is in the same place in every frame
-        seen = np.asarray(mask.covering((_CELLS, _CELLS))) == 0
+    # A mask's own edge is in the same place in every frame.
+    covered = np.asarray(mask.covering((side, side))) if mask else np.zeros((side, side))
+    seen = ~covered.reshape(_CELLS, _CELL, _CELLS, _CELL).any(axis=(1, 3))
     for path in evenly(images.paths):
         with contextlib.suppress(ImageError):
             picture = decode(images.read(path), images.max_pixels, side, span, mask)

@@ -38,7 +38,7 @@ def _compression(image: Image.Image) -> Image.Image:
     """JPEG at quality 5."""
     file = io.BytesIO()
     image.save(file, "JPEG", quality=5)
-    return decode(file.getvalue())
+    return decode(file.getvalue(), side=max(WORKING_SIDE, min(image.size)))
 
 
 def _somewhere(image: Image.Image, side: int) -> tuple[np.random.Generator, int, int]:

@@ -63,13 +63,15 @@ def _ignored(png: str) -> Image.Image:
     return picture.convert("L").point(lambda level: level == 0)
 
 
-@functools.lru_cache(maxsize=8)
-def _shares(png: str, size: tuple[int, int]) -> np.ndarray:
+def _resized(png: str, size: tuple[int, int]) -> np.ndarray:
     """In floats, where one black pixel among thousands still shows."""
     return np.asarray(_ignored(png).convert("F").resize(size, Image.Resampling.BOX))
 
 
-@functools.lru_cache(maxsize=16)
+_shares = functools.lru_cache(maxsize=8)(_resized)  # for grids of patches, which are small
+
+
+@functools.lru_cache(maxsize=4)
 def _covering(png: str, size: tuple[int, int]) -> Image.Image:
     # One pixel more all round: decoding shrinks a frame by whole factors, and blends its colours.
-    return Image.fromarray(_shares(png, size) > 0).convert("L").filter(ImageFilter.MaxFilter(3))
+    return Image.fromarray(_resized(png, size) > 0).convert("L").filter(ImageFilter.MaxFilter(3))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -24,7 +25,8 @@ class Admission:
         """How many hold a place."""
         self.held = 0
         """The bytes of all requests in memory."""
-        self._backlog = self._tiles = 0
+        self._backlog = 0
+        self._tiles = Counter[str]()
 
     @contextlib.contextmanager
     def place(self) -> Iterator[None]:
@@ -51,19 +53,22 @@ class Admission:
 
     @contextlib.contextmanager
     def room_for_tiles(self, frames: int, each: int) -> Iterator[int]:
-        """How many of its frames a request may have under way. It leaves most room to others.
+        """How many of its frames a request may have under way.
 
-        The last to come may pass the limit, so that a frame of any size has its turn.
+        Batches share half of the limit, and single frames are sure of the other half. The last to
+        come may pass its part, so that a frame of any size has its turn.
         """
-        if each and self._tiles >= self._limits.max_tiles:
-            raise OverloadedError(f"{self._tiles:,} tiles of other frames are waiting")
+        held, half = self._tiles, self._limits.max_tiles / 2
+        kind = "batches" if frames > 1 else "singles"
+        if each and held[kind] >= half and (frames > 1 or held.total() >= 2 * half):
+            raise OverloadedError(f"{held.total():,} tiles of other frames are waiting")
         if each:
-            frames = min(frames, max(1, self._limits.max_tiles // 4 // each))
-        self._tiles += frames * each
+            frames = min(frames, max(1, int(half - held[kind]) // 2 // each))
+        held[kind] += frames * each
         try:
             yield frames
         finally:
-            self._tiles -= frames * each
+            held[kind] -= frames * each
 
     @contextlib.contextmanager
     def memory(self) -> Iterator["MemoryAccount"]:

@@ -34,6 +34,8 @@ class Batcher:
         self._started: float | None = None
         self.suspect = False
         """Set when an image fails by itself."""
+        self.tiles = 0
+        """In the latest run."""
 
     @property
     def running_for(self) -> float:
@@ -95,7 +97,7 @@ class Batcher:
                     job.result.set_result(result)
 
     async def _in_thread(self, gate: Gate, images: list[ModelInputs]) -> list[ScoredImage]:
-        self._started = time.perf_counter()
+        self.tiles, self._started = gate.tiles * len(images), time.perf_counter()
         try:
             return await asyncio.wrap_future(self._thread.submit(gate.examine, images))
         finally:

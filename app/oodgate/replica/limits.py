@@ -24,4 +24,8 @@ class Limits:
     timeout: float = 60.0
     """Seconds for a request's body to arrive, and then for each of its images."""
     max_tiles: int = 768
-    """Of the frames that are being judged. While there are so many, a request is refused."""
+    """Of the frames that are being judged. Batch requests get half of them."""
+
+    def seconds_for(self, tiles: int) -> float:
+        """The timeout for one frame. It is given once for every hundred tiles."""
+        return self.timeout * max(1, tiles / 100)
