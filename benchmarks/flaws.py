@@ -43,6 +43,13 @@ def ball_screws(path):
 MASKS = {x.__name__.replace("_", "-"): x for x in (tiles, circuits, commutators, ball_screws)}
 
 
+def marks_of(mask):
+    """A box around each flaw, as a reviewer would drag one."""
+    flaws = ndimage.find_objects(ndimage.label(np.asarray(mask) > 127, np.ones((3, 3)))[0])
+    boxes = [(x.start, y.start, x.stop, y.stop) for y, x in flaws[:50]]
+    return [np.divide(box, mask.size * 2).tolist() for box in boxes]
+
+
 def agreement(verdicts, masks):
     """Of flawed images. The baseline is each first box laid on the next flagged image instead."""
     flagged = [(x.explanation, y) for x, y in zip(verdicts, masks, strict=True) if x.is_ood]

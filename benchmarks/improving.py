@@ -1,7 +1,7 @@
-"""What labels gain, on real images: the first table of docs/improving.md.
+"""What labels and marks gain, on real images: the table of docs/improving.md.
 
-Each seed calibrates, records some traffic as `serve --record` would, labels it, and learns. Both
-versions are then tested on images that were never in that traffic.
+Each seed calibrates, records 20 outliers as `serve --record` would, labels them, and learns. It
+learns again with the set's own masks as marks. All three versions are tested on other images.
 """
 
 import argparse
@@ -11,29 +11,32 @@ from pathlib import Path
 
 import numpy as np
 
-from oodgate import Gate
-from oodgate.calibrate import calibrate
-from oodgate.calibrate.learning import learn
+from flaws import MASKS, marks_of
+from oodgate import Gate, Runtime
+from oodgate.calibrate import calibrate, trial
 from oodgate.evaluation import evaluate
 from oodgate.features.extraction import extract
 from oodgate.imaging.image_set import ImageSet
+from oodgate.learning import learn
 from oodgate.records import ImageRecord, Records
 from oodgate.records.entries import NewRecord, new_id, time_of
-from pools import deal, shuffled
+from pools import deal
 from tasks import TASKS
 
-LABELLED = {"fruit": (200, 30), "flowers": (0, 20), "tiles": (0, 20)}  # normal images, and outliers
+trial._EACH = 0
 
 
-def record(records, gate, labels):
-    images, _ = extract(gate.models, shuffled(labels))  # through the cache
+def record(records, gate, outliers):
+    """Each one's id."""
+    images, ids = extract(gate.models, outliers)[0], {}  # through the cache
     for path, scores in zip(images.paths, gate.detectors(images.outputs), strict=True):
-        identity, verdict = new_id(time.time()), gate.judge.decide(scores, gate.alpha, gate.rule)
-        fields = {"source": "detect", "request_id": None, "sampled": True, "reason": ""}
+        ids[path], verdict = new_id(time.time()), gate.judge.decide(scores, gate.alpha, gate.rule)
+        fields = {"source": "detect", "request_id": None, "sampled": False, "reason": ""}
         new = ImageRecord(
-            id=identity, time=time_of(identity), label=labels[path], verdict=verdict, **fields
+            id=ids[path], time=time_of(ids[path]), label="outlier", verdict=verdict, **fields
         )
         records.add([NewRecord(new, path.read_bytes())])
+    return ids
 
 
 def rates(gate, normal, outliers):
@@ -41,35 +44,32 @@ def rates(gate, normal, outliers):
     return summary.false_alarms.overall.rate, summary.outliers["x"].rules[gate.rule].missed
 
 
-def one_seed(pool, labelled, seed):
+def one_seed(pool, mask_of, seed, zoo, runtime):
     dealt = deal(pool, seed)
-    normal, outliers = dealt.calibration + dealt.normal, dealt.known + dealt.outliers
     given = ImageSet("given", list(dealt.given), classes=dealt.given)
-    before = Gate(calibrate(given, seed=seed).calibration)
-    labels = dict.fromkeys(normal[: labelled[0]], "normal") | dict.fromkeys(
-        outliers[: labelled[1]], "outlier"
-    )
+    before = Gate(calibrate(given, zoo, seed=seed, runtime=runtime).calibration, runtime)
     with tempfile.TemporaryDirectory() as scratch, Records(Path(scratch, "r"), True) as records:
-        record(records, before, labels)
-        after = Gate(learn(before, records).calibration, before.models)
-    return [
-        x
-        for gate in (before, after)
-        for x in rates(gate, normal[labelled[0] :], outliers[labelled[1] :])
-    ]
+        ids = record(records, before, dealt.known)
+        labelled = Gate(learn(before, records).calibration, before.models)
+        for path, identity in ids.items():
+            records.mark(identity, marks_of(mask_of(path)))
+        marked = Gate(learn(before, records).calibration, before.models)
+    return [rates(gate, dealt.normal, dealt.outliers) for gate in (before, labelled, marked)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(LABELLED))
+    parser.add_argument("--tasks", nargs="+", choices=MASKS, default=list(MASKS))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--zoo", default="default")
+    parser.add_argument("--threads", type=int, default=Runtime().threads)
     options = parser.parse_args()
-    print("| task | false alarms, before | misses, before | false alarms, after | misses, after |")
+    print("| misses (false alarms) | before | 20 labelled | 20 marked |")
     for name in options.tasks:
-        pool, labelled = TASKS[name](options.data), LABELLED.get(name, (0, 20))
-        found = 100 * np.array([one_seed(pool, labelled, seed) for seed in range(options.seeds)])
-        cells = (f"{x.mean():.1f} ({x.min():.1f} to {x.max():.1f})" for x in found.T)
+        pool, runtime = TASKS[name](options.data), Runtime(threads=options.threads)
+        found = [one_seed(pool, MASKS[name], x, options.zoo, runtime) for x in range(options.seeds)]
+        cells = (f"{missed:.1f} ({alarms:.1f})" for alarms, missed in 100 * np.mean(found, axis=0))
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
 
 

@@ -4,14 +4,16 @@ import os
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import expect, sync_playwright
 
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate, trial
-from support import Postgres, Redis, Server, digit, encode, photo, write_digits
+from support import Postgres, Redis, Server, digit, encode, photo, tool, write_digits
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.register_profile("long", max_examples=2000, deadline=None, database=None)
 settings.load_profile("seeded")
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -100,3 +102,33 @@ def short_trial():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trial, "_EACH", 2)
         yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=tool("chromium"))
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a server's console. A script error, a dialog or a foreign request fails the test."""
+    faults, context = [], browser.new_context()
+
+    def open_page(server):
+        def check(request):
+            if not request.url.startswith((server.url, "data:", "blob:")):
+                faults.append(request.url)
+
+        page = context.new_page()
+        page.on("request", check)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda x: x.accept() if x.type == "beforeunload" else faults.append(x))
+        page.on("console", lambda x: "Content Security" in x.text and faults.append(x.text))
+        page.goto(server.url)
+        expect(page.get_by_role("slider")).to_be_enabled()
+        return page
+
+    yield open_page
+    context.close()
+    assert faults == []

@@ -12,11 +12,11 @@ from PIL import Image, ImageEnhance
 from oodgate import Gate, Runtime, open_store
 from oodgate.arrays import unit_length
 from oodgate.calibrate import calibrate
-from oodgate.calibrate.duplicates import group_twins, independent_images
 from oodgate.calibrate.split import calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.evaluation import evaluate
 from oodgate.features.extraction import extract
+from oodgate.features.lookalikes import group_twins, independent_images
 from oodgate.features.models import Models
 from oodgate.imaging.folders import find_files
 from oodgate.store.gallery import Gallery

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from oodgate import open_store
 from oodgate.calibrate import calibrate
@@ -24,10 +24,8 @@ from support import (
     digit,
     encode,
     photo,
-    tool,
     write_zoo,
 )
-from traffic import clouds, first_gate
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;"
 KEY = "open sesame"
@@ -38,8 +36,6 @@ SEND = """([kind, data, name]) => {
         ? new DragEvent(kind, { dataTransfer: files, bubbles: true })
         : new ClipboardEvent(kind, { clipboardData: files, bubbles: true }));
 }"""
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -53,36 +49,6 @@ def locked(digits, tmp_path_factory):
     open_store(home / "calibration_store").save(calibration)
     with Server("--demo", "--max-body-mib", 1, cwd=home, OODGATE_API_KEY=KEY) as server:
         yield server
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=tool("chromium"))
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a server's console. A script error, a dialog or a foreign request fails the test."""
-    faults, context = [], browser.new_context()
-
-    def open_page(server):
-        def check(request):
-            if not request.url.startswith((server.url, "data:", "blob:")):
-                faults.append(request.url)
-
-        page = context.new_page()
-        page.on("request", check)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog))
-        page.on("console", lambda x: "Content Security" in x.text and faults.append(x.text))
-        page.goto(server.url)
-        expect(page.get_by_role("slider")).to_be_enabled()
-        return page
-
-    yield open_page
-    context.close()
-    assert faults == []
 
 
 def pick(page, **images):
@@ -371,81 +337,3 @@ def test_drawing_a_mask(visit, server):
         expected.paste(255, kept)
     with Image.open(download.value.path()) as saved:
         assert saved.convert("L").tobytes() == expected.tobytes()
-
-
-@pytest.fixture(scope="module")
-def reviewed(tmp_path_factory):
-    """A demo with 24 records: 20 reddish outliers and, the newest, 4 copies of a photograph."""
-    home = tmp_path_factory.mktemp("review")
-    open_store(home / "calibration_store").save(first_gate(home).calibration)
-    with Server("--demo", cwd=home) as server:
-        for image in (*clouds(range(1000, 1020), "outlier"), *[encode(photo(), "TIFF")] * 4):
-            server.post("/detect", content=image)
-        yield server, (home / "demo" / "admin-key").read_text()
-
-
-def review(visit, server, key):
-    page = visit(server)
-    page.get_by_role("link", name="Review").click()
-    page.get_by_label("admin key").fill(key)
-    page.keyboard.press("Enter")
-    return page
-
-
-def test_review_needs_records_and_the_key(visit, server, reviewed):
-    page = visit(server)
-    page.get_by_role("link", name="Review").click()
-    expect(page.get_by_text("This gate keeps no images")).to_be_visible()
-    page = review(visit, reviewed[0], "wrong")
-    expect(page.get_by_role("alert")).to_have_text("The gate refused the admin key.")
-    expect(page.locator(".tile")).to_have_count(0)
-
-
-def test_from_labels_by_keyboard_to_a_version_and_back(visit, reviewed):
-    server, key = reviewed
-
-    def stored(label):
-        expect(page.locator("#progress")).to_contain_text("all saved")
-        return len(
-            server.get(f"/records?label={label}", headers={"X-API-Key": key.strip()}).json()[
-                "records"
-            ]
-        )
-
-    page, first = review(visit, server, key), server.get("/info").json()["calibration"]["id"]
-    page.get_by_label("Show").select_option("all")
-    expect(page.locator(".tile img[src]")).to_have_count(24)
-    page.locator(".tile", has_text="Flagged", has=page.locator(".heat path")).last.click()
-    expect(page.locator("#detail")).to_contain_text("Flagged: ")
-    expect(page.locator("#detail .heat path").first).to_be_visible()
-    page.keyboard.press("h")
-    expect(page.locator("#detail .heat")).to_be_hidden()
-
-    page.get_by_role("group", name="4 look-alikes").last.locator(".tile").first.click()
-    page.keyboard.type("gn")
-    assert stored("normal") == 4
-    page.keyboard.type("nnu")
-    assert stored("normal") == 5
-    page.keyboard.press("Control+z")
-    assert stored("normal") == 4
-    page.keyboard.type("ao")
-    assert (stored("outlier"), stored("none")) == (20, 0)
-    expect(page.locator("#findings")).to_contain_text("24 of 24 records labelled")
-
-    page.route("**/records/labels", lambda route: route.abort())
-    page.keyboard.type("c")
-    expect(page.get_by_role("alert")).to_contain_text("The change was not saved")
-    expect(page.locator("#progress")).to_contain_text("24 of 24 on this page labelled")
-
-    page.get_by_role("button", name="Learn from").click()
-    expect(page.locator("#outcome")).to_contain_text("It learnt 20 outliers")
-    for image in clouds(range(2000, 2020), "outlier"):
-        server.post("/detect", content=image)
-    page.get_by_role("button", name="Compare").click()
-    expect(page.locator(".changes img[src]").first).to_be_visible()
-    page.get_by_role("button", name="Activate").click()
-    expect(page.locator("#about")).not_to_contain_text(first)
-    page.get_by_role("button", name="Roll back").dblclick()
-    expect(page.locator("#outcome")).to_contain_text(f"Version {first} is active.")
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360

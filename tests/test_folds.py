@@ -11,17 +11,17 @@ from oodgate import Gate, Runtime
 from oodgate.arrays import unit_length
 from oodgate.calibrate import calibrate, recalibrate
 from oodgate.calibrate.adapting import without_labels
-from oodgate.calibrate.duplicates import group_twins
 from oodgate.calibrate.folds import FOLDS, FoldFitter, deal, table_rows
-from oodgate.calibrate.learning import learn
 from oodgate.calibrate.suspects import Suspicion, are_suspects
 from oodgate.calibrate.tables import table_facts
 from oodgate.errors import CalibrationError
 from oodgate.evaluation.pruning import missed_without
 from oodgate.features.extraction import silent
+from oodgate.features.lookalikes import group_twins
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.promotion import flagged_of_normal
 from oodgate.imaging.image_set import ImageSet
+from oodgate.learning import learn
 from oodgate.records import Records
 from oodgate.scores.index import ON_CPU
 from oodgate.stats.pvalues import ScoreTable, among_bursts

@@ -9,16 +9,16 @@ from PIL import Image
 
 from oodgate import Gate, Runtime, open_store
 from oodgate.calibrate import calibrate, recalibrate
-from oodgate.calibrate.learning import learn
 from oodgate.errors import CalibrationError
 from oodgate.evaluation.comparison import compare, recorded_sets
+from oodgate.learning import learn
 from oodgate.records import Records
 from oodgate.scores.knn import Knn
 from oodgate.scores.mahalanobis import Mahalanobis
 from oodgate.scores.patches import Patches
 from oodgate.store import Calibration
 from support import FIXTURES, SMALL_FUSED_ZOO, digit, encode, oodgate, photo, write_zoo
-from traffic import CONTROL, clouds, first_gate, flagged, record, ten_rounds
+from traffic import clouds, first_gate, flagged, record
 
 NORMAL, OUTLIERS = clouds(range(600)), clouds(range(600, 700), "outlier")
 
@@ -121,31 +121,16 @@ def test_only_a_whole_stretch_of_the_sample_makes_tables(first, records):
     )
 
 
-def test_a_stretch_whose_false_alarms_were_learnt_makes_no_tables(first, records):
+def test_a_stretch_that_becomes_the_tables_takes_its_false_alarms_back(first, records):
     ids = record(
         records, first, clouds(range(1000, 1200)), lambda x: "normal" if x.is_ood else None
     )
     second, outcome = learnt(first, records)
     assert outcome.false_alarms >= 5
     records.label(dict.fromkeys(ids, "normal"))
-    with pytest.raises(CalibrationError, match="too few labels"):
-        learn(second, records)
-
-
-@pytest.mark.parametrize(
-    ("habit", "least", "most"),
-    [
-        ("only the flagged", 0.015, 0.09),
-        ("the flagged, and every third round all", 0.015, 0.09),
-        (CONTROL, 0.2, 1),
-    ],
-)
-def test_ten_rounds_keep_false_alarms_at_alpha(first, tmp_path, habit, least, most):
-    gate, versions = ten_rounds(
-        first, habit, tmp_path / "records.sqlite", each=60 if habit == CONTROL else 160
-    )
-    assert versions >= 5
-    assert least <= flagged(gate, NORMAL) <= most
+    third = learn(second, records).calibration
+    assert third.manifest.calibration_images == 200
+    assert third.reference_hashes == first.calibration.reference_hashes
 
 
 def test_classes_keep_their_budgets(digits, records, tmp_path):
@@ -256,6 +241,7 @@ def test_the_commands(first, records, tmp_path):
         "calibrations", "compare", "active", new, "--ood", folder, "--report", "r.html"
     ).stdout
     assert "Newly flagged: " in shown
+    assert "Not enough labels: it takes 60 more normal images" in shown
     assert "Left out, since a version has seen them: 20" in shown
     page = (tmp_path / "r.html").read_text()
     assert page.count("data:image/jpeg") > 10

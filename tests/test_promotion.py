@@ -9,7 +9,7 @@ from oodgate import open_store
 from oodgate.calibrate import calibrate
 from oodgate.errors import ConflictError, NoCalibrationError, UsageError
 from oodgate.gate.promotion import flagged_of_normal, promote, roll_back, rollback_target, switch
-from oodgate.store.kept import KeptOutputs
+from oodgate.store.image_vectors import KeptOutputs
 from support import FIXTURES, oodgate, write_digits
 from traffic import clouds
 

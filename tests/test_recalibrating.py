@@ -11,7 +11,7 @@ from PIL import Image, ImageEnhance
 
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate, recalibrate
-from oodgate.store.kept import KeptOutputs
+from oodgate.store.image_vectors import KeptOutputs
 from support import Server, digit, encode, metric, oodgate, photo, wait_for, write_digits
 
 

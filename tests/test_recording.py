@@ -3,8 +3,11 @@
 import base64
 import contextlib
 import io
+import json
 import resource
 import signal
+import sqlite3
+import time
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from PIL import Image
 
 from classifier import Classifier
 from oodgate import open_store
+from oodgate.calibrate import recalibrate
 from oodgate.records import Filter, Records
 from support import (
     ADMIN,
@@ -22,6 +26,7 @@ from support import (
     assert_problem,
     encode,
     metric,
+    oodgate,
     photo,
     wait_for,
 )
@@ -211,7 +216,10 @@ def test_the_whole_loop(request, first, classifier, tmp_path, services):
             b.admin("PATCH", "/switches", json={"alpha": 0.001}), 400, "could never flag"
         )
 
-        assert b.admin("POST", "/calibrations/rollback").json()["calibration"] == old.id
+        assert a.get("/calibrations").json()["rollback_to"] == old.id
+        back = f"/calibrations/rollback?to={old.id}"
+        assert b.admin("POST", back).json()["calibration"] == old.id
+        assert_problem(a.admin("POST", back), 409, "is active already")
         wait_for(lambda: serving(a) == old.id)
         events = a.admin("GET", "/history").json()["events"]
         assert [x["action"] for x in events] == [
@@ -225,11 +233,18 @@ def test_the_whole_loop(request, first, classifier, tmp_path, services):
             {"mode": "shadow", "alpha": 0.02},
             "a trial",
         )
+        judged = sum(x["images"] for server in servers for x in server.get("/traffic").json())
+        with Records(database) as records:
+            wait_for(lambda: sum(x.images for x in records.periods.before(time.time())) == judged)
         if services:
+            before = open_store(store).history()
             redis.client.flushall()
             wait_for(lambda: open_store(store).controls().mode == "shadow")
+            wait_for(lambda: len(open_store(store).history()) > len(before))
+            assert open_store(store).history()[: len(before)] == before
             redis.kill()
         with Server(*flags, "--alpha", 0.1) as restarted:
+            wait_for(lambda: sum(x["images"] for x in restarted.get("/traffic").json()) == judged)
             assert [restarted.get("/info").json()[x] for x in ("mode", "alpha")] == ["shadow", 0.02]
             if not services:
                 restarted.admin("PATCH", "/switches", json={"mode": None, "alpha": None})
@@ -237,6 +252,47 @@ def test_the_whole_loop(request, first, classifier, tmp_path, services):
                     "enforce",
                     0.1,
                 ]
+
+
+def test_the_route_and_the_command_agree_and_protection_follows_them(first, tmp_path):
+    """The second version took outliers for normal images, which only the labels can show."""
+    (store := open_store(tmp_path / "store")).save(first.calibration)
+    blind = recalibrate(first, clouds(range(100), "new")).calibration
+    store.save(blind, activate=False)
+    flags = "--store", tmp_path / "store", "--record", tmp_path / "r.sqlite"
+    with Server(*flags, "--record-sample", 1, *ADMIN) as server:
+
+        def conclusion():
+            return server.admin("POST", f"/calibrations/{blind.id}/compare").json()["conclusion"]
+
+        outliers = [x["record"] for x in batch(server, clouds(range(1000, 1020), "new"))]
+        normal = [x["record"] for x in batch(server, clouds(range(2000, 2070)))]
+        assert [conclusion()[x] for x in ("more_outliers", "more_normal")] == [10, 60]
+        labels = dict.fromkeys(outliers, "outlier") | dict.fromkeys(normal, "normal")
+        server.admin("PUT", "/records/labels", json={"labels": labels})
+        said = oodgate("calibrations", "compare", "active", blind.id, *flags, "--json").stdout
+        assert json.loads(said)["conclusion"] == conclusion()
+        assert conclusion()["summary"] == "Worse: it misses more."
+
+        server.admin("PATCH", "/switches", json={"protected": True})
+        path = f"/calibrations/{blind.id}/activate"
+        assert_problem(server.admin("POST", path), 409, "worse: it misses more")
+        assert "misses more" in oodgate("calibrations", "activate", blind.id, *flags).stderr
+        assert store.active() == first.calibration.id
+        assert server.admin("POST", f"{path}?force=true").json()["active"]
+
+
+def test_a_long_write_lock_loses_no_record_and_stops_no_reader(store, outlier, tmp_path):
+    with Server("--store", store, "--record", tmp_path / "r.sqlite", *ADMIN) as server:
+        ids = [labelled_record(server, outlier)]
+        with contextlib.closing(sqlite3.connect(tmp_path / "r.sqlite")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            ids += [x["record"] for x in batch(server, [outlier] * 5)]
+            wait_for(lambda: metric(server, "records_up") == 0)
+            assert len(server.admin("GET", "/records").json()["records"]) == 1
+            assert_problem(server.admin("GET", f"/records/{ids[-1]}"), 503, "not written yet")
+        wait_for(lambda: metric(server, "records_up"))
+        assert [x["id"] for x in server.admin("GET", "/records").json()["records"]] == ids[::-1]
 
 
 def labelled_record(server, image):
@@ -282,7 +338,7 @@ def test_a_full_disk_and_a_kill_cost_no_verdict_and_no_label(store, outlier, tmp
         while metric(server, "records_up"):
             labels.append(labelled_record(server, outlier))
         assert server.post("/detect", content=outlier).json()["verdict"] == "ood"
-        assert metric(server, 'records_total{outcome="dropped"}') >= 1
+        wait_for(lambda: metric(server, 'records_total{outcome="dropped"}') >= 1)
         assert "r.sqlite" in server.get("/info").json()["recording"]["error"]
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         labels.append(wait_for(lambda: labelled_record(server, outlier)))

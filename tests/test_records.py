@@ -10,19 +10,22 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
+import psycopg
 import pytest
 import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from scipy.stats import binomtest
 
+from oodgate import Verdict
 from oodgate.errors import NoRecordError, StoreError, UsageError
 from oodgate.records import Filter, Records, tables
 from oodgate.records.database import Database
 from oodgate.records.entries import Retention
 from oodgate.records.exporting import export_records
+from oodgate.records.queue import most_useful_first
 from oodgate.records.summary import summarise
-from support import FIXTURES, digit, encode, free_port, oodgate
+from support import FIXTURES, Postgres, digit, encode, free_port, oodgate, wait_for
 from traffic import entry
 
 DAY = 86_400
@@ -157,12 +160,106 @@ def test_what_pruning_leaves_of_the_sample_is_no_sample(records):
     assert (rates.false_alarms.count, rates.false_alarms.of) == (2, 40)
 
 
-def test_look_alikes_share_a_number(records):
+def test_similar_images_share_a_number(records):
     random = np.random.default_rng(0)
     kinds = random.normal(0, 30, (3, 64))[[0, 1, 0, 2, 1, 0]] + random.normal(0, 10, (6, 64))
     signatures = [x.astype(np.int8).tobytes() for x in kinds] + [b"", b"", b"other model"]
     records.add([entry(signature=x) for x in signatures[::-1]])
     assert [x.group for x in records.page(Filter(), 20)] == [0, 1, 0, 2, 1, 0, 3, 4, 5]
+
+
+def test_the_closest_calls_come_first_and_one_of_each_kind(records):
+    ps, red, blue = [0.9, 0.06, 0.055, 0.001, 0.03], bytes([127, 0]), bytes([0, 127])
+    verdicts = [Verdict.of([], p, 0.05, "bh", "0" * 12) for p in ps]
+    records.add(
+        [entry(x, signature=y) for x, y in zip(verdicts, [red] * 3 + [blue] * 2, strict=True)]
+    )
+    ranked = most_useful_first(records.page(Filter(), 10))
+    assert [x.verdict.p_value for x in ranked] == [0.055, 0.03, 0.06, 0.001, 0.9]
+
+
+def test_marks_are_replaced_checked_and_go_with_their_record(records):
+    [identity] = add(records, [entry(True, "outlier")])
+    records.mark(identity, [[0, 0, 1, 1]])
+    records.mark(identity, boxes := [[0.1, 0.2, 0.3, 0.4], [0, 0, 0.5, 1]])
+    for wrong in ([0, 0, 1], [0.5, 0, 0.5, 1], [10, 10, 40, 40], [0, 0, float("nan"), 1]):
+        with pytest.raises(UsageError, match="shares of the image"):
+            records.mark(identity, [wrong])
+    assert records.get(identity).marks == records.marks([identity])[identity] == boxes
+    records.delete(identity)
+    assert records.marks([identity]) == {}
+
+
+def test_deleting_the_false_alarms_leaves_no_flattering_rate(records):
+    ids = add(records, (entry(i % 10 == 5, "normal") for i in range(100)))
+    records.delete(*ids[5:60:10])
+    [rates] = summarise(records).rates
+    assert (rates.false_alarms.count, rates.false_alarms.of) == (4, 44)
+
+
+@pytest.mark.parametrize(
+    ("given", "cell"),
+    [("00123", "'00123"), ("1e5", "'1e5"), ("3-4", "'3-4"), ("=1+1", "'=1+1"), ("r-1", "r-1")],
+)
+def test_an_id_survives_a_spreadsheet(tmp_path, given, cell):
+    with Records(tmp_path / "r.sqlite", create=True) as records:
+        records.add([entry(request_id=given)])
+        export_records(records, Filter(), tmp_path / "out")
+    [row] = csv.DictReader((tmp_path / "out" / "records.csv").read_text().splitlines())
+    assert row["request_id"] == cell
+
+
+def test_a_deleted_file_takes_no_label(tmp_path):
+    with Records(tmp_path / "r.sqlite", create=True) as records:
+        [lost] = add(records, [entry()])
+        for file in tmp_path.iterdir():
+            file.unlink()
+        with pytest.raises(NoRecordError):
+            records.label({lost: "normal"})
+        kept = add(records, [entry()])
+    with Records(tmp_path / "r.sqlite") as reopened:
+        assert reopened.ids(Filter(), 5) == kept
+
+
+def test_a_failover_leads_to_the_new_primary(postgres):
+    def run(url, statement):
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(statement)
+
+    with Postgres() as standby:
+        hosts = f"127.0.0.1:{standby.port},127.0.0.1:{postgres.port}"
+        run(standby.url(), "CREATE DATABASE failover")
+        run(postgres.url(), "CREATE DATABASE failover")
+        with Records(f"postgresql://gate@{hosts}/failover", create=True) as records:
+            records.add([entry()])
+            run(standby.url(), "ALTER SYSTEM SET default_transaction_read_only = on")
+            run(standby.url(), "SELECT pg_reload_conf()")
+
+            def refused():
+                try:
+                    records.add([entry()])
+                except StoreError as error:
+                    return str(error)
+
+            assert "read-only" in wait_for(refused)
+            after = add(records, [entry()])
+    with Records(postgres.url("failover")) as primary:
+        assert primary.ids(Filter(), 5) == after
+
+
+def test_no_statement_is_prepared_since_a_pooler_would_lose_it(postgres):
+    with Records(postgres.fresh(), create=True) as records:
+        for _ in range(10):
+            records.label(dict.fromkeys(add(records, [entry()]), "normal"))
+        with records._database.reading() as connection:
+            assert connection.connection.driver_connection.prepare_threshold is None
+
+
+def test_the_second_format_opens(tmp_path):
+    with Records(shutil.copy(FIXTURES / "records-2.sqlite", tmp_path)) as records:
+        [marked] = records.page(Filter(), 5)
+        assert (marked.label, marked.marks) == ("outlier", [[0.25, 0.5, 0.5, 0.75]])
+        assert [x.images for x in records.periods.before(marked.time.timestamp() + 60)] == [2]
 
 
 def test_an_export(records, tmp_path):

@@ -1,7 +1,8 @@
 """What was released keeps working: its names, flags and routes, and what it stored.
 
 `released-surface.jsonl` is what `surface.py` printed at c6b6a5d, given that server's openapi.json.
-`released-verdicts.json` holds c6b6a5d's verdicts in fp32. Neither file is ever regenerated.
+`released-surface-2.jsonl` has the lines that 80c0243 added or changed.
+`released-verdicts.json` holds c6b6a5d's verdicts in fp32. No such file is ever regenerated.
 """
 
 import json
@@ -13,13 +14,22 @@ import surface
 from oodgate import Gate, Runtime, open_store
 from support import FIXTURES, Server, digit, encode, photo
 
-ENTRIES = list(map(json.loads, (FIXTURES / "released-surface.jsonl").read_text().splitlines()))
+RELEASES = ["released-surface.jsonl", "released-surface-2.jsonl"]
 VERDICTS = json.loads((FIXTURES / "released-verdicts.json").read_text())
 IMAGES = [*(encode(digit(number)) for number in range(300, 303)), encode(photo())]
 
 
-def released(part):
-    return {key: value for kind, key, value in ENTRIES if kind == part}
+@pytest.fixture(params=RELEASES)
+def released(request):
+    entries = list(map(json.loads, (FIXTURES / request.param).read_text().splitlines()))
+    return lambda part: {key: value for kind, key, value in entries if kind == part}
+
+
+@pytest.fixture(scope="module")
+def routes(store, tmp_path_factory):
+    records = tmp_path_factory.mktemp("records") / "r.sqlite"
+    with Server("--store", store, "--admin-key", "secret", "--record", records) as server:
+        return surface.routes(server.get("/openapi.json").json())
 
 
 def takes_the_same_calls(before, now):
@@ -39,7 +49,7 @@ def test_a_changed_signature_is_noticed(now):
     assert not takes_the_same_calls(["a", "b="], now)
 
 
-def test_names_and_signatures():
+def test_names_and_signatures(released):
     broken = {}
     for name, before in released("names").items():
         try:
@@ -52,15 +62,13 @@ def test_names_and_signatures():
     assert broken == {}
 
 
-def test_commands_flags_and_variables():
+def test_commands_flags_and_variables(released):
     now = surface.flags()
     assert {flag: now.get(flag) for flag in released("flags")} == released("flags")
 
 
-def test_routes_and_reply_fields(store):
-    with Server("--store", store, "--admin-key", "secret") as server:
-        now = surface.routes(server.get("/openapi.json").json())
-    lost = {key: set(before) - set(now[key]) for key, before in released("routes").items()}
+def test_routes_and_reply_fields(released, routes):
+    lost = {key: set(before) - set(routes[key]) for key, before in released("routes").items()}
     assert not any(lost.values()), lost
 
 

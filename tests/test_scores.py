@@ -39,7 +39,9 @@ def scorer(score, reference=REFERENCE, labels=LABELS):
 
 
 OF_ONE_OUTPUT = [
-    name for name, kind in SCORES.items() if kind.reads not in DERIVED and not kind.needs_alignment
+    name
+    for name, kind in SCORES.items()
+    if kind.reads not in DERIVED and not kind.needs_alignment and name != "marked"
 ]
 
 

@@ -7,3 +7,5 @@ ZOO = "default"
 MAX_PIXELS = 120_000_000
 UPSTREAM_TIMEOUT = 60.0
 LONGEST_NOTE = 500
+COMPARED = 500
+"""The newest records of each kind, on which two versions are compared."""

@@ -8,14 +8,14 @@ import numpy as np
 
 from oodgate import defaults
 from oodgate.arrays import Floats, Ints
-from oodgate.calibrate.duplicates import embed, group_bursts
+from oodgate.calibrate.dividing import ImageFiles, grouped
 from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import framed
-from oodgate.calibrate.samples import ImageFiles, grouped
 from oodgate.calibrate.split import MIN_REFERENCE
-from oodgate.calibrate.suspects import Suspicion, are_suspects, content, to_classes
+from oodgate.calibrate.suspects import Suspicion, are_suspects, content, to_classes, without_tiles
 from oodgate.errors import UsageError
 from oodgate.features.extraction import Progress, Skipped, silent
+from oodgate.features.lookalikes import embed, group_bursts
 from oodgate.features.models import Models
 from oodgate.imaging.folders import Labels
 from oodgate.imaging.image_set import Images, ImageSet, image_set
@@ -74,7 +74,8 @@ def audit(
     numbers = classes.numbers if classes else None
 
     groups, names = grouped(images, numbers, defaults.ALPHA), list(map(str, images.paths))
-    suspicions = Suspicion(images.outputs, numbers, groups).of(np.arange(len(images)))
+    views = without_tiles(models.zoo, images.outputs)
+    suspicions = Suspicion(views, numbers, groups).of(np.arange(len(images)))
     likely = _likely_labels(content(images.outputs), classes, groups) if classes else {}
     bursts, suspects = group_bursts(embed(images.outputs)), are_suspects(suspicions)
     first = {bursts[row]: names[row] for row in np.argsort(names)[::-1]}

@@ -12,6 +12,7 @@ from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.adapting import with_outliers, without_labels, without_outliers
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.detail import with_smallest_flaw
+from oodgate.calibrate.dividing import Samples, Sources, model_vectors
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.folds import CannotFoldError, Fitted, FoldFitter, table_rows
 from oodgate.calibrate.gallery import make_gallery
@@ -19,15 +20,15 @@ from oodgate.calibrate.layout import layout_warnings
 from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import read_samples
 from oodgate.calibrate.resolution import advise
-from oodgate.calibrate.samples import Samples, Sources, model_vectors
 from oodgate.calibrate.suspects import (
     MOST_SEARCHED,
     FindSuspects,
     Suspicion,
     describe_suspects,
     no_suspects,
+    without_tiles,
 )
-from oodgate.calibrate.tables import describe_size, describe_threshold, table_facts
+from oodgate.calibrate.tables import describe_size, describe_threshold, standouts_of, table_facts
 from oodgate.calibrate.trial import try_out
 from oodgate.calibrate.weighting import choose_weights
 from oodgate.errors import CalibrationError, UsageError
@@ -41,7 +42,7 @@ from oodgate.imaging.pixel_arrays import Channels
 from oodgate.imaging.sources import ImageSource
 from oodgate.store import Calibration, Manifest
 from oodgate.store.calibration import quantised_key
-from oodgate.store.kept import MOST_REFERENCE, KeptOutputs
+from oodgate.store.image_vectors import MOST_REFERENCE, KeptOutputs
 from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
 
@@ -180,6 +181,7 @@ def _build(
             calibration=model_vectors(tested.images),
             reference=model_vectors(reference.take(range(min(len(reference), MOST_REFERENCE)))),
             outliers=known,
+            standouts=standouts_of(manifest, tested.images),
         ),
         folds=samples.folds,
     )
@@ -219,7 +221,8 @@ def _fit(
     outputs = part.images.outputs
     find_suspects: FindSuspects = no_suspects
     if not keep_suspects and len(part.images) <= MOST_SEARCHED:
-        find_suspects = Suspicion(outputs, labels, part.groups, samples.folds).suspects
+        views = without_tiles(zoo, outputs)
+        find_suspects = Suspicion(views, labels, part.groups, samples.folds).suspects
     if samples.folds is not None:
         fitter = FoldFitter(zoo, outputs, labels, samples.folds, seed, known, models.indexes)
         return fitter.fit(find_suspects, _FITTING, progress)

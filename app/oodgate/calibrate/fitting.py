@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints
-from oodgate.calibrate.duplicates import embed, group_twins
 from oodgate.errors import CalibrationError
+from oodgate.features.lookalikes import embed, group_twins
 from oodgate.features.models import Outputs
 from oodgate.features.tiles import sample_of
 from oodgate.gate.detectors import Detectors, head_key, input_of, with_heads

@@ -8,9 +8,9 @@ import numpy as np
 
 from oodgate.arrays import Ints
 from oodgate.calibrate.detail import describe_detail, detailed, needs_glances, patch_bytes
+from oodgate.calibrate.dividing import Part, Samples, Sources
 from oodgate.calibrate.folds import CannotFoldError
 from oodgate.calibrate.quantising import check_available, quantise
-from oodgate.calibrate.samples import Part, Samples, Sources
 from oodgate.errors import CalibrationError
 from oodgate.features.cluster import prefetch
 from oodgate.features.extraction import Extracted, Progress, extract

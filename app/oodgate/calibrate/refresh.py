@@ -8,12 +8,12 @@ import numpy as np
 from oodgate.arrays import Bools, Floats, unit_length
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
-from oodgate.calibrate.duplicates import repeats_of
+from oodgate.calibrate.dividing import ALSO_A_REFERENCE, ImageFiles, grouped, model_vectors
 from oodgate.calibrate.folds import FOLDS
-from oodgate.calibrate.samples import ImageFiles, grouped, model_vectors
-from oodgate.calibrate.tables import table_facts, tabulate
+from oodgate.calibrate.tables import standouts_of, table_facts
 from oodgate.errors import ImageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
+from oodgate.features.lookalikes import repeats_of
 from oodgate.features.models import Models
 from oodgate.gate import Gate
 from oodgate.gate.detectors import Detectors
@@ -25,6 +25,7 @@ from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import images_needed, rarely_reached
 from oodgate.store import Calibration
 from oodgate.store.calibration import fold_key, is_fold_key
+from oodgate.text import count
 
 _SUSPICIOUS = 0.01  # the chance that normal images are flagged as often
 _MANY_REPEATS = 0.1  # which raise the false alarms by a ninth
@@ -48,7 +49,6 @@ def recalibrate(
     old, alpha = gate.calibration, gate.alpha if alpha is None else alpha
     check_alpha(alpha)
     files = ImageFiles.to_calibrate(gate.limited(image_set(folder, channels=channels)), alpha)
-    child = dataclasses.replace(old, manifest=old.manifest.child_of(old.id))
     own = old.calibration_hashes if old.folds is not None else frozenset()
 
     def read(without: frozenset[bytes]) -> tuple[Extracted, list[Skipped]]:
@@ -59,10 +59,19 @@ def recalibrate(
     if 0 < is_own.sum() < images_needed(alpha):  # a few strays, of which some may be suspects
         images, skipped = read(old.reference_hashes | own)
         is_own = np.zeros(len(images), dtype=bool)
-    new = with_tables(child, gate.detectors, gate.models, images, alpha)
-    notes = []
+    new, notes = _retabled(old, gate.detectors, gate, images, is_own, alpha), []
+    if base := old.unlearnt:
+        detectors = Detectors(base.manifest.zoo, base.states, gate.models.indexes)
+        base = _retabled(base, detectors, gate, images, is_own, alpha)
+    provenance = old.manifest.provenance.after(old.id).recalibrated()
+    manifest = new.manifest.child_of(old.id, provenance=provenance)
+    new = dataclasses.replace(new, manifest=manifest, unlearnt=base)
+    if learnt := [x for x in skipped if base and x.reason == ALSO_A_REFERENCE]:
+        notes.append(
+            f"{count(len(learnt), 'image')} had to be left out, as reference images. If they are "
+            "false alarms that it has learnt, the rest are too easy: recalibrate on newer images."
+        )
     if is_own.any():
-        new = _with_own_rows(new, gate, images, is_own)
         notes.append(
             f"{is_own.sum():,} of the {len(images):,} images are those that it was fitted on, so "
             "they keep the scores that they got without their folds."
@@ -73,22 +82,34 @@ def recalibrate(
     return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))
 
 
-def _with_own_rows(new: Calibration, gate: Gate, images: Extracted, is_own: Bools) -> Calibration:
-    """Its own images would look too normal to the detectors. The rest are one more fold."""
-    old, manifest = gate.calibration, new.manifest
-    assert old.folds is not None
+def _retabled(
+    old: Calibration,
+    detectors: Detectors,
+    gate: Gate,
+    images: Extracted,
+    is_own: Bools,
+    alpha: float,
+) -> Calibration:
+    """Its own images would look too normal to the detectors. The rest are then one more fold."""
+    if old.folds is None or not is_own.any():
+        return with_tables(old, detectors, gate.models, images, alpha)
     places = {pixels: row for row, pixels in enumerate(sorted(old.calibration_hashes))}
     rows = [places[x] for x in images.hashes if x in places]
-    scores, folds = new.scores.copy(), np.full(len(images), FOLDS, dtype=np.int8)
-    scores[is_own], folds[is_own] = old.scores[rows] + gate.score_moves, old.folds[rows]
-    sizes = np.bincount(old.gallery.labels, minlength=len(manifest.classes))
-    groups = grouped(images, None, manifest.alpha)
-    facts = table_facts(manifest.zoo, scores, images.outputs, groups, manifest.alpha, sizes)
+    moves = dict(zip(gate.calibration.table.names, gate.score_moves, strict=True))
+    scores = np.empty((len(images), len(old.table.names)))
+    folds = np.full(len(images), FOLDS, dtype=np.int8)
+    scores[is_own] = old.scores[rows] + [moves.get(x, 0) for x in old.table.names]
+    folds[is_own] = old.folds[rows]
+    if not is_own.all():
+        scores[~is_own] = detectors(images.take(np.flatnonzero(~is_own)).outputs)
+    new = _with_rows(old, gate.models, images, scores, alpha)
     return dataclasses.replace(
         new,
-        manifest=manifest.model_copy(update=facts | {"folds": len(np.unique(folds))}),
-        states={**old.states, **{fold_key(x, FOLDS): old.states[x] for x in manifest.zoo.fused}},
-        scores=scores,
+        manifest=new.manifest.model_copy(update={"folds": len(np.unique(folds))}),
+        states={
+            **old.states,
+            **{fold_key(x, FOLDS): old.states[x] for x in old.manifest.zoo.fused},
+        },
         folds=folds,
     )
 
@@ -97,10 +118,18 @@ def with_tables(
     fitted: Calibration, detectors: Detectors, models: Models, images: Extracted, alpha: float
 ) -> Calibration:
     """With these as its calibration images."""
-    manifest = fitted.manifest
-    groups = grouped(images, None, alpha)
+    return _with_rows(fitted, models, images, detectors(images.outputs), alpha)
+
+
+def _with_rows(
+    fitted: Calibration, models: Models, images: Extracted, scores: Floats, alpha: float
+) -> Calibration:
+    manifest, groups = fitted.manifest, grouped(images, None, alpha)
     sizes = np.bincount(fitted.gallery.labels, minlength=len(manifest.classes))
-    scores, facts = tabulate(manifest.zoo, detectors, images.outputs, groups, alpha, sizes)
+    facts = table_facts(manifest.zoo, scores, images.outputs, groups, alpha, sizes)
+    kept = dataclasses.replace(
+        fitted.kept, calibration=model_vectors(images), standouts=standouts_of(manifest, images)
+    )
     return dataclasses.replace(
         fitted,
         manifest=manifest.model_copy(update=facts | {"models": models.fingerprints, "folds": 0}),
@@ -109,7 +138,8 @@ def with_tables(
         scores=scores,
         calibration_hashes=frozenset(images.hashes),
         probe_outputs=run_probes(models, fitted.probes),
-        kept=dataclasses.replace(fitted.kept, calibration=model_vectors(images)),
+        kept=kept,
+        unlearnt=None,
     )
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oodgate.calibrate.detail import detailed, with_smallest_flaw
+from oodgate.calibrate.dividing import Part
 from oodgate.calibrate.fitting import fit_detectors
-from oodgate.calibrate.samples import Part
 from oodgate.errors import UsageError
 from oodgate.features.extraction import Extracted, Progress, extract
 from oodgate.features.models import Models
@@ -47,14 +47,21 @@ def advise(
     runtime = (
         replace(models.runtime, precision=None) if models.precision == INT8 else models.runtime
     )
+    choices, slowest = _choices(models.zoo, seen), _MOST_FINER * models.zoo.tiles
+    untried = [choice for choice, zoo in choices.items() if zoo.tiles > slowest]
     tried = [
         _try(choice, Models(zoo, runtime), sets, progress)
-        for choice, zoo in _choices(models.zoo, seen).items()
+        for choice, zoo in choices.items()
+        if choice not in untried
     ]
     total, most = len(sets[-1]), max(x.caught for x in tried)
     enough = next(x for x in tried if x.caught >= most - _AS_GOOD * total)
-    if 2 * most < total:
+    if 2 * most < total and untried:
+        verdict = f"None of these catches half of them. To try finer ones, give {untried[0]}."
+    elif 2 * most < total:
         verdict = "None of these catches half of them, so detail is not all that they need."
+    elif enough.tiles == 1:
+        verdict = "They show as well in the whole frame, so --zoo default may do."
     else:
         verdict = f"They need {count(enough.tiles, 'tile')}: {enough.choice}."
     return [
@@ -73,14 +80,13 @@ def _choices(zoo: Zoo, seen: Sequence[Glance]) -> dict[str, Zoo]:
     models = {name: zoo.models[name] for name in zoo.tiled}
     own = zoo.model_copy(update={"models": models, "per_class": False})
     whole = own.with_tiles(lambda x, _: x.model_copy(update={"grid": (1, 1)}))
-    found = {1: ("--zoo default", whole), own.tiles: ("as calibrated", own)}
+    found = {1: ("the whole frame", whole), own.tiles: ("as calibrated", own)}
     for flaw in (Tiling.FLAW_PIXELS * 2**step for step in range(_STEPS)):
         try:
             other = detailed(with_smallest_flaw(own, flaw), seen)
         except UsageError:  # too many tiles
             continue
-        if other.tiles <= _MOST_FINER * own.tiles:
-            found.setdefault(other.tiles, (f"--smallest-flaw {flaw:g}", other))
+        found.setdefault(other.tiles, (f"--smallest-flaw {flaw:g}", other))
     return dict(found[tiles] for tiles in sorted(found))
 
 

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints, in_chunks, unit_length
-from oodgate.calibrate.duplicates import embed, group_bursts, is_appearance
 from oodgate.features.extraction import Extracted
+from oodgate.features.lookalikes import embed, group_bursts, is_appearance
 from oodgate.features.models import Outputs
 from oodgate.features.patches import vectors_of
 from oodgate.scores import geometry
 from oodgate.scores.discriminant import Discriminant, has_spread
 from oodgate.scores.patches import patch_directions
+from oodgate.zoo.spec import Zoo
 
 SUSPECT_ABOVE = 3.5  # the usual cut for a median and a MAD. Clean folders have 1 to 5% past it
 
@@ -71,6 +72,11 @@ class Suspicion:
             suspects &= (2 * np.bincount(own, suspects) <= np.bincount(own))[own]
         bursts = group_bursts(embed({name: x[rows] for name, x in self._vectors.items()}))
         return suspects & (np.bincount(bursts)[bursts] < max(_LONG_BURST, _LONG_SHARE * len(rows)))
+
+
+def without_tiles(zoo: Zoo, outputs: Outputs) -> Outputs:
+    """For `Suspicion`, which holds a number for every patch of every image."""
+    return {name: x for name, x in outputs.items() if name.partition("/")[0] not in zoo.tiled}
 
 
 def are_suspects(suspicions: Floats) -> Bools:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from oodgate.arrays import Floats, Ints
+from oodgate.arrays import Floats, Ints, in_chunks
 from oodgate.calibrate.classes import class_tables
-from oodgate.calibrate.duplicates import embed, group_bursts, independent_images
 from oodgate.features.extraction import Extracted
+from oodgate.features.lookalikes import embed, group_bursts, independent_images
 from oodgate.features.models import Outputs
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge
+from oodgate.scores.marked import standouts
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import false_alarm_range
 from oodgate.store import Manifest
@@ -45,6 +46,17 @@ def table_facts(
         "burst": _burst(scores[list(zoo.detectors)[weights.argmax()]], outputs, groups, alpha),
         "class_tables": tables,
     }
+
+
+def standouts_of(manifest: Manifest, images: Extracted) -> Outputs:
+    """What is kept of the calibration images' patches, for learning marked flaws."""
+    if (output := manifest.finest_patches) is None:
+        return {}
+    found = []
+    for rows in in_chunks(len(images), manifest.zoo.frames_in(32)):
+        for grid in np.asarray(images.outputs[output][rows]):
+            found.append(grid.reshape(-1, grid.shape[-1])[standouts(grid)].ravel())
+    return {output: np.stack(found)}
 
 
 def _burst(scores: Floats, outputs: Outputs, groups: Ints, alpha: float) -> int:

@@ -1,16 +1,16 @@
 """What a new calibration catches and misses, in plain words. It changes nothing in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from oodgate.arrays import Floats
+from oodgate.arrays import Floats, Ints
+from oodgate.calibrate.dividing import Samples, model_vectors
 from oodgate.calibrate.fitting import fit_to_outliers, rows_joined, rows_of
-from oodgate.calibrate.samples import Samples
 from oodgate.errors import EngineError
 from oodgate.features.extraction import Extracted, Progress, extract
+from oodgate.features.lookalikes import embed, group_bursts
 from oodgate.features.models import Models, Outputs
-from oodgate.features.patches import vectors_of
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge
 from oodgate.imaging.corruptions import STAND_INS
@@ -25,9 +25,9 @@ _IF_NEAR_CHANCE = {
     "perhaps": "It may be near chance on them, but the images are too few to be sure. Calibrate "
     "with more outliers in --ood, and more normal images, before you count on it.",
     "yes": "It is near chance on them, though it has learnt from them: do not count on it to catch "
-    "such outliers. Crop the images to where they differ from normal ones, or try another --zoo: "
-    "`fine` is for small flaws.",
+    "such outliers. Crop the images to where they differ from normal ones, or try {}.",
 }
+_FINER = {False: "another --zoo: `fine` is for small flaws", True: "a lower --smallest-flaw"}
 
 
 def try_out(
@@ -69,11 +69,13 @@ def try_out(
             "outliers or more, give them with --ood.",
         ]
     scores = held_out(calibration, models, samples.reference.images.outputs, samples.outliers, {})
+    if not len(scores):
+        return [*lines, "The known outliers are look-alikes, so none could be held out to try."]
     near = near_chance(-judge.p_values(calibration.scores), -judge.p_values(scores))
     return [
         *lines,
         f"Known outliers, each held out of the learning: {_outcome(caught(scores), len(scores))}. "
-        + _IF_NEAR_CHANCE[near],
+        + _IF_NEAR_CHANCE[near].format(_FINER[bool(zoo.tiled)]),
     ]
 
 
@@ -87,15 +89,23 @@ def held_out(
     reference: Outputs,
     outliers: Extracted,
     earlier: Outputs,
+    refit: Callable[[Ints], Mapping[str, State]] = lambda _: {},
 ) -> Floats:
-    """The outliers' scores, each from detectors that learnt from the rest and from `earlier`."""
-    zoo, fold = calibration.manifest.zoo, np.arange(len(outliers)) % _FOLDS
-    scores = []
+    """The outliers' scores, each from detectors that learnt from the rest and from `earlier`.
+
+    Look-alikes are held out together, so there are no scores if they are all one. `refit` gives any
+    other states that depend on which outliers are shown.
+    """
+    zoo, vectors = calibration.manifest.zoo, model_vectors(outliers)
+    scenes = group_bursts(embed(rows_joined(vectors, calibration.kept.reference)))[: len(outliers)]
+    fold = np.unique(scenes, return_inverse=True)[1] % _FOLDS
+    if not (fold.any() or earlier):
+        return np.empty((0, len(zoo.column_names)))
+    scores = np.empty((len(outliers), len(zoo.column_names)))
     for number in np.unique(fold):
-        shown, unseen = (
-            rows_of(outliers.outputs, np.flatnonzero(x)) for x in (fold != number, fold == number)
-        )
-        shown = rows_joined(vectors_of(shown), earlier)
+        rows, unseen = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+        shown = rows_joined(rows_of(vectors, rows), earlier)
         states = {name: fit_to_outliers(zoo, name, reference, shown) for name in zoo.learners}
-        scores.append(Detectors(zoo, {**calibration.states, **states}, models.indexes)(unseen))
-    return np.concatenate(scores)
+        detectors = Detectors(zoo, {**calibration.states, **states, **refit(rows)}, models.indexes)
+        scores[unseen] = detectors(rows_of(outliers.outputs, unseen))
+    return scores

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints
-from oodgate.calibrate.duplicates import embed, is_appearance
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.split import hold_out
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Extracted, Progress, extract
+from oodgate.features.lookalikes import embed, is_appearance
 from oodgate.features.models import Models, Outputs
 from oodgate.features.patches import vectors_of
 from oodgate.gate.detectors import Detectors

@@ -42,8 +42,9 @@ for command in (
     train,
 ):
     app.command()(command)
-for command in (compare, controls.shadow, controls.rollback, controls.history, controls.protect):
+for command in (compare, controls.candidate, controls.rollback, controls.history, controls.protect):
     calibrations.command()(command)
+calibrations.command("shadow", hidden=True)(controls.candidate)
 app.add_typer(calibrations, name="calibrations")
 app.add_typer(records, name="records")
 

@@ -14,6 +14,7 @@ from oodgate.errors import ConflictError, UsageError
 from oodgate.zoo.runtime import default_cache
 
 if TYPE_CHECKING:
+    from oodgate.gate import Gate
     from oodgate.store import Calibration, Store
 
 calibrations = typer.Typer(no_args_is_help=True)
@@ -80,16 +81,22 @@ def activate(
         bool | None,
         typer.Option(
             help="Refuse a version that does not load on this machine, or do not try it at all. "
-            "By default it is activated first, and then tried."
+            "By default it is activated first and then tried, unless the store is protected."
         ),
     ] = None,
     cache: options.Cache = None,
     note: options.Note = "",
     force: options.Force = False,
+    record: Annotated[
+        str | None,
+        options.setting(
+            "record", "A protected store goes by their labels too.", metavar="FILE|URL"
+        ),
+    ] = None,
 ) -> None:
     """Make a version the active one. Running servers swap to it.
 
-    It warns if the version flags much of what the active one found normal.
+    It warns if the version flags or misses far more than the active one.
     """
     from oodgate.gate import Gate
     from oodgate.store import open_store
@@ -97,9 +104,12 @@ def activate(
     source, runtime = open_store(store), options.runtime("auto", None, None, None, cache)
     calibration = source.load(version)  # which refuses a damaged one
     load = functools.partial(Gate, calibration, runtime, alpha=calibration.manifest.alpha)
-    if check:
-        load()
-    _promote(source, calibration, note, force)
+    guarded = source.controls().protected and not force
+    if check is None and guarded:
+        check = True
+    gate = load() if check else None
+    objection = _objection(source, gate or load(), record) if guarded and record else None
+    _promote(source, calibration, note, force, objection)
     say(f"Calibration {version} is active.")
     if check is None:
         try:
@@ -165,10 +175,24 @@ def import_(
         say(f"Its models are in the cache: {', '.join(models)}.")
 
 
-def _promote(store: "Store", calibration: "Calibration", note: str, force: bool) -> None:
+def _objection(store: "Store", new: "Gate", record: str) -> str | None:
+    from oodgate.evaluation.comparison import objection_to
+    from oodgate.gate import Gate
+    from oodgate.records import Records
+
+    active = store.load()
+    models = new.models if new.shares_models_with(active) else new.runtime
+    old = Gate(active, models, alpha=store.controls().alpha or active.manifest.alpha)
+    with Records(record) as records:
+        return objection_to(old, new, records, store)
+
+
+def _promote(
+    store: "Store", calibration: "Calibration", note: str, force: bool, objection: str | None = None
+) -> None:
     from oodgate.gate.promotion import promote
 
-    result = promote(store, calibration, note=note, force=force)
+    result = promote(store, calibration, note=note, force=force, objection=objection)
     if not result.active:
         raise ConflictError("another version was activated during the check: try again")
     warn(result.warnings)

@@ -1,4 +1,4 @@
-"""`oodgate switch`, and the `history`, `rollback`, `protect` and `shadow` of `calibrations`."""
+"""`oodgate switch`, and the `history`, `rollback`, `protect` and `candidate` of `calibrations`."""
 
 from typing import Annotated, Any, Literal
 
@@ -28,12 +28,22 @@ def history(as_json: options.Json = False, store: options.Store = defaults.STORE
     say(*table(rows, left=5) if events else [f"There is no history in {source}."])
 
 
-def rollback(note: options.Note = "", store: options.Store = defaults.STORE) -> None:
+def rollback(
+    note: options.Note = "",
+    store: options.Store = defaults.STORE,
+    to: Annotated[
+        str | None, typer.Option(metavar="ID", help="Refuse, unless it leads to this version.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say where it leads.")] = False,
+) -> None:
     """Go back to the version that was active before. Run it again to go further back."""
     from oodgate.gate.promotion import roll_back, rollback_target
     from oodgate.store import open_store
 
-    active, earlier = rollback_target(source := open_store(store))
+    active, earlier = rollback_target(source := open_store(store), to)
+    if dry_run:
+        say(f"A rollback would lead from {active} to {earlier}.")
+        return
     result = roll_back(source, active, source.load(earlier), note)
     say(f"Calibration {earlier} is active again, in place of {active}.")
     warn(result.warnings)
@@ -42,14 +52,15 @@ def rollback(note: options.Note = "", store: options.Store = defaults.STORE) -> 
 def protect(
     off: Off = False, note: options.Note = "", store: options.Store = defaults.STORE
 ) -> None:
-    """Refuse to activate a version that flags much of what the active one found normal.
+    """Refuse to activate a version that is worse than the active one, or cannot be checked.
 
-    One that cannot be checked is refused too. --force overrides it, and a rollback always works.
+    It goes by the images that the active one keeps and, given records, by their labels.
+    --force overrides it, and a rollback always works.
     """
     _switch(store, {"protected": not off}, note)
 
 
-def shadow(
+def candidate(
     version: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
     share: Annotated[float, typer.Option(help="Of the traffic, from 0 to 1.")] = 0.1,
     off: Off = False,
@@ -64,6 +75,9 @@ def shadow(
         {"candidate": None} if off else {"candidate": version, "candidate_share": share},
         note,
     )
+
+
+shadow = candidate  # its earlier name, which the sidecar's mode has too
 
 
 def switch(

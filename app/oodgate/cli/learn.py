@@ -35,6 +35,18 @@ def learn(
     precision: options.Precision = None,
     threads: options.Threads = None,
     cache: options.Cache = None,
+    other_lineages: Annotated[
+        bool,
+        typer.Option(
+            "--other-lineages", help="Also learn records from the time of another `calibrate`."
+        ),
+    ] = False,
+    older_sample: Annotated[
+        bool,
+        typer.Option(
+            "--older-sample", help="Let records from before the last folder be calibration images."
+        ),
+    ] = False,
 ) -> None:
     """Build an inactive version from the active one and the labelled records.
 
@@ -45,8 +57,8 @@ def learn(
     Example:
       oodgate learn --record records.sqlite --note "dented cans"
     """
-    from oodgate.calibrate.learning import learn
     from oodgate.gate import Gate
+    from oodgate.learning import learn
     from oodgate.records import Records
     from oodgate.store import open_store
 
@@ -55,13 +67,22 @@ def learn(
         destination.check_writable()
         runtime = options.runtime(device, engine, precision, threads, cache)
         gate = Gate(old, runtime, alpha=destination.controls().alpha or old.manifest.alpha)
-        learnt = learn(gate, records, progress, note=note, keep_tables=keep_tables)
+        learnt = learn(
+            gate,
+            records,
+            progress,
+            note=note,
+            keep_tables=keep_tables,
+            store=destination,
+            other_lineages=other_lineages,
+            older_sample=older_sample,
+        )
     destination.save(new := learnt.calibration, activate=False)
     if as_json:
         print(learnt.reply(gate.alpha).model_dump_json(indent=2))
     else:
         say(*describe_outcome(learnt, destination, active=False))
-        say(f"Try it on newer images: oodgate calibrations compare {old.id} {new.id} DIR")
+        say(f"Try it on newer images: oodgate calibrations compare {old.id} {new.id}")
 
 
 def compare(
@@ -81,7 +102,7 @@ def compare(
     ] = None,
     limit: Annotated[
         int, typer.Option(min=1, help="The newest so many records of each kind.")
-    ] = 500,
+    ] = defaults.COMPARED,
     as_json: options.Json = False,
     report: options.Report = None,
     alpha: Annotated[
@@ -95,7 +116,7 @@ def compare(
     threads: options.Threads = None,
     cache: options.Cache = None,
 ) -> None:
-    """Replay records or folders through two versions, and show the verdicts that change.
+    """Say whether B is better than A, on records or folders, and show the verdicts that change.
 
     Images that either version learnt from are left out.
 
@@ -105,13 +126,19 @@ def compare(
       oodgate calibrations compare active 81d0c2f7a9e3 --id test/ --ood dented/ --report r.html
     """
     from oodgate.evaluation import comparison
+    from oodgate.evaluation.labelled import recorded_truth
+    from oodgate.evaluation.paired import Truth
     from oodgate.gate import Gate
     from oodgate.imaging.image_set import image_set
     from oodgate.records import Records
     from oodgate.store import open_store
 
-    kinds = {"normal, in ": normal, "outliers, in ": ood, "": folders}
-    sets = {f"{kind}{x}": image_set(x) for kind, paths in kinds.items() for x in paths or ()}
+    sets, truth = {}, dict[Path, Truth]()
+    kinds = ("normal, in ", normal, Truth(False)), ("outliers, in ", ood, Truth(True))
+    for name, paths, label in (*kinds, ("", folders, None)):
+        for path in paths or ():
+            images = sets[f"{name}{path}"] = image_set(path)
+            truth |= dict.fromkeys(images.paths, label) if label else {}
     if not (sets or record):
         raise UsageError("give images to compare on: --record, --id, --ood or a folder")
     check_report(report)
@@ -121,12 +148,13 @@ def compare(
         alpha = source.controls().alpha or a.manifest.alpha
     with contextlib.ExitStack() as stack:
         if record:
-            sets |= comparison.recorded_sets(stack.enter_context(Records(record)), limit)
+            sets |= comparison.recorded_sets(records := stack.enter_context(Records(record)), limit)
+            truth |= recorded_truth(records, source, a, b)
         runtime = options.runtime(device, engine, precision, threads, cache)
         with progress_bars() as progress:
             old = Gate(a, runtime, alpha=alpha, rule=rule)
             new = Gate(b, old.models if old.shares_models_with(b) else runtime, alpha=alpha)
-            found = comparison.compare(old, new, sets, progress)
+            found = comparison.compare(old, new, sets, progress, truth=truth)
         if report:
             write_report(report, comparison.render(found, sets))
     if as_json:
@@ -150,4 +178,8 @@ def _describe(found: "Comparison") -> list[str]:
                     for x in changes[:_NAMED]
                 ]
                 lines += ["    and more: see --report or --json"] * bool(changes[_NAMED:])
+    if end := found.conclusion:
+        for name, (a, b) in (("False alarms", end.false_alarms), ("Misses", end.misses)):
+            lines += ["", name, f"  A: {a}", f"  B: {b}"] if a.of else []
+        lines += ["", f"B against A. {end.summary}"]
     return lines

@@ -1,19 +1,23 @@
 """The same images through two versions: how many each flags, and where they disagree."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import jinja2
 
+from oodgate import defaults
 from oodgate.errors import ImageError, UsageError
+from oodgate.evaluation.labelled import recorded_truth
+from oodgate.evaluation.paired import Judged, PairedConclusion, Truth, weigh
 from oodgate.features.extraction import Progress, extract, silent
 from oodgate.gate import Gate
-from oodgate.gate.familiar import Familiar
-from oodgate.gate.shares import Share
+from oodgate.gate.proportions import Share
+from oodgate.gate.seen import SeenImages
 from oodgate.imaging.image_set import ImageSet
 from oodgate.imaging.thumbnails import data_url, thumbnail
 from oodgate.records import Filter, Records
+from oodgate.store import Store
 from oodgate.text import count, printable
 from oodgate.verdict import Range, Reply
 
@@ -42,7 +46,7 @@ class ComparedSet(Reply):
     changes: list[Change]
     """The largest first."""
     left_out: int
-    """Images that either version learnt from or was calibrated on, and their near-copies."""
+    """Images that either version learnt from or was calibrated on, and their look-alikes."""
 
 
 class Comparison(Reply):
@@ -51,6 +55,7 @@ class Comparison(Reply):
     alpha: float
     sets: dict[str, ComparedSet]
     warnings: list[str]
+    conclusion: PairedConclusion | None = None
 
 
 def recorded_sets(records: Records, most: int) -> dict[str, ImageSet]:
@@ -60,11 +65,16 @@ def recorded_sets(records: Records, most: int) -> dict[str, ImageSet]:
 
 
 def compare(
-    first: Gate, second: Gate, sets: Mapping[str, ImageSet], progress: Progress = silent
+    first: Gate,
+    second: Gate,
+    sets: Mapping[str, ImageSet],
+    progress: Progress = silent,
+    *,
+    truth: Mapping[Path, Truth] | None = None,
 ) -> Comparison:
-    """Both judge at the first one's alpha and rule."""
+    """Both judge at the first one's alpha and rule. With `truth`, it comes to a conclusion."""
     alpha, rule = second.settings(first.alpha, first.rule)
-    compared, warnings = {}, []
+    compared, warnings, labelled = {}, [], dict[Path, Judged]()
     for name, images in sets.items():
         a, b = (
             _judged(gate, images, rule, f"{name}, by {gate.calibration.id}", progress)
@@ -75,17 +85,22 @@ def compare(
             warnings.append(f"{printable(name)}: {count(lost, 'file')} could not be read.")
         if not read:
             continue
-        fair = {x: (p, q) for x in read if (p := a[x]) is not None and (q := b[x]) is not None}
+        unseen = {x: (p, q) for x in read if (p := a[x]) is not None and (q := b[x]) is not None}
+        labelled |= {
+            x: Judged(truth[x], p <= alpha, q <= alpha)
+            for x, (p, q) in unseen.items()
+            if truth and x in truth
+        }
         changes = [
             Change(image=printable(path), p_values=(p, q), flagged=q <= alpha)
-            for path, (p, q) in fair.items()
+            for path, (p, q) in unseen.items()
             if (p <= alpha) != (q <= alpha)
         ]
         compared[name] = ComparedSet(
-            first=Share.among([p <= alpha for p, _ in fair.values()]),
-            second=Share.among([q <= alpha for _, q in fair.values()]),
+            first=Share.among([p <= alpha for p, _ in unseen.values()]),
+            second=Share.among([q <= alpha for _, q in unseen.values()]),
             changes=sorted(changes, key=lambda x: min(x.p_values) / max(x.p_values)),
-            left_out=len(read) - len(fair),
+            left_out=len(read) - len(unseen),
         )
     if not compared:
         raise UsageError("there are no readable images to compare on")
@@ -97,7 +112,28 @@ def compare(
         alpha=alpha,
         sets=compared,
         warnings=warnings,
+        conclusion=None if truth is None else weigh(list(labelled.values()), alpha),
     )
+
+
+def objection_to(
+    first: Gate,
+    second: Gate,
+    records: Records,
+    store: Store,
+    within: Callable[[ImageSet], ImageSet] = lambda images: images,
+) -> str | None:
+    """In words, if the labelled records show the second version to be worse."""
+    recorded = recorded_sets(records, defaults.COMPARED)
+    sets = {name: within(recorded[name]) for name in (NORMAL, OUTLIERS) if name in recorded}
+    truth = recorded_truth(records, store, first.calibration, second.calibration)
+    try:
+        found = compare(first, second, sets, truth=truth).conclusion
+    except UsageError:  # nothing to go by
+        return None
+    if found and found.answer == "worse":
+        return f"Beside {first.calibration.id}, on the labelled records: {found.summary.lower()}"
+    return None
 
 
 def _judged(
@@ -108,7 +144,7 @@ def _judged(
     if not read:
         return {}
     p_values = gate.judge.p_values(gate.detectors(read.outputs), rule).tolist()
-    seen = Familiar(gate.calibration).among(read.hashes, read.outputs)
+    seen = SeenImages(gate.calibration).among(read.hashes, read.outputs)
     return {
         path: None if old else p for path, p, old in zip(read.paths, p_values, seen, strict=True)
     }

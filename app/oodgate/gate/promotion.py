@@ -21,6 +21,7 @@ from oodgate.store.history import Action, Controls, version_before
 
 OVERTAKEN = "It was not activated, since another version was while it was being built."
 _SAMPLE = 500
+_FEWEST_CAUGHT = 3
 _MUCH = 0.2  # two versions of one folder disagree on a few percent
 
 
@@ -38,15 +39,17 @@ def promote(
     note: str = "",
     force: bool = False,
     after: str | None = None,
+    objection: str | None = None,
 ) -> Promotion:
     """Activate a stored version, with a warning if it is unlike the active one.
 
     A protected store refuses instead, unless forced. With `after`, that one must still be active.
+    `objection` is what the caller has found against it, in words.
     """
     current, controls = store.active(), store.controls()
     if after not in (None, current) and current != new.id:
         return Promotion(False, [])
-    found = _objection(store, current, new, controls.alpha)
+    found = objection or _objection(store, current, new, controls.alpha)
     if found and controls.protected and not force:
         raise ConflictError(
             f"{store} is protected, and calibration {new.id} is not activated. {found} "
@@ -60,10 +63,17 @@ def promote(
     return Promotion(True, [f"{found} To go back: oodgate calibrations rollback"] if found else [])
 
 
-def rollback_target(store: Store) -> tuple[str, str]:
-    """The active version, and the one before it. Without a history, that is its parent."""
+def rollback_target(store: Store, expected: str | None = None) -> tuple[str, str]:
+    """The active version, and the one before it. Without a history, that is its parent.
+
+    With `expected`, a rollback that is asked for twice cannot go back two steps.
+    """
     active, history = store.resolve(None), store.history()
     earlier = version_before(active, history) if history else store.manifest(active).parent
+    if expected == active:
+        raise ConflictError(f"calibration {active} is active already")
+    if earlier and expected not in (None, earlier):
+        raise ConflictError(f"a rollback would lead to {earlier}: activate any other by its id")
     if earlier is None:
         raise ConflictError(f"the history has no version before {active}: activate one by its id")
     if earlier not in store.versions():
@@ -96,16 +106,37 @@ def _objection(
 ) -> str | None:
     if current is None or current == new.id:
         return None
+    alpha = alpha or new.manifest.alpha
     try:
-        Judge(new).check(alpha or new.manifest.alpha, defaults.RULE)
-        flagged = flagged_of_normal(store.load(current), new, alpha or new.manifest.alpha)
+        Judge(new).check(alpha, defaults.RULE)
+        flagged = flagged_of_normal(old := store.load(current), new, alpha)
+        before, now = caught_of_known(old, new, alpha)
     except UsageError as error:
         return f"The replicas cannot serve it: {error}."
     except (CalibrationError, AssertionError, LookupError, TypeError, ValueError) as error:
         return f"It cannot be checked against {current}: {error}."
-    if flagged <= max(_MUCH, 2 * (alpha or new.manifest.alpha)):
+    if flagged > max(_MUCH, 2 * alpha):
+        found = f"flags {flagged:.0%} of the images that {current} found normal"
+    elif before >= _FEWEST_CAUGHT and 2 * now < before:
+        found = f"catches {now:,} of the {before:,} known outliers that {current} catches"
+    else:
         return None
-    return f"Calibration {new.id} flags {flagged:.0%} of the images that {current} found normal."
+    return f"Calibration {new.id} {found}."
+
+
+def caught_of_known(old: Calibration, new: Calibration, alpha: float) -> tuple[int, int]:
+    """How many of its known outliers the old version flags, and how many of those the new one.
+
+    Both go by the kept vectors alone. Those that the new one was told to forget do not count.
+    """
+    if not old.kept.outliers:
+        return 0, 0
+    caught = Judge(old).p_values(_from_vectors(old, old.kept.outliers)[1]) <= alpha
+    if new.unlearnt and old.id in new.manifest.provenance.lineage:
+        still_labelled = [x in new.outlier_records for x in old.outlier_records]
+        caught[: len(still_labelled)] &= np.array(still_labelled, dtype=bool)
+    _, scores = _from_vectors(new, _as_outputs_of(new, old, old.kept.outliers))
+    return int(caught.sum()), int((Judge(new).p_values(scores) <= alpha)[caught].sum())
 
 
 def flagged_of_normal(old: Calibration, new: Calibration, alpha: float) -> float:
@@ -115,37 +146,35 @@ def flagged_of_normal(old: Calibration, new: Calibration, alpha: float) -> float
     """
     rows = np.arange(len(old.scores))[:: math.ceil(len(old.scores) / _SAMPLE)]
     rows = rows[Judge(old).p_values(old.scores[rows]) > alpha]
-    vectors = _as_outputs_of(new, old, _normal_vectors(old, rows))
-    detectors = Detectors(new.manifest.zoo, new.states)
-    if not detectors.readers_of(vectors):
-        raise CalibrationError(
-            "the two have no model in common, at the same size of input and with one mask"
-        )
-    count, table = len(next(iter(vectors.values()))), new.table
-    typical = {x: np.full(count, np.quantile(table[x], 0.5, method="lower")) for x in table.names}
-    scores = detectors.from_vectors(vectors, typical)
+    detectors, scores = _from_vectors(new, _as_outputs_of(new, old, _normal_vectors(old, rows)))
     if inherited := _inherited(old, new) if old.folds is not None else []:
         # These detectors know the images. Only the old table has their scores as strangers.
         for name in inherited:
-            scores[:, table.names.index(name)] = old.table[name][rows]
+            scores[:, new.table.names.index(name)] = old.table[name][rows]
         scores = detectors.fused(scores, {})
     return float(np.mean(Judge(new).p_values(scores) <= alpha))
 
 
+def _from_vectors(version: Calibration, vectors: Outputs) -> tuple[Detectors, Floats]:
+    detectors = Detectors(version.manifest.zoo, version.states)
+    if not detectors.readers_of(vectors):
+        raise CalibrationError(
+            "the two have no model in common, at the same size of input and with one mask"
+        )
+    count, table = len(next(iter(vectors.values()))), version.table
+    typical = {x: np.full(count, np.quantile(table[x], 0.5, method="lower")) for x in table.names}
+    return detectors, detectors.from_vectors(vectors, typical)
+
+
 def _inherited(old: Calibration, new: Calibration) -> list[str]:
     """The detectors that the new version has taken over, as they were or widened."""
-
-    def unchanged(name: str) -> bool:
-        then, now = old.states.get(name, {}), new.states.get(name, {})
-        return then.keys() == now.keys() and all(np.array_equal(then[x], now[x]) for x in then)
-
     before, is_child = old.manifest.zoo.detectors, new.manifest.parent == old.id
     return [
         name
         for name, detector in new.manifest.zoo.detectors.items()
         if before.get(name) == detector
         and name in new.states
-        and (unchanged(name) or (is_child and name not in new.manifest.zoo.learners))
+        and (new.same_state(name, old) or (is_child and name not in new.manifest.zoo.learners))
     ]
 
 

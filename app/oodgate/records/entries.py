@@ -4,12 +4,25 @@ import re
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
 
 from oodgate.verdict import Heatmap, Reply, Verdict
 
 Label = Literal["normal", "outlier"]
 Source = Literal["detect", "sidecar"]
+
+
+def _box(mark: list[float]) -> list[float]:
+    if len(mark) != 4 or not (0 <= mark[0] < mark[2] <= 1 and 0 <= mark[1] < mark[3] <= 1):
+        raise ValueError("a mark is [left, top, right, bottom], as shares of the image from 0 to 1")
+    return mark
+
+
+Mark = Annotated[list[float], AfterValidator(_box)]
+"""A box around a flaw: left, top, right and bottom, as shares of the upright image's sides."""
+Marks = Annotated[list[Mark], Field(max_length=50)]
 
 ID = re.compile("[0-9a-f]{24}")
 """Microseconds since 1970 in 14 digits, and 10 random ones. So ids sort by time."""
@@ -44,7 +57,9 @@ class ImageRecord(Reply):
     reason: str
     heatmap: Heatmap | None = None
     group: int | None = None
-    """Within one page, look-alikes share a number."""
+    """Within one page, similar images share a number."""
+    marks: Marks = Field(default_factory=list)
+    """Where a reviewer says that an outlier's flaws are."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +67,7 @@ class NewRecord:
     record: ImageRecord
     image: bytes
     signature: bytes = b""
-    """See `lookalikes`."""
+    """See `similar`."""
 
 
 @dataclass(frozen=True)

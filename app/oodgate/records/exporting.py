@@ -1,6 +1,7 @@
 """Records as files: a folder for each label, and one CSV file that lists them."""
 
 import csv
+import re
 from pathlib import Path
 
 from oodgate.errors import NoRecordError, UsageError
@@ -10,6 +11,8 @@ from oodgate.records.records import Records
 from oodgate.text import cell
 
 _COLUMNS = "path label id time verdict p_value alpha calibration sampled source request_id reason"
+_IDS = ("id", "calibration", "request_id")
+_NUMBER_OR_DATE = re.compile(r"[$(.]?\d[\d.,:/+%)-]*(e[+-]?\d+)?", re.IGNORECASE)
 _SUFFIXES = {"JPEG": "jpg", "HEIF": "heic"}
 
 
@@ -33,12 +36,18 @@ def export_records(records: Records, wanted: Filter, folder: Path) -> int:
                 (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_bytes(image)
                 fields = dict(record.verdict) | record.model_dump(mode="json", exclude={"verdict"})
-                values = ((fields | {"path": name.as_posix()})[x] for x in _COLUMNS.split())
-                table.writerow("" if x is None else cell(x) for x in values)
+                fields["path"] = name.as_posix()
+                table.writerow(_cell(column, fields[column]) for column in _COLUMNS.split())
                 written += 1
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}") from error
     return written
+
+
+def _cell(column: str, value: object) -> str:
+    """A spreadsheet would make 123 of the id 00123, and 100000 of 1e5. An apostrophe stops that."""
+    text = "" if value is None else cell(value)
+    return f"'{text}" if column in _IDS and _NUMBER_OR_DATE.fullmatch(text) else text
 
 
 def suffix_of(image: bytes) -> str:

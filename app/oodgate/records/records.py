@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy as sql
+from pydantic import TypeAdapter, ValidationError
 
 from oodgate.errors import ImageError, NoRecordError, UsageError
 from oodgate.imaging.image_set import ImageSet
@@ -18,19 +19,24 @@ from oodgate.records.entries import (
     Filter,
     ImageRecord,
     Label,
+    Mark,
+    Marks,
     NewRecord,
     Retention,
     id_at,
     time_of,
 )
-from oodgate.records.lookalikes import group_numbers
-from oodgate.records.sample import Stretch, find_stretches
-from oodgate.records.tables import UNLABELLED, contents, records
+from oodgate.records.periods import Periods
+from oodgate.records.sample import Draw, Stretch, find_labelled, find_stretches
+from oodgate.records.similar import group_numbers
+from oodgate.records.tables import UNLABELLED, contents, gaps, marks, records
+from oodgate.schema import explain
 from oodgate.verdict import Reply
 
 _DETAILS = {"source", "verdict", "reason", "heatmap"}
 _LABELS = (UNLABELLED, "normal", "outlier")
 _STEP = 200  # records in one transaction, so that a long job lets others write
+_MARKS = TypeAdapter(Marks)
 _OVERHEAD = 400  # bytes of a record's row and index entries
 
 
@@ -52,6 +58,7 @@ class Records:
     def __init__(self, location: str | Path, create: bool = False) -> None:
         """`location` is a SQLite file or a `postgresql://` URL."""
         self._database = Database(location, create)
+        self.periods = Periods(self._database)
 
     def __str__(self) -> str:
         return str(self._database)
@@ -86,7 +93,7 @@ class Records:
             connection.execute(contents.insert(), bodies)
 
     def page(self, wanted: Filter, limit: int) -> list[ImageRecord]:
-        """The newest first, with look-alikes among them numbered."""
+        """The newest first, with similar images among them numbered."""
         rows = self._rows(self.ids(wanted, limit))
         groups = group_numbers([row.signature for row in rows])
         return [_record(row, group) for row, group in zip(rows, groups, strict=True)]
@@ -149,12 +156,38 @@ class Records:
                 connection.execute(records.update().where(chosen).values(label=label or UNLABELLED))
         return before
 
+    def mark(self, record: str, boxes: Sequence[Mark]) -> None:
+        """Say where an outlier's flaws are, in the place of any earlier marks."""
+        try:
+            text = _MARKS.dump_json(_MARKS.validate_python(boxes)).decode()
+        except ValidationError as error:
+            raise UsageError(explain(error)) from error
+        found = sql.select(records.c.id).where(records.c.id == _checked(record))
+        with self._database.writing() as connection:
+            if connection.scalar(found.with_for_update()) is None:
+                raise _missing(record)
+            connection.execute(marks.delete().where(marks.c.id == record))
+            if boxes:
+                connection.execute(marks.insert().values(id=record, marks=text))
+
+    def marks(self, ids: Collection[str]) -> dict[str, list[Mark]]:
+        """Of those that have any."""
+        wanted = set(ids)
+        with self._database.reading() as connection:
+            rows = connection.execute(sql.select(marks))
+            return {row.id: json.loads(row.marks) for row in rows if row.id in wanted}
+
     def delete(self, *ids: str) -> int:
         """All of them, or none if one is missing. Returns how many they were."""
-        chosen = records.delete().where(records.c.id.in_(list(map(_checked, ids))))
+        chosen = records.c.id.in_(list(map(_checked, ids)))
         with self._database.writing() as connection:
-            if missing := set(ids) - set(connection.scalars(chosen.returning(records.c.id))):
+            query = sql.select(records).where(chosen).order_by(records.c.id)
+            rows = connection.execute(query.with_for_update()).all()
+            if missing := set(ids) - {row.id for row in rows}:
                 raise _missing(min(missing))
+            connection.execute(records.delete().where(chosen))
+            if holes := [x.id for x in rows if x.sampled and x.flagged and x.label != "outlier"]:
+                connection.execute(gaps.insert(), [{"id": x} for x in holes])
         self._database.shrink()
         return len(set(ids))
 
@@ -166,6 +199,8 @@ class Records:
                 deleted += connection.execute(
                     records.delete().where(records.c.id.in_(ids))
                 ).rowcount
+        with self._database.writing() as connection:
+            connection.execute(gaps.delete())
         self._database.shrink()
         return deleted
 
@@ -177,6 +212,11 @@ class Records:
                 Count(label=label or None, flagged=flagged, sampled=sampled, records=n, bytes=size)
                 for label, flagged, sampled, n, size in connection.execute(query)
             ]
+
+    def labelled(self) -> list[Draw]:
+        """The oldest first."""
+        with self._database.reading() as connection:
+            return find_labelled(connection)
 
     def stretches(self) -> list[Stretch]:
         with self._database.reading() as connection:
@@ -209,7 +249,8 @@ class Records:
             yield deleted
 
     def _rows(self, ids: Sequence[str]) -> Sequence[sql.Row[Any]]:
-        query = sql.select(records, contents.c.details, contents.c.signature).join(contents)
+        query = sql.select(records, contents.c.details, contents.c.signature, marks.c.marks)
+        query = query.select_from(records.join(contents).outerjoin(marks))
         with self._database.reading() as connection:
             return connection.execute(
                 query.where(records.c.id.in_(ids)).order_by(records.c.id.desc())
@@ -254,6 +295,7 @@ def _record(row: sql.Row[Any], group: int | None = None) -> ImageRecord:
         sampled=row.sampled,
         label=row.label or None,
         group=group,
+        marks=json.loads(row.marks or "[]"),
         **json.loads(row.details),
     )
 

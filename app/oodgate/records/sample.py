@@ -7,11 +7,12 @@ sample of anything, unless every sampled record around them is labelled too.
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sql
 
-from oodgate.gate.shares import Share
-from oodgate.records.tables import UNLABELLED, records
+from oodgate.gate.proportions import Share
+from oodgate.records.tables import UNLABELLED, gaps, records
 from oodgate.verdict import Reply
 
 _NEWEST = 20_000  # labelled records that are looked at
@@ -35,6 +36,18 @@ class Stretch:
     """The oldest first."""
     skipped: int
     """The flagged ones between them that lack a label. Unless it is 0, the stretch is biased."""
+    deleted: str = ""
+    """The last flagged one between them that was deleted. Up to there, the stretch is biased."""
+
+
+def find_labelled(connection: sql.Connection) -> list[Draw]:
+    """Whether they are in the sample or not. The oldest first."""
+    query = sql.select(records).where(records.c.label.in_(["normal", "outlier"]))
+    return [_draw(row) for row in connection.execute(query.order_by(records.c.id))]
+
+
+def _draw(row: sql.Row[Any]) -> Draw:
+    return Draw(row.id, row.label == "normal", row.flagged, row.calibration, row.alpha)
 
 
 def find_stretches(connection: sql.Connection) -> list[Stretch]:
@@ -54,16 +67,23 @@ def find_stretches(connection: sql.Connection) -> list[Stretch]:
     rows = connection.execute(labelled.order_by(own.id.desc()).limit(_NEWEST)).all()
     found = []
     for _, run in itertools.groupby(rows, lambda row: row.fence):
-        draws = [Draw(x.id, x.label == "normal", x.flagged, x.calibration, x.alpha) for x in run][
-            ::-1
-        ]
+        draws = [_draw(row) for row in run][::-1]
         if len(draws) >= _SHORTEST and any(x.normal and not x.flagged for x in draws):
             between = other.id.between(draws[0].id, draws[-1].id)
             skipped = connection.scalar(
                 sql.select(sql.func.count()).where(unlabelled(True), between)
             )
-            found.append(Stretch(draws, skipped or 0))
+            last = sql.select(sql.func.max(gaps.c.id))
+            deleted = connection.scalar(last.where(gaps.c.id.between(draws[0].id, draws[-1].id)))
+            found.append(Stretch(draws, skipped or 0, deleted or ""))
     return found
+
+
+def fair_draws(stretches: list[Stretch]) -> list[Draw]:
+    """Those that are a sample of the traffic, the newest first."""
+    return [
+        x for run in stretches if not run.skipped for x in run.draws[::-1] if x.id > run.deleted
+    ]
 
 
 class Rates(Reply):
@@ -78,9 +98,8 @@ class Rates(Reply):
 def error_rates(stretches: list[Stretch]) -> list[Rates]:
     """For each version and alpha that judged them, the newest first."""
     judged = defaultdict(list)
-    for stretch in stretches:
-        for draw in [] if stretch.skipped else stretch.draws[::-1]:
-            judged[draw.calibration, draw.alpha].append(draw)
+    for draw in fair_draws(stretches):
+        judged[draw.calibration, draw.alpha].append(draw)
     return [
         Rates(
             calibration=calibration,

@@ -1,6 +1,6 @@
 """How many records there are, and what their labels say of the gate."""
 
-from oodgate.gate.shares import Share
+from oodgate.gate.proportions import Share
 from oodgate.records.records import Count, Records
 from oodgate.records.sample import Rates, error_rates
 from oodgate.verdict import Reply

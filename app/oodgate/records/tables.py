@@ -4,6 +4,8 @@ import sqlalchemy as sql
 
 UNLABELLED = ""  # not NULL, so that one index serves every filter
 
+VERSION_TABLE = "oodgate_records_format"
+
 metadata = sql.MetaData()
 
 _ID = sql.String(24).with_variant(sql.String(24, collation="C"), "postgresql")
@@ -32,4 +34,24 @@ contents = sql.Table(
     sql.Column("details", sql.Text, nullable=False),
     sql.Column("signature", sql.LargeBinary, nullable=False),
     sql.Column("image", sql.LargeBinary, nullable=False),
+)
+
+marks = sql.Table(
+    "oodgate_record_marks",
+    metadata,
+    sql.Column("id", _ID, sql.ForeignKey(records.c.id, ondelete="CASCADE"), primary_key=True),
+    sql.Column("marks", sql.Text, nullable=False),
+)
+
+# Flagged records of the sample that were deleted by hand, and may have been false alarms.
+gaps = sql.Table("oodgate_record_gaps", metadata, sql.Column("id", _ID, primary_key=True))
+
+timeline = sql.Table(
+    "oodgate_timeline",
+    metadata,
+    sql.Column("start", sql.Double, primary_key=True),
+    sql.Column("calibration", sql.String(12), primary_key=True),
+    sql.Column("alpha", sql.Double, nullable=False),
+    sql.Column("images", sql.BigInteger, nullable=False),
+    sql.Column("flagged", sql.BigInteger, nullable=False),
 )

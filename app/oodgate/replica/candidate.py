@@ -14,8 +14,8 @@ from oodgate.errors import ImageError
 from oodgate.features.extraction import pixel_hash
 from oodgate.features.models import ImageOrError, ModelInputs
 from oodgate.gate import Gate
-from oodgate.gate.familiar import Familiar
-from oodgate.gate.shares import Share
+from oodgate.gate.proportions import Share
+from oodgate.gate.seen import SeenImages
 from oodgate.replica.limits import MIB
 from oodgate.replica.metrics import Metrics
 from oodgate.replica.recorder import Recorder, Sighting
@@ -58,7 +58,7 @@ class _Trial:
     wanted: str
     window: Window
     gate: Gate | None = None
-    familiar: tuple[Familiar, Familiar] | None = None
+    seen: tuple[SeenImages, SeenImages] | None = None
     error: str | None = None
     retry_at: float = math.inf
 
@@ -146,7 +146,7 @@ class Candidate:
         window = Window(topic, _WINDOW, _ENTRY.fullmatch)
         try:
             gate = self._versions.load(wanted).at(active.alpha)
-            familiar = Familiar(active.calibration), Familiar(gate.calibration)
+            seen = SeenImages(active.calibration), SeenImages(gate.calibration)
         except Exception as error:
             log.error("Cannot load the candidate %s: %s", wanted, error)
             return _Trial(
@@ -156,11 +156,11 @@ class Candidate:
                 error=printable(error),
                 retry_at=time.monotonic() + _RETRY_SECONDS,
             )
-        return _Trial(active, wanted, window, gate, familiar)
+        return _Trial(active, wanted, window, gate, seen)
 
     async def _judge(self, sighting: Sighting, record: str | None) -> str:
         trial, active = self._trial, sighting.gate
-        if not (trial and trial.gate and trial.familiar) or trial.active is not active:
+        if not (trial and trial.gate and trial.seen) or trial.active is not active:
             return "skipped"
         gate = trial.gate
         if isinstance(pixels := await self._decode(gate, sighting.picture), ImageError):
@@ -171,7 +171,7 @@ class Candidate:
         hashes = [pixel_hash(pixels)]
         if any(
             x.among(hashes, y.outputs)[0]
-            for x, y in zip(trial.familiar, (sighting.scored, scored), strict=True)
+            for x, y in zip(trial.seen, (sighting.scored, scored), strict=True)
         ):
             return "seen"
         before = active.decide(sighting.scored, active.alpha, active.rule).is_ood

@@ -1,4 +1,4 @@
-"""Copies on disk of the versions that a replica has served from a remote store."""
+"""Copies on disk of the versions that a replica has served from a remote store, and its history."""
 
 import contextlib
 import logging
@@ -7,8 +7,8 @@ from pathlib import Path
 from oodgate.errors import OodgateError
 from oodgate.schema import digest
 from oodgate.store import Calibration, Store
-from oodgate.store.folder import FolderStore
-from oodgate.store.history import Controls
+from oodgate.store.folder import FolderStore, write_atomically
+from oodgate.store.history import Controls, Event, read_events
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,11 @@ _KEPT = 3  # so that a switch to the wrong version does not cost the right one
 class LastGood:
     def __init__(self, store: Store, cache: Path) -> None:
         self._wanted = store.remote
-        self._copies = FolderStore(cache / "last-good" / digest(str(store))[:16])
+        folder = cache / "last-good" / digest(str(store))[:16]
+        self._copies, self._history_file = FolderStore(folder), folder / "store-history.jsonl"
+        self.history: list[Event] = []
+        with contextlib.suppress(OSError):
+            self.history = read_events(self._history_file.read_bytes().splitlines())
 
     @property
     def exists(self) -> bool:
@@ -37,6 +41,19 @@ class LastGood:
                 self._copies.delete(older)
         except OodgateError as error:
             log.warning("Cannot keep a copy to restart from: %s", error)
+
+    def keep_history(self, store: Store) -> None:
+        """It only ever grows, so a store that has just been flushed takes nothing from it."""
+        if not self._wanted:
+            return
+        known = {x.time for x in self.history}
+        if new := [x for x in store.history() if x.time not in known]:
+            self.history += new
+            lines = "".join(f"{x.model_dump_json()}\n" for x in self.history)
+            try:
+                write_atomically(self._history_file, lines.encode())
+            except OSError as error:
+                log.warning("Cannot keep a copy of the history: %s", error)
 
     def controls(self) -> Controls:
         with contextlib.suppress(OodgateError):

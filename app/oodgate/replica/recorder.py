@@ -11,13 +11,21 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from oodgate.errors import OodgateError
+from oodgate.errors import OodgateError, StoreError
 from oodgate.gate import Gate
 from oodgate.gate.detectors import ScoredImage
 from oodgate.imaging.sources import as_file
 from oodgate.records import Records
-from oodgate.records.entries import ImageRecord, NewRecord, Retention, Source, new_id, time_of
-from oodgate.records.lookalikes import signature
+from oodgate.records.entries import (
+    ImageRecord,
+    NewRecord,
+    Retention,
+    Source,
+    new_id,
+    seconds_of,
+    time_of,
+)
+from oodgate.records.similar import signature
 from oodgate.replica.limits import MIB
 from oodgate.replica.metrics import Metrics
 from oodgate.verdict import Verdict
@@ -29,6 +37,7 @@ _GATHER_SECONDS = 0.25  # a commit waits for the disk, so it takes many records 
 _BYTES_BESIDE = 4000  # an image, in its record
 _PRUNE_SECONDS = 60
 _STUCK_SECONDS = 15
+_RETRY_SECONDS, _PATIENT_SECONDS = 1, 600  # for a record whose id has been given out
 
 
 @dataclass(frozen=True)
@@ -60,11 +69,20 @@ class Recording:
     retention: Retention
 
 
+@dataclass(frozen=True)
+class _Queued:
+    id: str
+    sampled: bool
+    sighting: Sighting
+    promised: bool
+    """Whether a verdict names it."""
+
+
 class Recorder:
     def __init__(self, recording: Recording, metrics: Metrics) -> None:
         self.recording, self._metrics = recording, metrics
         self._changed = threading.Condition()
-        self._queue: list[tuple[str, bool, Sighting]] = []
+        self._queue: list[_Queued] = []
         """It includes those that are being written."""
         self._held, self._accepted, self._settled, self._awaited = 0, 0, 0, 0
         self._last_time, self._busy_since = 0.0, math.inf
@@ -92,13 +110,19 @@ class Recorder:
                 self._metrics.records.labels("dropped").inc()
                 return None
             self._last_time = max(time.time(), self._last_time + 2e-6)  # so ids keep the order
-            self._queue.append((record := new_id(self._last_time), sampled, sighting))
+            # During a failure it is still tried, to see the end of that, but nothing is promised.
+            entry = _Queued(new_id(self._last_time), sampled, sighting, promised=not self.error)
+            self._queue.append(entry)
             self._held += sighting.size
             self._accepted += 1
             if len(self._queue) == 1 or self._held > _MOST_BYTES / 4:
                 self._changed.notify_all()
-        # During a failure it is still tried, to see the end of that, but nothing is promised.
-        return None if self.error else record
+        return entry.id if entry.promised else None
+
+    def holds(self, record: str) -> bool:
+        """Whether it has yet to be written."""
+        with self._changed:
+            return any(x.id == record for x in self._queue)
 
     def flush(self, seconds: float = 5) -> None:
         """Wait until those in the queue have been written or dropped."""
@@ -120,7 +144,7 @@ class Recorder:
                 pruning = None
             written += self._write(self._gather(0 if pruning else next_prune - time.monotonic()))
 
-    def _gather(self, seconds: float) -> list[tuple[str, bool, Sighting]]:
+    def _gather(self, seconds: float) -> list[_Queued]:
         def urgent() -> bool:
             return self._awaited > self._settled or self._held > _MOST_BYTES / 4
 
@@ -129,25 +153,40 @@ class Recorder:
                 self._changed.wait_for(urgent, min(seconds, _GATHER_SECONDS))
             return list(self._queue)
 
-    def _write(self, batch: list[tuple[str, bool, Sighting]]) -> int:
+    def _write(self, batch: list[_Queued]) -> int:
         """Returns about how many bytes that added."""
         if not batch:
             return 0
-        size = sum(sighting.size for *_, sighting in batch)
-        done = False
+        done, waiting = False, []
         with self._watched():
-            self.recording.records.add([_new_record(*entry) for entry in batch])
+            try:
+                self._add(batch)
+            except StoreError:
+                oldest = time.time() - _PATIENT_SECONDS
+                waiting = [x for x in batch if x.promised and seconds_of(x.id) > oldest]
+                raise
             done = True
             if self._failure:
                 log.info("Recording again.")
             self._failure = None
-        self._metrics.records.labels("written" if done else "dropped").inc(len(batch))
+        size = sum(x.sighting.size for x in batch) - sum(x.sighting.size for x in waiting)
+        settled = len(batch) - len(waiting)
+        self._metrics.records.labels("written" if done else "dropped").inc(settled)
         with self._changed:
-            del self._queue[: len(batch)]
+            self._queue[: len(batch)] = waiting
             self._held -= size
-            self._settled += len(batch)
+            self._settled += settled
             self._changed.notify_all()
+        if waiting:
+            time.sleep(_RETRY_SECONDS)
         return (size + _BYTES_BESIDE * len(batch)) * done
+
+    def _add(self, batch: list[_Queued]) -> None:
+        records = self.recording.records
+        # A commit may have taken effect, though its answer never came.
+        written = records.labels([x.id for x in batch]) if self._failure else {}
+        if new := [_new_record(x.id, x.sampled, x.sighting) for x in batch if x.id not in written]:
+            records.add(new)
 
     def _prune_some(self, pruning: Iterator[int]) -> bool:
         """Whether there may be more to do."""

@@ -31,7 +31,7 @@ from oodgate.replica.recorder import Origin, Recorder, Recording, Sighting
 from oodgate.replica.slips import SlipWatch
 from oodgate.replica.timeline import Timeline
 from oodgate.replica.versions import Failure, LoadedVersion, Versions
-from oodgate.store import Calibration
+from oodgate.store import Calibration, Store
 from oodgate.store.history import Controls, Event, Mode
 from oodgate.store.listing import StoredVersion, list_versions
 from oodgate.verdict import Slip, Verdict
@@ -73,7 +73,7 @@ class Service:
         self.candidate = Candidate(
             versions, lambda: self.admission.requests > 0, self._decode, self.recorder, self.metrics
         )
-        self.timeline = Timeline()
+        self.timeline = Timeline(recording.records.periods if recording else None)
         self._slips = SlipWatch(
             lambda gate, picture: self._slip(gate, picture, gate.alpha, gate.rule),
             lambda: self.admission.requests > 0,
@@ -87,7 +87,7 @@ class Service:
     @property
     def stuck(self) -> str | None:
         """A run cannot be stopped from outside. If it never ends, only a restart helps."""
-        if (seconds := self._batcher.running_for) > self.limits.timeout:
+        if (seconds := self._batcher.running_for) > self.limits.seconds_for(self._batcher.tiles):
             return f"a run of the models has not ended after {seconds:.0f} seconds"
         return None
 
@@ -105,6 +105,10 @@ class Service:
     @property
     def current(self) -> LoadedVersion:
         return self.versions.live
+
+    @property
+    def store(self) -> Store:
+        return self.versions.store
 
     @property
     def controls(self) -> Controls:
@@ -189,12 +193,20 @@ class Service:
         self.versions.store.save(calibration, activate=False)
 
     def activate(
-        self, version: str, *, note: str = "", force: bool = False, after: str | None = None
+        self,
+        version: str,
+        *,
+        note: str = "",
+        force: bool = False,
+        after: str | None = None,
+        objection: str | None = None,
     ) -> Promotion:
-        return self.versions.activate(version, note=note, force=force, after=after)
+        return self.versions.activate(
+            version, note=note, force=force, after=after, objection=objection
+        )
 
-    def roll_back(self, note: str) -> Promotion:
-        return self.versions.roll_back(note)
+    def roll_back(self, note: str, to: str | None = None) -> Promotion:
+        return self.versions.roll_back(note, to)
 
     def switch(self, changes: Mapping[str, Any], note: str) -> None:
         self.versions.switch(changes, note)
@@ -210,6 +222,7 @@ class Service:
             self.candidate.follow(),
             self.candidate.work(),
             self._slips.work(),
+            self.timeline.keep(),
         )
 
     async def watch(self) -> None:
@@ -306,8 +319,9 @@ class Service:
     async def _examine_one(
         self, gate: Gate, picture: ImageOrError, request: object
     ) -> ScoredImage | Failed:
+        seconds = self.limits.seconds_for(gate.tiles)
         try:
-            async with asyncio.timeout(self.limits.timeout):
+            async with asyncio.timeout(seconds):
                 with self.timed("decode"):
                     image = await self._decode(gate, picture)
                 if isinstance(image, ImageError):
@@ -317,7 +331,7 @@ class Service:
             log.error("%s", error)
             return EngineError(*error.args)  # without the traceback, which holds the images
         except TimeoutError:
-            raise DeadlineError(f"no verdict within {self.limits.timeout:g} seconds") from None
+            raise DeadlineError(f"no verdict within {seconds:g} seconds") from None
 
     async def _slip(
         self, gate: Gate, picture: bytes | Image.Image, alpha: float, rule: str

@@ -111,17 +111,30 @@ class Versions:
                 self.store_error = None
 
     def activate(
-        self, version: str, *, note: str = "", force: bool = False, after: str | None = None
+        self,
+        version: str,
+        *,
+        note: str = "",
+        force: bool = False,
+        after: str | None = None,
+        objection: str | None = None,
     ) -> Promotion:
         """Make a version the active one for all replicas, once it has loaded here."""
         with self._swapping:
             gate = self.load(version)
-            result = promote(self.store, gate.calibration, note=note, force=force, after=after)
+            result = promote(
+                self.store,
+                gate.calibration,
+                note=note,
+                force=force,
+                after=after,
+                objection=objection,
+            )
             return self._promoted(gate, result)
 
-    def roll_back(self, note: str) -> Promotion:
+    def roll_back(self, note: str, to: str | None = None) -> Promotion:
         with self._swapping:
-            active, earlier = rollback_target(self.store)
+            active, earlier = rollback_target(self.store, to)
             gate = self.load(earlier)
             return self._promoted(gate, roll_back(self.store, active, gate.calibration, note))
 
@@ -160,6 +173,7 @@ class Versions:
         if self.controls != before:
             log.info("The switches are now %s.", self.controls.model_dump_json(exclude={"changed"}))
             self._last_good.keep_controls(self.controls)
+            self._next_health_check = 0.0
         if self.controls.alpha != before.alpha:
             self._go_live()
 
@@ -178,6 +192,7 @@ class Versions:
         if time.monotonic() >= self._restore_at:
             if ours.id not in self.store.versions():
                 self.store.save(ours, activate=False)
+            self.store.restore_history(self._last_good.history)
             if self.store.point_from(active, ours.id, "restore"):
                 self.restorations += 1
                 log.error("Calibration %s was lost from %s, and is back.", ours.id, self.store)
@@ -195,13 +210,15 @@ class Versions:
                 self.failure = Failure(wanted, str(error), time.monotonic() + wait)
 
     def _check_health(self) -> None:
-        """After a failure, it is checked at every poll."""
+        """After a failure or a change, it is checked at once. The history is copied then too."""
         if time.monotonic() >= self._next_health_check:
             self.store.check_health()
+            self._last_good.keep_history(self.store)
             self._next_health_check = time.monotonic() + _HEALTH_SECONDS
 
     def _serve(self, gate: Gate) -> None:
         self._loaded, self.failure, self._up_to_date = gate, None, True
+        self._next_health_check = 0.0
         log.info("Loaded calibration %s.", gate.calibration.id)
         self._go_live()
         self._last_good.keep(gate.calibration)

@@ -8,6 +8,7 @@ from oodgate.scores.knn import Knn
 from oodgate.scores.known import Known
 from oodgate.scores.logits import Energy, MaxLogit, Msp
 from oodgate.scores.mahalanobis import Mahalanobis
+from oodgate.scores.marked import Marked
 from oodgate.scores.patches import Patches
 from oodgate.scores.places import Places
 from oodgate.scores.texture import Texture
@@ -28,5 +29,6 @@ SCORES: dict[str, type[Score]] = {
     "patches": Patches,
     "places": Places,
     "known": Known,
+    "marked": Marked,
     "fused": Fused,
 }

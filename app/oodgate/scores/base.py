@@ -44,6 +44,8 @@ class Score(Record):
     """If so, that output is (images, rows, columns, channels)."""
     needs_alignment: ClassVar[bool] = False
     """If so, it is left out unless the reference images show the same things in the same places."""
+    votes_alone: ClassVar[bool] = False
+    """If so, it has a vote of its own even in a model with a fused score."""
     learns: ClassVar[bool] = True
     """If not, `fit` only checks the output, and a sample of the reference images will do."""
     most_images: ClassVar[int | None] = None

@@ -16,6 +16,7 @@ from oodgate.imaging.image_set import ImageSet
 from oodgate.replica.service import Service
 from oodgate.schema import Record
 from oodgate.server.bodies import admitted, json_body, json_schema
+from oodgate.server.comparing import objection
 from oodgate.server.problems import documented
 from oodgate.server.queries import ignored_parameters
 from oodgate.server.status import Switches, switches_of
@@ -32,7 +33,7 @@ class Activated(Reply):
     calibration: str
     active: bool
     warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
-    """Only if it flags much of what the version before found normal, or cannot be checked."""
+    """Only if it flags or misses far more than the version before, or cannot be checked."""
 
 
 class Recalibrated(Activated):
@@ -80,6 +81,12 @@ def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
     router = APIRouter(tags=["admin"], responses=documented(400, 401, 409, 500, 503))
     alone = one_job or OneJob()
 
+    async def promoted(version: str, note: str, force: bool, after: str | None = None) -> Promotion:
+        against = await objection(service, version, force)
+        return await asyncio.to_thread(
+            service.activate, version, note=note, force=force, after=after, objection=against
+        )
+
     @router.post(
         "/recalibrate", openapi_extra=request_body(many=True), responses=documented(408, 413, 429)
     )
@@ -98,9 +105,7 @@ def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
             new, result = outcome.calibration.with_note(note), Promotion(False, [])
             await asyncio.to_thread(service.save, new)
             if activate:
-                result = await asyncio.to_thread(
-                    service.activate, new.id, note=note, force=force, after=before
-                )
+                result = await promoted(new.id, note, force, after=before)
         return Recalibrated(
             calibration=new.id,
             active=result.active,
@@ -114,15 +119,18 @@ def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
         )
 
     @router.post("/calibrations/{version}/activate", responses=documented(404))
-    def activate(version: str, note: Note = "", force: Force = False) -> Activated:
+    async def activate(version: str, note: Note = "", force: Force = False) -> Activated:
         """Swap every replica to a stored version. It must first load here."""
-        result = service.activate(version, note=note, force=force)
+        result = await promoted(version, note, force)
         return Activated(calibration=version, active=result.active, warnings=result.warnings)
 
     @router.post("/calibrations/rollback", responses=documented(404))
-    def rollback(note: Note = "") -> Activated:
+    def rollback(
+        note: Note = "",
+        to: Annotated[str | None, Query(description="Refuse, unless it leads to this one.")] = None,
+    ) -> Activated:
         """Go back to the version that was active before. Call it again to go further back."""
-        warnings = service.roll_back(note).warnings
+        warnings = service.roll_back(note, to).warnings
         return Activated(calibration=service.active_version, active=True, warnings=warnings)
 
     @router.get("/history")

@@ -5,12 +5,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from oodgate.calibrate.learning import LearntReply, learn
+from oodgate import defaults
 from oodgate.errors import NoCalibrationError
-from oodgate.evaluation.comparison import Comparison, compare, recorded_sets
+from oodgate.evaluation.comparison import Comparison
+from oodgate.learning import LearntReply, learn
+from oodgate.learning.readiness import Readiness, readiness
 from oodgate.replica.candidate import CandidateReport
 from oodgate.replica.service import Service
 from oodgate.server.admin import Note, OneJob
+from oodgate.server.comparing import compared
 from oodgate.server.problems import documented
 
 
@@ -26,19 +29,40 @@ def learning_routes(service: Service, alone: OneJob) -> APIRouter:
 
     if (recorder := service.recorder) is None:
         return router
-    records = recorder.recording.records
+    records, store = recorder.recording.records, service.store
+
+    @router.get("/learn")
+    def labels_so_far() -> Readiness:
+        """What the labels would teach the version in service, and what is still wanted."""
+        gate = service.current.gate
+        return readiness(gate.calibration, records, store, gate.alpha)
 
     @router.post("/learn")
     async def learn_from_labels(
         note: Note = "",
         keep_tables: Annotated[bool, Query(description="Keep the calibration images.")] = False,
+        other_lineages: Annotated[
+            bool, Query(description="Also learn records from the time of another `calibrate`.")
+        ] = False,
+        older_sample: Annotated[
+            bool,
+            Query(description="Let records from before the last folder be calibration images."),
+        ] = False,
     ) -> LearntReply:
         """Build an inactive version from the one in service, and the labelled records."""
         with alone("learning run"):
             gate = service.current.gate
             within = service.budget(gate)
             learnt = await asyncio.to_thread(
-                learn, gate, records, keep_tables=keep_tables, within=within, note=note
+                learn,
+                gate,
+                records,
+                keep_tables=keep_tables,
+                within=within,
+                note=note,
+                store=store,
+                other_lineages=other_lineages,
+                older_sample=older_sample,
             )
             await asyncio.to_thread(service.save, learnt.calibration)
         return learnt.reply(gate.alpha)
@@ -46,18 +70,12 @@ def learning_routes(service: Service, alone: OneJob) -> APIRouter:
     @router.post("/calibrations/{version}/compare", responses=documented(404))
     async def compare_on_records(
         version: str,
-        limit: Annotated[int, Query(ge=1, le=2000, description="Records of each kind.")] = 200,
+        limit: Annotated[
+            int, Query(ge=1, le=2000, description="Records of each kind.")
+        ] = defaults.COMPARED,
     ) -> Comparison:
-        """Replay the newest records through the version in service, and through this one."""
+        """Whether this version is better than the one in service, on the newest records."""
         with alone("comparison"):
-            gate, other = service.current.gate, await asyncio.to_thread(service.load, version)
-            await asyncio.to_thread(recorder.flush)
-            found, within = (
-                await asyncio.to_thread(recorded_sets, records, limit),
-                service.budget(gate),
-            )
-            return await asyncio.to_thread(
-                compare, gate, other, {x: within(found[x]) for x in found}
-            )
+            return await compared(service, recorder, version, limit)
 
     return router

@@ -11,11 +11,12 @@ from fastapi.responses import Response
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from oodgate.errors import NoRecordError, UsageError
+from oodgate.errors import NoRecordError, StoreError, UsageError
 from oodgate.imaging.decoding import format_of
 from oodgate.records import Filter, ImageRecord, Label
-from oodgate.records.entries import ID, id_at, seconds_of
+from oodgate.records.entries import ID, Marks, id_at, seconds_of
 from oodgate.records.exporting import suffix_of
+from oodgate.records.queue import most_useful_first
 from oodgate.records.summary import RecordsSummary, summarise
 from oodgate.replica.recorder import Recorder
 from oodgate.replica.service import Service
@@ -43,7 +44,6 @@ _WITH_BODY = documented(404, 408, 413, 429)
 
 class Page(Reply):
     records: list[ImageRecord]
-    """The newest first."""
     next: str | None
     """Give it as `before` for the next page. Null on the last."""
     warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
@@ -57,6 +57,16 @@ class NewLabel(Record):
 class NewLabels(Record):
     labels: dict[str, Label | None] = Field(max_length=_LONGEST_PAGE)
     """By the records' ids."""
+
+
+class NewMarks(Record):
+    marks: Marks
+    """Boxes of left, top, right and bottom, as shares of the upright image's sides."""
+
+
+class Marked(Reply):
+    id: str
+    marks: Marks
 
 
 class Labelled(Reply):
@@ -87,6 +97,8 @@ def record_routes(service: Service, recorder: Recorder) -> APIRouter:
             try:
                 return await run_in_threadpool(action)
             except NoRecordError:
+                if recorder.error and any(map(recorder.holds, ids)):
+                    raise StoreError(f"the record is not written yet: {recorder.error}") from None
                 if time.monotonic() > deadline or not any(map(_is_fresh, ids)):
                     raise
             await asyncio.sleep(0.1)
@@ -106,15 +118,23 @@ def record_routes(service: Service, recorder: Recorder) -> APIRouter:
             str | None, Query(pattern=f"^{ID.pattern}$", description="A page's `next`.")
         ] = None,
         limit: Annotated[int, Query(ge=1, le=_LONGEST_PAGE)] = 50,
+        order: Annotated[
+            Literal["newest", "useful"],
+            Query(description="`useful` is one page: what would teach most, of the newest 500."),
+        ] = "newest",
     ) -> Page:
         """A page of records."""
         recorder.flush(1)
         after = id_at(since.replace(tzinfo=since.tzinfo or UTC).timestamp()) if since else None
         flagged = verdict and verdict == "ood"
-        page = records.page(
-            Filter(flagged, sampled, label, calibration, request_id, before, after), limit + 1
-        )
-        more = page[limit - 1].id if page[limit:] else None
+        wanted = Filter(flagged, sampled, label, calibration, request_id, before, after)
+        if order == "newest":
+            page = records.page(wanted, limit + 1)
+            more = page[limit - 1].id if page[limit:] else None
+        elif sampled:
+            raise UsageError("the uniform sample counts only without gaps, so it has one order")
+        else:
+            page, more = most_useful_first(records.page(wanted, _LONGEST_PAGE)), None
         return Page(records=page[:limit], next=more, warnings=ignored_parameters(request))
 
     @router.get("/records/summary")
@@ -157,6 +177,13 @@ def record_routes(service: Service, recorder: Recorder) -> APIRouter:
         label = (await json_body(request, service, NewLabel)).label
         previous = await found([id], lambda: records.label({id: label}))
         return Labelled(id=id, label=label, previous=previous[id])
+
+    @router.put("/records/{id}/marks", openapi_extra=json_schema(NewMarks), responses=_WITH_BODY)
+    async def mark_record(id: str, request: Request) -> Marked:
+        """Say where an outlier's flaws are, in the place of any earlier marks."""
+        marks = (await json_body(request, service, NewMarks)).marks
+        await found([id], lambda: records.mark(id, marks))
+        return Marked(id=id, marks=marks)
 
     @router.delete("/records/{id}", status_code=204, responses=documented(404))
     async def delete_record(id: str) -> None:

@@ -83,6 +83,8 @@ def run(
             await asyncio.gather(super().shutdown(sockets), *map(finish_grpc, grpc_servers))
             if service.recorder:
                 await asyncio.to_thread(service.recorder.flush)
+                if not service.recorder.error:
+                    await asyncio.to_thread(service.timeline.save)
 
     upstream_seconds = sidecar[1].upstream_timeout if sidecar else 0
     connections = Connections(descriptor_limit(), service.limits.timeout, service.metrics)

@@ -1,5 +1,6 @@
 """The routes that say how the server is, and what it runs."""
 
+import contextlib
 from dataclasses import asdict
 
 from fastapi import APIRouter, HTTPException
@@ -7,7 +8,9 @@ from fastapi.responses import PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from oodgate import __version__
+from oodgate.errors import CalibrationError, ConflictError
 from oodgate.gate import Gate
+from oodgate.gate.promotion import rollback_target
 from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.replica.drift import Drift
@@ -69,6 +72,8 @@ class Calibrations(Reply):
     serving: str
     """The one that this replica uses."""
     calibrations: list[StoredVersion]
+    rollback_to: str | None = None
+    """Where a rollback would lead."""
 
 
 class Switches(Reply):
@@ -213,14 +218,20 @@ def status_routes(service: Service) -> APIRouter:
 
     @router.get("/traffic")
     def traffic() -> list[Period]:
-        """How many images this replica judged and flagged, in each of its last 1,440 minutes."""
+        """How many images this replica judged and flagged, in each of its last 1,440 minutes.
+
+        With records, it begins with what any replica judged in the day before this one started.
+        """
         return service.timeline.periods()
 
     @router.get("/calibrations", responses=documented(503))
     def calibrations() -> Calibrations:
         """The store's versions, the oldest first."""
-        serving = service.current.gate.calibration.id
-        return Calibrations(serving=serving, calibrations=service.stored_versions())
+        serving, earlier = service.current.gate.calibration.id, None
+        versions = service.stored_versions()
+        with contextlib.suppress(CalibrationError, ConflictError):
+            _, earlier = rollback_target(service.store)
+        return Calibrations(serving=serving, calibrations=versions, rollback_to=earlier)
 
     @router.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> PlainTextResponse:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from oodgate.aliases import former_names
 from oodgate.errors import UsageError
 from oodgate.store.base import Store
 from oodgate.store.calibration import Calibration
@@ -10,6 +11,7 @@ from oodgate.store.folder import FolderStore
 from oodgate.store.manifest import Manifest
 
 __all__ = ["Calibration", "Manifest", "Store", "open_store"]
+__getattr__ = former_names(__name__)
 
 
 def open_store(location: str | Path) -> Store:

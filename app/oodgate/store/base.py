@@ -102,7 +102,14 @@ class Store(ABC):
 
     def history(self) -> list[Event]:
         """The oldest first."""
-        return read_events(self._read_history())
+        return read_events(dict.fromkeys(self._read_history()))  # two replicas may restore one
+
+    def restore_history(self, events: Sequence[Event]) -> None:
+        """Put back those that it has lost."""
+        kept = {x.time for x in self.history()}
+        for event in events:
+            if event.time not in kept:
+                self._log(event)
 
     def controls(self) -> Controls:
         return self._parse_controls(self._read_controls())

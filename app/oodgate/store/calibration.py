@@ -14,8 +14,9 @@ from oodgate.scores import State
 from oodgate.scores.table import NamedScores
 from oodgate.store.format import id_of, read_file, write_file
 from oodgate.store.gallery import Gallery
-from oodgate.store.kept import KeptOutputs
+from oodgate.store.image_vectors import KeptOutputs
 from oodgate.store.manifest import Manifest
+from oodgate.store.sharing import nested, unnested
 from oodgate.zoo.spec import CLASS_COLUMN
 
 
@@ -54,6 +55,8 @@ class Calibration:
     folds: Ints | None = None
     """Each calibration image's fold, if they are the reference images too. The table's rows are
     then in the order of their hashes."""
+    unlearnt: "Calibration | None" = None
+    """If it has learnt from records: what it was before any, on the same calibration images."""
     _stored: bytes | None = field(default=None, init=False, repr=False)
     """The file that it was read from, whichever release wrote it. A changed copy has none."""
 
@@ -82,6 +85,12 @@ class Calibration:
         parts = self.reference_hashes, self.calibration_hashes, self.outlier_hashes
         return any(pixels in part for part in parts)
 
+    def same_state(self, detector: str, other: "Calibration") -> bool:
+        ours, theirs = self.states.get(detector, {}), other.states.get(detector, {})
+        return ours.keys() == theirs.keys() and all(
+            np.array_equal(ours[x], theirs[x]) for x in ours
+        )
+
     def with_note(self, note: str) -> "Calibration":
         """A new version, unless the note is empty."""
         manifest = self.manifest.model_copy(update={"note": note})
@@ -94,6 +103,12 @@ class Calibration:
     def to_bytes(self) -> bytes:
         if self._stored is not None:
             return self._stored
+        arrays = self._arrays()
+        if base := self.unlearnt:
+            arrays |= nested(base._arrays(), base.manifest.model_dump(mode="json"), arrays)
+        return write_file(self.manifest, arrays)
+
+    def _arrays(self) -> dict[str, Array]:
         arrays: dict[str, Array] = {
             "scores": self.scores,
             "hashes:reference": _pack(self.reference_hashes),
@@ -111,12 +126,18 @@ class Calibration:
         arrays |= {f"gallery:{name}": x for name, x in self.gallery.arrays.items()}
         for owner, state in self.states.items():
             arrays |= {f"state:{owner}:{name}": x for name, x in state.items()}
-        return write_file(self.manifest, arrays)
+        return arrays
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Calibration":
-        manifest, arrays = read_file(data)
+        calibration = cls._of(*read_file(data))
+        vars(calibration)["_stored"] = data
+        return calibration
+
+    @classmethod
+    def _of(cls, manifest: Manifest, arrays: dict[str, Array]) -> "Calibration":
         try:
+            inner = unnested(arrays)
             states: dict[str, dict[str, Array]] = {}
             for key, array in _section(arrays, "state").items():
                 owner, name = key.split(":")
@@ -137,12 +158,12 @@ class Calibration:
                     for row in np.atleast_2d(arrays.get("records:outliers", np.empty((0, 0))))
                 },
                 folds=arrays.get("folds"),
+                unlearnt=cls._of(Manifest.model_validate(inner[1]), inner[0]) if inner else None,
             )
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise CalibrationError(f"the calibration's arrays are damaged: {error}") from error
         if not calibration._is_whole():
             raise CalibrationError("the calibration's arrays do not match its manifest")
-        vars(calibration)["_stored"] = data
         return calibration
 
     def _is_whole(self) -> bool:
@@ -157,6 +178,7 @@ class Calibration:
             and self.gallery.fits(manifest.reference_images, len(manifest.classes))
             and self.kept.fits(manifest.calibration_images, manifest.known_outliers)
             and self._folds_fit()
+            and (not self.unlearnt or len(self.unlearnt.scores) == len(self.scores))
             and len(self.outlier_records) <= manifest.known_outliers
             and (self._classes_fit() if zoo.per_class else not manifest.class_tables)
         )

@@ -18,7 +18,7 @@ from oodgate.store.migrations import MIGRATIONS, Arrays, Keys, Migration
 
 __getattr__ = former_names(__name__)
 
-FORMAT = 3
+FORMAT = 4
 HEADER_BYTES = 8 * 2**20  # holds the manifest, even with 100,000 class names
 
 

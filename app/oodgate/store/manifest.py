@@ -1,5 +1,6 @@
 """What a calibration says of itself, in the JSON at the head of its file."""
 
+import math
 from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -7,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from oodgate.features.models import Fingerprint
 from oodgate.schema import Record
 from oodgate.stats.budget import false_alarm_range
+from oodgate.store.provenance import Provenance
 from oodgate.zoo.spec import Zoo
 
 POOLED = 0
@@ -37,6 +39,7 @@ class Manifest(Record):
     """How many there were, if the calibration images are the reference images too."""
     suspects: NonNegativeInt = 0
     """How many images were kept out of the reference images, as likely outliers."""
+    provenance: Provenance = Provenance()
 
     @property
     def pooled_classes(self) -> list[str]:
@@ -49,13 +52,25 @@ class Manifest(Record):
         return self.models, [(x.needed, x.outputs) for x in self.zoo.models.values()]
 
     @property
+    def finest_patches(self) -> str | None:
+        """The output whose patches show the whole frame in the most detail."""
+        found = {
+            f"{name}/{output}": math.prod(frame.size)
+            for name, spec in self.zoo.models.items()
+            for output in spec.patch_outputs
+            if (frame := self.models[name].frame).keeps_whole_frame
+        }
+        return max(found, key=found.__getitem__, default=None)
+
+    @property
     def least_sure_alpha(self) -> float:
         """The chance that a normal image is more unusual than every calibration image."""
         return self.burst / (self.calibration_images + self.burst)
 
     def child_of(self, parent: str, **changes: object) -> "Manifest":
         """For a version that is made from the one with this manifest, and that id."""
-        return self.model_copy(update={"parent": parent, "note": ""} | changes)
+        own = {"parent": parent, "note": "", "provenance": self.provenance.after(parent)}
+        return self.model_copy(update=own | changes)
 
     def false_alarm_range(self, alpha: float) -> tuple[float, float]:
         n = self.calibration_images

@@ -27,5 +27,10 @@ MIGRATIONS = {
         arrays=lambda arrays: arrays | {"hashes:outliers": np.empty((0, HASH_BYTES), np.uint8)},
     ),
     2: Migration(manifest=lambda keys: keys | {"burst": 1, "folds": 0, "suspects": 0}),
+    3: Migration(
+        manifest=lambda keys: (
+            keys | {"provenance": {"lineage": [x] if (x := keys.get("parent")) else []}}
+        )
+    ),
 }
 """By the format that each starts from."""

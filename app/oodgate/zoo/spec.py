@@ -27,6 +27,7 @@ from oodgate.imaging.mask import Mask
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.imaging.tiling import Size, Tiling
 from oodgate.schema import Record, explain
+from oodgate.scores import SCORES
 from oodgate.scores.base import ALL_VECTORS
 from oodgate.stats.budget import workable_weights
 from oodgate.zoo.detector_spec import DERIVED, HEAD, DetectorSpec, Name
@@ -262,7 +263,9 @@ class Zoo(Record):
     def voter_of(self) -> dict[str, str]:
         """For each detector, the one that votes for it: its model's fused score, or itself."""
         return {
-            name: f"{model}/{(self.models[model].fused or detector).name}"
+            name: f"{model}/{fused.name}"
+            if (fused := self.models[model].fused) and not SCORES[detector.score].votes_alone
+            else name
             for name, (model, detector) in self.detectors.items()
         }
 

@@ -2,5 +2,7 @@
 
 from alembic import context
 
-context.configure(context.config.attributes["connection"], version_table="oodgate_records_format")
+from oodgate.records.tables import VERSION_TABLE
+
+context.configure(context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

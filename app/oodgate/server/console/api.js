@@ -41,8 +41,8 @@ export const useAdminKey = (key) => sessionStorage.setItem("oodgate-admin-key", 
 export const hasAdminKey = () => sessionStorage.getItem("oodgate-admin-key") !== null;
 const asAdmin = () => ({ "X-API-Key": sessionStorage.getItem("oodgate-admin-key") });
 
-export const admin = (method, path, body) =>
-  call(path, { method, headers: asAdmin(), body: JSON.stringify(body) }, (reply) => reply.status === 204 ? Promise.resolve({}) : reply.json());
+export const admin = (method, path, body, signal) =>
+  call(path, { method, headers: asAdmin(), body: JSON.stringify(body), signal }, (reply) => reply.status === 204 ? Promise.resolve({}) : reply.json());
 
 /** A record's image as the gate saw it. An img element could not send the key. */
 export const thumbnail = (id, side, signal) =>

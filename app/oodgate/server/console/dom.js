@@ -20,6 +20,11 @@ export function say(node, words) {
   node.hidden = !words;
 }
 
+/** What has not changed stays, so that it can be selected, and keeps the focus. */
+export function update(node, children) {
+  if (children.map((x) => x.textContent).join("") !== node.textContent) node.replaceChildren(...children);
+}
+
 export function download(blob, name) {
   const href = URL.createObjectURL(blob);
   html("a", { href, download: name }).click();

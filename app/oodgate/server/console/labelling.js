@@ -1,60 +1,82 @@
-// A page of records under the keyboard: moving, selecting, labelling and undoing.
+// A page of records under the keyboard: moving, selecting, labelling, marking and undoing.
 
 import { admin } from "./api.js";
-import { byId, html, plural } from "./dom.js";
+import { confirmed } from "./confirming.js";
+import { byId, html, plural, say } from "./dom.js";
+import { mostUnusualRegion } from "./marking.js";
+import { Outbox } from "./outbox.js";
 import { Tile } from "./tile.js";
+
+const MOST_MARKS = 50;
 
 export class Grid {
   tiles = [];
+  groups = [];
   current = null;
-  undone = []; // for each labelling, the labels that it replaced
-  saving = Promise.resolve(); // changes go one at a time, in the order of the keys
-  unsaved = 0;
+  last = null; // where the arrows go on from, when there is no current one
+  steps = []; // for each change, its words and what it replaced
+  notice = "";
   loading = new AbortController();
   detailing = new AbortController();
 
-  /** `changed` is called after the gate has taken a change, and `failed` with the error if not. */
+  /** `changed` is called when the gate has taken a change, and `failed` if it cannot delete. */
   constructor(changed, failed) {
     Object.assign(this, { changed, failed });
+    this.outbox = new Outbox({
+      saved: (id, field, value) => {
+        for (const { record } of this.tiles) if (record.id === id) record[field] = value;
+        changed();
+      },
+      gone: (id) => this.forget(id),
+      changed: () => {
+        for (const tile of this.tiles) tile.refresh();
+        this.tell();
+      },
+    });
   }
 
-  show(records, grouped) {
+  show(records, grouped, heading) {
     this.loading.abort();
     this.loading = new AbortController();
     const groups = [...Map.groupBy(records, (x) => (grouped ? x.group : x.id)).values()];
-    const alike = groups.filter((x) => x.length > 1).sort((a, b) => b.length - a.length);
-    const sections = [...alike, groups.filter((x) => x.length === 1).flat()].filter((x) => x.length);
-    this.sections = sections.map((section) => section.map((record) => new Tile(record, this.loading.signal)));
-    this.tiles = this.sections.flat();
-    this.groups = this.sections.slice(0, alike.length);
-    byId("records").replaceChildren(...this.sections.map((tiles, i) => {
-      const name = i < alike.length ? plural(tiles.length, "look-alike") : alike.length ? "The others" : "The newest first";
+    const similar = groups.filter((x) => x.length > 1).sort((a, b) => b.length - a.length);
+    const sections = [...similar, groups.filter((x) => x.length === 1).flat()].filter((x) => x.length)
+      .map((section) => section.map((record) => new Tile(record, this.outbox, this.loading.signal)));
+    this.tiles = sections.flat();
+    this.groups = sections.slice(0, similar.length);
+    byId("records").replaceChildren(...sections.map((tiles, i) => {
+      const name = i < similar.length ? plural(tiles.length, "similar image") : similar.length ? "The others" : heading;
       return html("div", { role: "group", "aria-label": name },
         html("h3", { "aria-hidden": true }, name), html("div", { class: "tiles" }, tiles.map((x) => x.node)));
     }));
     for (const tile of this.tiles) tile.node.onclick = (event) => this.click(tile, event);
-    this.current = null;
+    [this.current, this.last, this.notice] = [null, null, ""];
     this.moveTo(this.tiles[0], false);
   }
 
   click(tile, { shiftKey, ctrlKey, metaKey }) {
     if (shiftKey) {
-      const [from, to] = [this.current, tile].map((x) => this.tiles.indexOf(x)).sort((a, b) => a - b);
+      const [from, to] = [this.last ?? tile, tile].map((x) => this.tiles.indexOf(x)).sort((a, b) => a - b);
       for (const between of this.tiles.slice(from, to + 1)) between.selected = true;
     } else if (ctrlKey || metaKey) {
       tile.selected = !tile.selected;
+    } else {
+      for (const other of this.tiles) other.selected = false;
     }
     this.moveTo(tile);
   }
 
   moveTo(tile, focus = true) {
     if (tile && tile !== this.current) {
-      if (this.current) this.current.node.tabIndex = -1;
-      this.current = tile;
-      tile.node.tabIndex = 0;
+      this.current = this.last = tile;
       this.detailing.abort();
       this.detailing = new AbortController();
-      byId("detail").replaceChildren(...tile.details(this.detailing.signal, () => this.remove(tile)));
+      const actions = { mark: (marks) => this.mark(tile, marks), remove: () => this.remove(tile) };
+      byId("detail").replaceChildren(...tile.details(this.detailing.signal, actions));
+    }
+    for (const other of this.tiles) {
+      other.node.tabIndex = other === this.last ? 0 : -1;
+      other.node.classList.toggle("current", other === this.current);
     }
     byId("detail").hidden = !this.current;
     if (focus) this.current?.node.focus();
@@ -74,22 +96,25 @@ export class Grid {
   /** Returns whether the key means anything. */
   press(key) {
     const { tiles, current } = this;
-    const step = (by) => this.moveTo(tiles[tiles.indexOf(current) + by]);
-    const action = key === "u" ? () => this.undo() : current && {
-      arrowleft: () => step(-1),
-      arrowright: () => step(1),
-      arrowup: () => this.moveTo(this.vertical(-1)),
-      arrowdown: () => this.moveTo(this.vertical(1)),
+    const move = (to) => () => this.moveTo(current ? to() : this.last);
+    const beside = (by) => tiles[tiles.indexOf(current) + by];
+    const action = {
+      arrowleft: move(() => beside(-1)),
+      arrowright: move(() => beside(1)),
+      arrowup: move(() => this.vertical(-1)),
+      arrowdown: move(() => this.vertical(1)),
       n: () => this.label("normal"),
       o: () => this.label("outlier"),
       c: () => this.label(null),
+      m: () => current?.record.heatmap && this.mark(current, [...current.marks, mostUnusualRegion(current.record.heatmap)]),
       x: () => {
-        current.selected = !current.selected;
-        step(1);
+        if (current) current.selected = !current.selected;
+        this.moveTo(current && beside(1));
       },
       g: () => this.select(this.groups.find((group) => group.includes(current)) ?? [current]),
       a: () => this.select(tiles.filter((tile) => !tile.label)),
       escape: () => this.select([]),
+      u: () => this.undo(),
       h: () => byId("review").classList.toggle("cool"),
     }[key];
     action?.();
@@ -105,63 +130,76 @@ export class Grid {
 
   label(label) {
     const selected = this.tiles.filter((tile) => tile.selected);
-    const targets = selected.length ? selected : [this.current];
+    const targets = selected.length ? selected : [this.current].filter(Boolean);
+    if (targets.length === 0) return;
     for (const tile of targets) tile.selected = false;
-    const rest = this.tiles.filter((tile) => !tile.label && !targets.includes(tile));
-    const next = rest.find((tile) => this.tiles.indexOf(tile) > this.tiles.indexOf(this.current)) ?? rest[0];
-    const labels = Object.fromEntries(targets.map((tile) => [tile.record.id, label]));
-    for (const tile of targets) tile.label = label;
-    this.save(async () => this.undone.push(await this.send(labels)));
+    this.change(`${targets.length} ${label ? `as ${label}` : "cleared"}`, targets, { label });
+    const rest = this.tiles.filter((tile) => !tile.label);
+    const next = rest.find((tile) => this.tiles.indexOf(tile) > this.tiles.indexOf(this.last)) ?? rest[0];
+    if (label && !next) this.current = null; // so that one key too many changes nothing
     this.moveTo(label ? next : this.current);
   }
 
+  mark(tile, boxes) {
+    const marks = [...new Map(boxes.map((box) => [String(box), box])).values()].slice(-MOST_MARKS);
+    this.change(marks.length ? "a mark" : "marks cleared", [tile], marks.length ? { label: "outlier", marks } : { marks });
+  }
+
+  change(words, tiles, values) {
+    const each = (value) => Object.fromEntries(tiles.map((tile) => [tile.record.id, value(tile)]));
+    const before = Object.keys(values).map((field) => [field, each((tile) => tile[field])]);
+    this.steps.push({ words, before });
+    this.notice = "";
+    for (const [field, value] of Object.entries(values)) this.outbox.add(field, each(() => value));
+  }
+
   undo() {
-    this.save(async () => {
-      const labels = this.undone.at(-1);
-      if (!labels) return;
-      await this.send(labels);
-      this.undone.pop();
-      const tiles = this.tiles.filter((tile) => tile.record.id in labels);
-      for (const tile of tiles) tile.label = tile.record.label;
-      this.moveTo(tiles[0]);
-    });
+    const step = this.steps.pop();
+    if (!step) return;
+    for (const [field, values] of step.before) this.outbox.add(field, values);
+    const tile = this.tiles.find(({ record }) => record.id in step.before[0][1]);
+    this.notice = `Undone: ${step.words}${tile ? "" : ", on another page"}`;
+    this.moveTo(tile);
   }
 
-  /** A tile shows its label at once. Its record has the one that the gate has acknowledged. */
-  async send(labels) {
-    const { previous } = await admin("PUT", "records/labels", { labels });
-    for (const { record } of this.tiles) if (record.id in labels) record.label = labels[record.id];
-    return previous;
+  async remove({ record: { id } }) {
+    if (!await confirmed("Delete this record and its image for good?", "Delete it")) return;
+    try {
+      await admin("DELETE", `records/${id}`);
+    } catch (error) {
+      if (error.status !== 404) return this.failed(error, "The record was not deleted. ");
+    }
+    this.outbox.drop(id);
+    this.changed();
   }
 
-  remove(tile) {
-    this.save(async () => {
-      await admin("DELETE", `records/${tile.record.id}`);
-      for (const labels of this.undone) delete labels[tile.record.id];
-      const place = this.tiles.indexOf(tile);
-      this.tiles = this.tiles.filter((x) => x !== tile);
-      tile.node.remove();
-      this.current = null;
-      this.moveTo(this.tiles[place] ?? this.tiles.at(-1));
-    });
-  }
-
-  save(change) {
-    this.unsaved += 1;
-    this.saving = this.saving.then(change).then(this.changed, this.failed).then(() => {
-      this.unsaved -= 1;
-      if (this.unsaved === 0) for (const tile of this.tiles) tile.label = tile.record.label;
-      this.tell();
-    });
+  forget(id) {
+    for (const { before } of this.steps) for (const [, values] of before) delete values[id];
+    this.steps = this.steps.filter(({ before }) => Object.keys(before[0][1]).length > 0);
+    this.notice = "A record has been deleted, and has no label";
+    const place = this.tiles.findIndex(({ record }) => record.id === id);
+    if (place < 0) return;
+    const [tile] = this.tiles.splice(place, 1);
+    tile.node.remove();
+    if (tile === this.last) this.current = this.last = null;
+    this.moveTo(this.last ? null : this.tiles[place] ?? this.tiles.at(-1));
   }
 
   tell() {
-    const count = (test) => this.tiles.filter(test).length;
+    const { tiles, steps, outbox: { size, error } } = this;
+    const count = (test) => tiles.filter(test).length;
     const selected = count((tile) => tile.selected);
-    byId("progress").textContent = this.tiles.length === 0 ? "No records match." : [
-      `${count((tile) => tile.label)} of ${this.tiles.length} on this page labelled`,
+    const done = tiles.length > 0 && tiles.every((tile) => tile.label);
+    byId("progress").textContent = [
+      tiles.length ? `${count((tile) => tile.label)} of ${tiles.length} on this page labelled` : "No records match",
       selected && `${selected} selected`,
-      this.unsaved ? "saving" : "all saved",
+      size ? `${size} not saved yet` : steps.length > 0 && "all saved",
+      this.notice,
+      done && "] shows more",
     ].filter(Boolean).join(" · ");
+    const cause = error?.status === 401 ? "The gate refused the admin key." : error?.message;
+    say(byId("unsaved"), size > 0 && error ? `Not saved: ${plural(size, "record")}. ${cause} Keep this tab open, and it goes on trying.` : null);
+    byId("undo").disabled = steps.length === 0;
+    byId("undo-words").textContent = steps.length ? `Undo ${steps.at(-1).words}` : "Undo";
   }
 }

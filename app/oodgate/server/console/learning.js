@@ -1,14 +1,18 @@
 // From the labels to a version in service: learn, compare, activate, and roll back.
 
-import { admin } from "./api.js";
-import { byId, html, share } from "./dom.js";
+import { admin, get } from "./api.js";
+import { confirmed } from "./confirming.js";
+import { byId, html, share, update } from "./dom.js";
 import { picture } from "./tile.js";
 
-const BUTTONS = ["learn", "compare", "activate", "rollback"];
 const SHOWN = 12;
-let learnt = null;
+const KINDS = { better: "good", worse: "problem" };
+let versions = { calibrations: [] };
+let compared = null; // the two versions whose comparison shows
+let working = false;
 
 const paragraphs = (lines, kind = "") => lines.map((line) => html("p", { class: kind }, line));
+const chosen = () => byId("version").value;
 
 function describe([name, { first, second, changes, left_out }]) {
   const changed = [true, false].flatMap((flagged) => {
@@ -19,48 +23,78 @@ function describe([name, { first, second, changes, left_out }]) {
     ];
   });
   return html("div", {}, html("h3", {}, `Records: ${name}`),
-    first.of > 0 && html("p", {}, `Flagged now: ${share(first)}`, html("br"), `By the new version: ${share(second)}`),
+    first.of > 0 && html("p", {}, `Flagged now: ${share(first)}`, html("br"), `By the other version: ${share(second)}`),
     left_out > 0 && html("p", { class: "quiet" }, `Left out, since a version has seen them: ${left_out}`), changed);
 }
 
-const ACTIONS = {
-  async learn() {
-    const reply = await admin("POST", "learn");
-    learnt = reply.calibration;
-    return [...paragraphs([`Version ${learnt} is stored, and not active.`]), ...paragraphs(reply.notes, "quiet")];
-  },
-  async compare() {
-    const { sets, warnings } = await admin("POST", `calibrations/${learnt}/compare`);
-    return [...paragraphs(warnings, "problem"), ...Object.entries(sets).map(describe)];
-  },
-  activate: () => swap(`calibrations/${learnt}/activate?note=learnt+in+the+console`),
-  rollback: () => swap("calibrations/rollback"),
-};
+async function learn() {
+  const { calibration, notes } = await admin("POST", "learn");
+  await showVersions(calibration);
+  return [html("h3", {}, `Learnt: version ${calibration}`), ...paragraphs(notes, "quiet")];
+}
+
+async function compare() {
+  const { first, second, conclusion, sets, warnings } = await admin("POST", `calibrations/${chosen()}/compare`);
+  compared = `${first} ${second}`;
+  const rates = Object.entries({ "False alarms": conclusion.false_alarms, Misses: conclusion.misses }).filter(([, [now]]) => now.of > 0);
+  return [
+    html("h3", {}, `Version ${second} against ${first}, which is serving`),
+    ...paragraphs([conclusion.summary], KINDS[conclusion.answer] ?? "caution"),
+    ...rates.map(([name, [now, then]]) => html("p", {}, `${name} now: ${share(now)}`, html("br"), `With ${second}: ${share(then)}`)),
+    ...paragraphs(warnings, "quiet"),
+    html("details", {}, html("summary", {}, "The verdicts that change"), Object.entries(sets).map(describe)),
+  ];
+}
 
 async function swap(path) {
   const { calibration, active, warnings = [] } = await admin("POST", path);
-  if (active && calibration === learnt) learnt = null;
-  const words = active ? `Version ${calibration} is active.` : "Another version was activated meanwhile.";
+  const words = active ? `Version ${calibration} was activated at ${new Date().toLocaleTimeString()}.` : "Another version was activated meanwhile.";
   return [...paragraphs([words]), ...paragraphs(warnings, "problem")];
 }
 
-/** `saved` gives a promise that the labels on their way have arrived. */
-export function offerLearning(saved) {
-  const rollback = byId("rollback");
-  const disarm = (rollback.onblur = () => (rollback.textContent = "Roll back"));
-  for (const name of BUTTONS) {
-    byId(name).onclick = async () => {
-      if (name === "rollback" && rollback.textContent === "Roll back") {
-        rollback.textContent = "Roll back on every replica?";
-        return;
-      }
-      disarm();
-      for (const x of BUTTONS) byId(x).disabled = true;
-      byId("outcome").replaceChildren(...paragraphs(["Working…"], "quiet"));
-      await saved();
-      byId("outcome").replaceChildren(...await ACTIONS[name]().catch((error) => paragraphs([error.message], "problem")));
-      for (const x of BUTTONS) byId(x).disabled = false;
-      byId("compare").hidden = byId("activate").hidden = !learnt;
-    };
+function showButtons() {
+  const { serving, rollback_to } = versions;
+  byId("learn").disabled = working;
+  byId("compare").disabled = byId("activate").disabled = byId("version").disabled = working || !chosen();
+  byId("rollback").disabled = working || !rollback_to;
+  byId("rollback").textContent = rollback_to ? `Roll back to ${rollback_to}` : "Roll back";
+  if (compared && !working && compared !== `${serving} ${chosen()}`) {
+    byId("compared").replaceChildren();
+    compared = null;
   }
+}
+
+export async function showVersions(wanted) {
+  versions = await get("calibrations");
+  const keep = wanted ?? chosen();
+  const options = versions.calibrations.filter((x) => x.id !== versions.serving && !x.error).reverse().map(({ id, stored, note }) =>
+    html("option", { value: id }, [id, new Date(stored).toLocaleString(), note].filter(Boolean).join(" · ")));
+  update(byId("version"), options.length ? options : [html("option", { value: "" }, "no other version")]);
+  if (options.some((x) => x.value === keep)) byId("version").value = keep;
+  showButtons();
+}
+
+export function offerLearning(outbox) {
+  async function run(place, action, needsLabels) {
+    working = true;
+    showButtons();
+    byId(place).replaceChildren(...paragraphs(["Working…"], "quiet"));
+    await outbox.send();
+    const result = needsLabels && outbox.size > 0 ? Promise.reject(new Error("Some labels are not saved yet. Try again when they are.")) : action();
+    byId(place).replaceChildren(...await result.catch((error) => paragraphs([error.message], "problem")));
+    working = false;
+    await showVersions().catch(showButtons);
+  }
+
+  async function ask(question, answer, path) {
+    if (await confirmed(`${question} Every replica swaps to it.`, answer)) await run("activated", () => swap(path));
+  }
+
+  byId("version").onchange = showButtons;
+  byId("learn").onclick = () => run("learnt", learn, true);
+  byId("compare").onclick = () => run("compared", compare, true);
+  byId("activate").onclick = () =>
+    ask(`Activate version ${chosen()} in place of ${versions.serving}?`, "Activate it", `calibrations/${chosen()}/activate?note=in+the+console`);
+  byId("rollback").onclick = () =>
+    ask(`Go back from version ${versions.serving} to ${versions.rollback_to}?`, "Go back", `calibrations/rollback?to=${versions.rollback_to}`);
 }

@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { byId, say } from "./dom.js";
+import { showStale } from "./findings.js";
 import { fetchMask, offerSamples, useInfo } from "./images.js";
 import { showReview } from "./review.js";
 import { showSilence, showTraffic } from "./traffic.js";
@@ -27,6 +28,7 @@ async function update() {
   } catch (error) {
     say(byId("trouble"), error.message);
     showSilence(error);
+    showStale();
   }
 }
 

@@ -3,12 +3,16 @@
 import { svg } from "./dom.js";
 
 /** Twice, in white and then in red, so that it shows on any image. */
-const overlay = ([width, height], d) =>
-  svg("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", class: "heat", "aria-hidden": true },
+const overlay = ([width, height], d, kind = "heat") =>
+  svg("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", class: kind, "aria-hidden": true },
     d ? [svg("path", { d, class: "halo" }), svg("path", { d })] : []);
 
-export const regionOutlines = ({ regions, size }) =>
-  overlay(size, regions.map(({ box: [left, top, right, bottom] }) => `M${left} ${top}H${right}V${bottom}H${left}Z`).join(""));
+const boxes = (list) => list.map(([left, top, right, bottom]) => `M${left} ${top}H${right}V${bottom}H${left}Z`).join("");
+
+export const regionOutlines = ({ regions, size }) => overlay(size, boxes(regions.map((x) => x.box)));
+
+/** A reviewer's own, in another colour. */
+export const markOutlines = (marks) => overlay([1, 1], boxes(marks), "marks");
 
 /** For a record, which keeps no regions: around the patches that are more unusual than normal images' worst. */
 export function heatOutlines({ values, normal_up_to }) {

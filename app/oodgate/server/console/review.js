@@ -1,95 +1,109 @@
-// The view in which records are reviewed: the key, the filters and pages, and the findings.
+// The view in which records are reviewed: the key, the filters and pages, and keeping up with the gate.
 
 import { admin, hasAdminKey, useAdminKey } from "./api.js";
-import { byId, html, percent, plural, say, share } from "./dom.js";
+import { byId, say } from "./dom.js";
+import { showFindings } from "./findings.js";
 import { Grid } from "./labelling.js";
-import { offerLearning } from "./learning.js";
+import { offerLearning, showVersions } from "./learning.js";
 
 const PAGE = 60;
 const FINDINGS_MILLISECONDS = 600;
+const REFRESH_MILLISECONDS = 5000;
+const USEFUL = "order=useful";
+const SAMPLE = "sampled=true";
 
 let info;
 let cursors = [null]; // where each page up to this one begins
 let next = null;
+let newest = null; // the newest record that matched when the page was loaded
 let asked = 0;
 let timer;
+let refreshedAt = 0;
 let trouble = null;
 
+const filters = byId("filters").elements;
 const grid = new Grid(() => {
   clearTimeout(timer);
   timer = setTimeout(() => showFindings().catch(fail), FINDINGS_MILLISECONDS);
-}, (error) => fail(error, "The change was not saved. "));
+}, fail);
 
 function fail(error, lead = "") {
   trouble = lead + (error.status === 401 ? "The gate refused the admin key." : error.message);
   if (error.status === 404 && byId("review").hidden) trouble = "This gate has no admin key, so nothing can show its records.";
   say(byId("review-trouble"), trouble);
-  if (error.status === 401) [byId("admin-form").hidden, byId("review").hidden] = [false, true];
+  if (error.status === 401) byId("admin-form").hidden = false;
 }
 
 export async function showReview(latest) {
-  const first = !info?.recording;
+  const [first, swapped] = [!info?.recording, info?.calibration.id !== latest.calibration.id];
   info = latest;
   byId("review-off").hidden = Boolean(info.recording);
   if (!info.recording) return;
-  say(byId("review-trouble"), trouble ?? (info.recording.error && `Records are being dropped: ${info.recording.error}`));
+  say(byId("review-trouble"), trouble ?? (info.recording.error && `New records cannot be written: ${info.recording.error}`));
   if (first) byId("admin-form").hidden = hasAdminKey();
-  if (hasAdminKey() && byId("admin-form").hidden && (byId("review").hidden || grid.tiles.length === 0)) await load();
+  if (!hasAdminKey() || !byId("admin-form").hidden) return;
+  if (byId("review").hidden || grid.tiles.length === 0) await load();
+  else if (swapped || Date.now() - refreshedAt > REFRESH_MILLISECONDS) refresh();
 }
 
-async function load(focus = false) {
-  const { kind, label, version, grouped } = byId("filters").elements;
-  const query = [kind.value, label.value, version.value && `calibration=${info.calibration.id}`,
-    cursors.at(-1) && `before=${cursors.at(-1)}`, `limit=${PAGE}`];
-  const mine = (asked += 1);
+function matching(...more) {
+  const { kind, label, version } = filters;
+  const parts = [kind.value !== USEFUL && kind.value, label.value, version.value && `calibration=${info.calibration.id}`, ...more];
+  return admin("GET", `records?${parts.filter(Boolean).join("&")}`);
+}
+
+const newestMatch = async () => (await matching("limit=1")).records[0]?.id ?? "";
+
+/** Everything but the page of records, which must not move under the reviewer. */
+async function refresh() {
+  refreshedAt = Date.now();
   try {
-    await grid.saving;
-    const page = await admin("GET", `records?${query.filter(Boolean).join("&")}`);
-    if (mine !== asked) return;
-    [byId("admin-form").hidden, byId("review").hidden] = [true, false];
-    say(byId("review-trouble"), (trouble = null));
-    grid.show(page.records, grouped.checked);
-    if (focus) grid.moveTo(grid.current);
-    next = page.next;
-    byId("older").disabled = !next;
-    byId("newer").disabled = cursors.length === 1;
-    await showFindings();
+    const [latest] = await Promise.all([newestMatch(), showFindings(), showVersions()]);
+    byId("fresh").hidden = latest <= newest;
+    trouble = null;
   } catch (error) {
     fail(error);
   }
 }
 
-async function showFindings() {
-  const { records, counts, flagged_but_normal, rates, skipped } = await admin("GET", "records/summary");
-  const labelled = counts.filter((x) => x.label).reduce((sum, x) => sum + x.records, 0);
-  const versions = rates.slice(0, 2).map((x) => html("p", {},
-    html("b", {}, x.calibration === info.calibration.id ? "The version serving" : `Version ${x.calibration}`),
-    `, at alpha ${percent(x.alpha)}`, html("br"),
-    `False alarms: ${share(x.false_alarms)}`, html("br"), `Misses: ${share(x.misses)}`));
-  const advice = skipped ? `Label the ${plural(skipped, "flagged record")} left in the uniform sample, so that the rest of it counts.`
-    : rates.length ? "These come from the parts of the uniform sample that are labelled without a gap. The ranges hold 95 times in 100."
-    : "For false alarms and misses, show the uniform sample, and label 20 or more without a gap.";
-  byId("findings").replaceChildren(
-    html("p", {}, `${labelled} of ${plural(records, "record")} labelled. Flagged, yet normal: ${share(flagged_but_normal)}.`),
-    ...versions, html("p", { class: "quiet" }, advice));
+async function load(focus = false) {
+  const [mine, kind] = [(asked += 1), filters.kind.value];
+  // Groups would take the sample out of its order, and leave gaps in it.
+  filters.grouped.disabled = [USEFUL, SAMPLE].includes(kind);
+  try {
+    await grid.outbox.send();
+    const top = cursors.length === 1 ? await newestMatch() : newest;
+    const page = await matching(kind === USEFUL && USEFUL, cursors.at(-1) && `before=${cursors.at(-1)}`, `limit=${PAGE}`);
+    if (mine !== asked) return;
+    [byId("admin-form").hidden, byId("review").hidden] = [true, false];
+    say(byId("review-trouble"), (trouble = null));
+    grid.show(page.records, filters.grouped.checked && !filters.grouped.disabled, kind === USEFUL ? "The closest calls first" : "The newest first");
+    if (focus) grid.moveTo(grid.current);
+    [next, newest] = [page.next, top];
+    byId("older").disabled = !next && kind !== USEFUL;
+    byId("newer").disabled = cursors.length === 1;
+    await refresh();
+  } catch (error) {
+    fail(error);
+  }
 }
 
-function restart(event, focus = false) {
+function restart(event) {
   event.preventDefault();
+  event.target.blur();
   cursors = [null];
-  load(focus);
+  load(true);
 }
 
 byId("admin-form").onsubmit = (event) => {
   useAdminKey(byId("admin-key").value.trim());
   event.target.reset();
-  restart(event, true);
+  restart(event);
 };
-byId("filters").onchange = restart;
-byId("filters").onsubmit = (event) => restart(event, true);
+byId("filters").onchange = byId("filters").onsubmit = byId("fresh").onclick = restart;
 byId("older").onclick = () => {
-  cursors.push(next);
-  byId("older").disabled = true;
+  if (next) cursors.push(next);
+  next = null;
   load(true);
 };
 byId("newer").onclick = () => {
@@ -99,11 +113,10 @@ byId("newer").onclick = () => {
 for (const button of byId("actions").children) button.onclick = () => grid.press(button.dataset.key);
 document.addEventListener("keydown", (event) => {
   const undo = event.key === "z" && (event.ctrlKey || event.metaKey);
-  const elsewhere = !byId("review").checkVisibility() || event.target.matches("select, input:not([type=checkbox])");
+  const elsewhere = !byId("review").checkVisibility() || event.target.matches("select, input:not([type=checkbox]), dialog *");
   if (elsewhere || (!undo && (event.ctrlKey || event.metaKey || event.altKey))) return;
   const key = undo ? "u" : event.key.toLowerCase();
   if (key === "]" || key === "[") byId(key === "]" ? "older" : "newer").click();
   else if (grid.press(key)) event.preventDefault();
 });
-window.addEventListener("beforeunload", (event) => grid.unsaved && event.preventDefault());
-offerLearning(() => grid.saving);
+offerLearning(grid.outbox);

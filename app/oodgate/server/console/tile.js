@@ -2,7 +2,8 @@
 
 import { thumbnail } from "./api.js";
 import { html, short } from "./dom.js";
-import { heatOutlines } from "./outlines.js";
+import { offerMarking } from "./marking.js";
+import { heatOutlines, markOutlines } from "./outlines.js";
 
 /** The upright image, with outlines if it has a heatmap. */
 export function picture({ id, heatmap }, side, signal) {
@@ -11,7 +12,7 @@ export function picture({ id, heatmap }, side, signal) {
   image.onload = () => {
     URL.revokeObjectURL(image.src);
     frame.style.setProperty("--shape", image.naturalWidth / image.naturalHeight);
-    if (heatmap) frame.append(heatOutlines(heatmap));
+    if (heatmap) image.after(heatOutlines(heatmap));
   };
   thumbnail(id, side, signal).then(
     (blob) => (image.src = URL.createObjectURL(blob)),
@@ -20,23 +21,24 @@ export function picture({ id, heatmap }, side, signal) {
 }
 
 const badge = ({ verdict }) => html("span", { class: `badge ${verdict}` }, verdict === "ood" ? "Flagged" : "Passed");
+const button = (words, onclick) => Object.assign(html("button", { type: "button" }, words), { onclick });
 
 export class Tile {
-  constructor(record, signal) {
-    this.record = record;
-    this.mark = html("b");
+  /** The record has what the gate has acknowledged, and the outbox the rest. */
+  constructor(record, outbox, signal) {
+    Object.assign(this, { record, outbox, words: html("b"), pictures: [picture(record, 224, signal)] });
     this.node = html("div", { class: "tile", role: "option", tabindex: -1, title: record.reason, "data-id": record.id },
-      picture(record, 224, signal), html("p", {}, badge(record.verdict), " ", this.mark));
-    this.label = record.label;
+      this.pictures[0], html("p", {}, badge(record.verdict), " ", this.words));
     this.selected = false;
+    this.refresh();
   }
 
   get label() {
-    return this.node.dataset.label || null;
+    return this.outbox.latest(this.record, "label");
   }
 
-  set label(label) {
-    this.node.dataset.label = this.mark.textContent = label ?? "";
+  get marks() {
+    return this.outbox.latest(this.record, "marks");
   }
 
   get selected() {
@@ -47,8 +49,21 @@ export class Tile {
     this.node.ariaSelected = String(selected);
   }
 
-  details(signal, remove) {
-    const { id, time, source, request_id, sampled, reason, verdict } = this.record;
+  refresh() {
+    const unsaved = this.outbox.holds(this.record.id);
+    this.node.dataset.label = unsaved ? "unsaved" : this.label ?? "";
+    this.words.textContent = unsaved ? `${this.label ?? "cleared"}, not saved` : this.label ?? "";
+    for (const { firstChild: frame } of this.pictures) {
+      frame.querySelector(":scope > .kept")?.remove();
+      const outlines = markOutlines(this.label === "outlier" ? this.marks : []);
+      outlines.classList.add("kept");
+      frame.append(outlines);
+    }
+  }
+
+  /** `mark` is called with all of its marks. */
+  details(signal, { mark, remove }) {
+    const { id, time, source, request_id, sampled, reason, verdict, heatmap } = this.record;
     const facts = {
       "p-value": `${short(verdict.p_value)}, at alpha ${verdict.alpha}`,
       time: new Date(time).toLocaleString(),
@@ -57,16 +72,15 @@ export class Tile {
       version: verdict.calibration,
       record: id,
     };
-    const button = html("button", { type: "button" }, "Delete this record");
-    button.onclick = () => {
-      button.textContent = "Delete it for good?";
-      button.onclick = remove;
-    };
+    this.pictures[1] = picture(this.record, 1024, signal);
+    offerMarking(this.pictures[1].firstChild, heatmap, (box) => mark([...this.marks, box]));
+    this.refresh();
     return [
-      picture(this.record, 640, signal),
+      this.pictures[1],
+      html("p", { class: "quiet" }, "To mark a flaw, click it or drag around it. That labels the image an outlier."),
       html("p", {}, reason),
       html("dl", { class: "quiet" }, Object.entries(facts).flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
-      button,
+      html("p", { class: "row tools" }, button("Clear the marks", () => mark([])), button("Delete this record", remove)),
     ];
   }
 }

@@ -2,7 +2,7 @@
 
 import { admin, get, hasAdminKey } from "./api.js";
 import { histograms, rateChart } from "./charts.js";
-import { byId, html, percent, plural, say } from "./dom.js";
+import { byId, html, percent, plural, say, update } from "./dom.js";
 import { picture } from "./tile.js";
 
 const EXAMPLES = 8;
@@ -15,15 +15,10 @@ function mark(words, kind) {
   byId("drift-state").className = `badge ${kind}`;
 }
 
-/** What has not changed stays, so that it can be selected, and keeps the focus. */
-function update(node, children) {
-  if (children.map((x) => x.textContent).join("") !== node.textContent) node.replaceChildren(...children);
-}
-
 function describe(drift, periods) {
   if (drift.images === 0) {
     const before = periods.reduce((sum, x) => sum + x.images, 0);
-    return before ? `This version and alpha have had no traffic yet. Before them, this replica judged ${plural(before, "image")}.`
+    return before ? `This version and alpha have had no traffic yet. Before them, the gate judged ${plural(before, "image")}.`
       : "This replica has judged no images since it started.";
   }
   const [low, high] = drift.expected_rate.map(percent);

@@ -1,5 +1,6 @@
 """A version's score table after it has learnt, from what it keeps of its calibration images."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,17 +15,24 @@ from oodgate.store.calibration import fold_key
 
 
 def rescored(
-    new: Calibration, detectors: Detectors, old: Calibration, former: Detectors
+    new: Calibration,
+    detectors: Detectors,
+    old: Calibration,
+    former: Detectors,
+    known: Mapping[str, Floats],
 ) -> Calibration:
-    """With the old calibration images. Their patch scores stand: a wider bank only lowers them."""
-    manifest, columns = new.manifest, _columns(old.table)
+    """With the calibration images of `old`, from which it has learnt, and these `known` columns.
+
+    Their other patch scores stand: a wider bank would only lower them.
+    """
+    manifest, columns = new.manifest, {**_columns(old.table), **known}
     weights = manifest.zoo.vote_weights(manifest.alpha, manifest.calibration_images).tolist()
     scores, states = detectors.from_vectors(old.kept.calibration, columns), dict[str, State]()
     if old.folds is not None:
         # These detectors have seen the images, so they can say only how far a score has risen.
         now = _columns(NamedScores(manifest.zoo.column_names, scores))
         then = NamedScores(old.table.names, former.from_vectors(old.kept.calibration, columns))
-        for name in manifest.zoo.detectors.keys() & columns.keys():
+        for name in manifest.zoo.detectors.keys() & old.table.names:
             columns[name] = columns[name] + (now[name] - then[name]).clip(0)
         scores, states = _by_fold(new, old, old.folds, columns)
     return replace(
@@ -35,6 +43,15 @@ def rescored(
         states={**new.states, **states},
         scores=scores,
     )
+
+
+def standing_columns(new: Calibration, last: Calibration) -> dict[str, Floats]:
+    """The patch scores in the last version's table, of detectors that are the same in the new."""
+    return {
+        name: last.table[name]
+        for name, (_, detector) in new.manifest.zoo.detectors.items()
+        if detector.method.reads_patches and new.same_state(name, last)
+    }
 
 
 def _by_fold(

@@ -1,4 +1,4 @@
-"""Grouping near-duplicates: bursts, video frames, and shots of one scene.
+"""Look-alikes: bursts, video frames, and shots of one scene.
 
 A calibration image with a twin among the reference images scores lower than fresh traffic will.
 That drags the threshold down, and the gate then flags more than alpha.
@@ -52,10 +52,16 @@ def embed(outputs: Mapping[str, Floats]) -> Floats:
 
     By content alone, all images of a class can be twins: a classifier is trained to make them so.
     """
-    outputs = vectors_of(outputs)
-    centres = {name: values.mean(axis=0) for name, values in outputs.items()}
-    kinds = [is_appearance(name) for name in outputs]
-    count = len(next(iter(outputs.values())))
+    return _embedded(outputs, _centres(outputs))
+
+
+def _centres(outputs: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name: values.mean(axis=0) for name, values in vectors_of(outputs).items()}
+
+
+def _embedded(outputs: Mapping[str, Floats], centres: Mapping[str, Floats]) -> Floats:
+    kinds = [is_appearance(name) for name in centres]
+    count = len(outputs[next(iter(centres))])
     vectors = np.empty((count, sum(map(len, centres.values()))), np.float32)
     for rows in in_chunks(count):
         parts = [
@@ -119,24 +125,39 @@ def _joined(distances: Floats, neighbours: Ints, linked: Bools, allowed: Array) 
     return np.unique([root(image) for image in range(count)], return_inverse=True)[1]
 
 
+class Repeats:
+    """Tells which images are all but the same as one of some known ones. Each is judged alone."""
+
+    def __init__(self, known: Mapping[str, Floats]) -> None:
+        self._centres = _centres(known)
+        vectors = _embedded(known, self._centres)
+        self._index, self._others = ON_CPU.open(pack(vectors)), _others(len(vectors))
+        self._reach = self._index.search(vectors, 1 + self._others)[0][:, -1]
+
+    def among(self, fresh: Mapping[str, Floats]) -> Bools:
+        distances, rows = self._index.search(_embedded(fresh, self._centres), 1 + self._others)
+        return _same_frame(distances[:, 0], np.minimum(distances[:, -1], self._reach[rows[:, 0]]))
+
+
 def repeats_of(known: Mapping[str, Floats], fresh: Mapping[str, Floats]) -> Bools:
-    """For each fresh image, whether it is all but the same as a known one."""
-    vectors = embed({name: np.concatenate([x, fresh[name]]) for name, x in known.items()})
-    first = len(next(iter(known.values())))
-    _, neighbours, _, same_frame = _neighbourhoods(vectors)
-    repeats = same_frame & (neighbours >= 0) & (neighbours < first)
-    return np.asarray(repeats[first:].any(axis=1))
+    return Repeats(known).among(fresh)
+
+
+def _others(count: int) -> int:
+    """How many neighbours are listed. Of a few images, most would seem near beside the farthest."""
+    return min(_NEIGHBOURS, max(count // 4, 5), count - 1)
+
+
+def _same_frame(distances: Floats, reach: Floats) -> Bools:
+    same: Bools = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
+    return same
 
 
 def _neighbourhoods(vectors: Floats) -> tuple[Floats, Ints, Floats, Bools]:
     """Distances, rows, the way to the farthest neighbour, and which are frames of one burst."""
-    # Of a few images, the farthest is so far that most of the rest would seem near.
-    others = min(_NEIGHBOURS, max(len(vectors) // 4, 5), len(vectors) - 1)
-    index, listed = ON_CPU.open(pack(vectors)), 1 + others
-    distances, neighbours = index.search(vectors, listed)
+    distances, neighbours = ON_CPU.open(pack(vectors)).search(vectors, 1 + _others(len(vectors)))
     reach = np.minimum(distances[:, -1:], distances[neighbours, -1])
-    same_frame = distances < np.maximum(_SAME_FRAME * reach, _SAME_FRAME_DISTANCE)
-    return distances, neighbours, reach, same_frame
+    return distances, neighbours, reach, _same_frame(distances, reach)
 
 
 def independent_images(scores: Floats, groups: Ints) -> int:

@@ -9,11 +9,11 @@ import numpy as np
 
 from oodgate import defaults
 from oodgate.arrays import Ints
-from oodgate.calibrate.duplicates import SKETCH, embed, group_twins, is_appearance, sketch
 from oodgate.calibrate.folds import MOST_FOLDED, deal
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, extract
+from oodgate.features.lookalikes import SKETCH, embed, group_twins, is_appearance, sketch
 from oodgate.features.models import Models, Outputs
 from oodgate.features.patches import vectors_of
 from oodgate.imaging.alignment import Glance
@@ -24,6 +24,7 @@ from oodgate.stats.budget import images_needed
 from oodgate.text import count
 
 FEWEST_OUTLIERS = 5
+ALSO_A_REFERENCE = "it is also a reference image"
 ALSO_AN_OUTLIER = "it is also a known outlier"
 
 
@@ -101,7 +102,7 @@ class ImageFiles:
             if pixels in outliers:
                 skipped.append(Skipped(path, ALSO_AN_OUTLIER))
             elif pixels in reference:
-                skipped.append(Skipped(path, "it is also a reference image"))
+                skipped.append(Skipped(path, ALSO_A_REFERENCE))
             elif rows.setdefault(pixels, row) != row:
                 skipped.append(
                     Skipped(path, "it repeats another image", images.paths[rows[pixels]])

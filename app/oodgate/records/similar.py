@@ -1,4 +1,7 @@
-"""Records that show much the same thing, so that one key press can label them all."""
+"""Records that show much the same thing, so that one key press can label them all.
+
+They are outliers of one kind, say, and far less alike than the look-alikes of a calibration.
+"""
 
 from collections.abc import Sequence
 

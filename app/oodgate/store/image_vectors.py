@@ -7,18 +7,20 @@ from oodgate.arrays import Array
 from oodgate.features.models import Outputs
 
 MOST_REFERENCE = 2000
-_PARTS = ("calibration", "reference", "outliers")
+_PARTS = ("calibration", "reference", "outliers", "standouts")
 
 
 @dataclass(frozen=True, eq=False)
 class KeptOutputs:
-    """Patches are too large to keep. A calibration of format 1 has nothing here."""
+    """A calibration of format 1 has nothing here, and one of 2 or 3 has no standouts."""
 
     calibration: Outputs = field(default_factory=dict)
     """In the order of the score table's rows."""
     reference: Outputs = field(default_factory=dict)
-    """Any false alarms that widened the set, the newest first, and then a random sample."""
+    """The newest of any false alarms that widened the set, and then a random sample."""
     outliers: Outputs = field(default_factory=dict)
+    standouts: Outputs = field(default_factory=dict)
+    """A few patches of each calibration image, end to end: all would be too large to keep."""
 
     def to_arrays(self) -> dict[str, Array]:
         return {f"{part}:{name}": x for part in _PARTS for name, x in getattr(self, part).items()}
@@ -32,5 +34,6 @@ class KeptOutputs:
         return cls(**parts)
 
     def fits(self, calibration_images: int, known_outliers: int) -> bool:
-        counts = (self.calibration, calibration_images), (self.outliers, known_outliers)
+        counts = [(x, calibration_images) for x in (self.calibration, self.standouts)]
+        counts.append((self.outliers, known_outliers))
         return all(x.ndim == 2 and len(x) == n for part, n in counts for x in part.values())

@@ -1,0 +1,114 @@
+"""Whether a second version is better than a first, by their verdicts on the same labelled images.
+
+Only the images on which they disagree tell them apart, so the test is McNemar's exact one.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from oodgate.gate.proportions import Share
+from oodgate.stats.budget import rarely_reached
+from oodgate.text import count
+from oodgate.verdict import Reply
+
+Answer = Literal["better", "worse", "no clear difference", "not enough labels"]
+
+_CHANCE = 0.025  # of each direction, between equal versions
+_FEWEST_OUTLIERS = 10
+_FEWEST_ALARMS = 3  # to be expected among the normal images: at 5%, from 60
+
+
+@dataclass(frozen=True)
+class Truth:
+    outlier: bool
+    fair: bool = True
+    """False if somebody may have picked the image for its verdict."""
+
+
+@dataclass(frozen=True)
+class Judged:
+    truth: Truth
+    first: bool
+    """Whether the first version flags it."""
+    second: bool
+
+
+class PairedConclusion(Reply):
+    answer: Answer
+    """Of the second version."""
+    summary: str
+    false_alarms: tuple[Share, Share]
+    """Of the first version and of the second, on normal images that nobody picked."""
+    misses: tuple[Share, Share]
+    more_normal: int
+    """How many more labels it takes to say that it is better, or no different."""
+    more_outliers: int
+
+
+def weigh(images: Sequence[Judged], alpha: float) -> PairedConclusion:
+    normal, outliers = ([x for x in images if x.truth.outlier == kind] for kind in (False, True))
+    sample = [x for x in normal if x.truth.fair]
+    alarms = Share.among([x.first for x in sample]), Share.among([x.second for x in sample])
+    misses = (
+        Share.among([not x.first for x in outliers]),
+        Share.among([not x.second for x in outliers]),
+    )
+    more_normal = max(0, math.ceil(round(_FEWEST_ALARMS / alpha, 9)) - len(sample))
+    more_outliers = max(0, _FEWEST_OUTLIERS - len(outliers))
+
+    # A version may spend its whole budget, and what another catches by breaking it does not count.
+    more_alarms = _lead(normal) > 0 and alarms[1].count >= alpha * alarms[1].of
+    fewer_alarms = _lead(sample) < 0
+    mends_budget = (
+        fewer_alarms
+        and alarms[1].interval[0] <= alpha < alarms[0].interval[0]
+        and 1 - misses[1].interval[1] > alpha
+    )
+    more_misses, fewer_misses = _lead(outliers) < 0 and not mends_budget, _lead(outliers) > 0
+
+    answer: Answer
+    if more_alarms or more_misses:
+        answer = "worse"
+        words = _said(more_alarms and "raises more false alarms", more_misses and "misses more")
+    elif more_normal or more_outliers:
+        answer, words = "not enough labels", _wanted(more_normal, more_outliers)
+    elif fewer_alarms or fewer_misses:
+        answer = "better"
+        words = _said(fewer_alarms and "raises fewer false alarms", fewer_misses and "misses fewer")
+    else:
+        answer, words = "no clear difference", "chance could explain where they disagree"
+    return PairedConclusion(
+        answer=answer,
+        summary=f"{answer.capitalize()}: {words}.",
+        false_alarms=alarms,
+        misses=misses,
+        more_normal=more_normal,
+        more_outliers=more_outliers,
+    )
+
+
+def _lead(images: Sequence[Judged]) -> int:
+    """1 if the second version clearly flags more of them, -1 if the first does, and otherwise 0.
+
+    Images that were picked for the first one's verdict would change a little under any other
+    version. So they count only if half of those with that verdict change.
+    """
+    for chosen, least in (([x for x in images if x.truth.fair], 0.0), (images, 0.5)):
+        changed = [x for x in chosen if x.first != x.second]
+        for flagged, direction in ((False, 1), (True, -1)):
+            moved, could = (sum(x.first == flagged for x in xs) for xs in (changed, chosen))
+            if moved >= max(rarely_reached(len(changed), 0.5, _CHANCE), least * could):
+                return direction
+    return 0
+
+
+def _said(*findings: str | bool) -> str:
+    return "it " + " and ".join(x for x in findings if isinstance(x, str))
+
+
+def _wanted(normal: int, outliers: int) -> str:
+    parts = [count(outliers, "more outlier")] if outliers else []
+    parts += [f"{count(normal, 'more normal image')} that nobody picked"] if normal else []
+    return f"it takes {' and '.join(parts)}, new to both versions"

@@ -1,0 +1,6 @@
+"""A new version from an old one and labelled records, without the images that it was made from."""
+
+from oodgate.learning.outcome import Learnt, LearntReply
+from oodgate.learning.run import learn
+
+__all__ = ["Learnt", "LearntReply", "learn"]

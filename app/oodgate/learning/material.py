@@ -1,0 +1,174 @@
+"""The images of the records that have a role, less those that would spoil the guarantee.
+
+No calibration image, nor a look-alike of one, may be fitted to.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oodgate.arrays import Bools
+from oodgate.calibrate.dividing import model_vectors
+from oodgate.features.extraction import Extracted, Progress, Skipped, extract
+from oodgate.features.lookalikes import repeats_of
+from oodgate.features.models import Outputs
+from oodgate.gate import Gate
+from oodgate.imaging.image_set import ImageSet
+from oodgate.learning.roles import Asked, Roles, assign, fewest_in_table, in_a_row
+from oodgate.records import Records
+from oodgate.records.entries import Mark
+from oodgate.records.sample import Draw
+from oodgate.store import Calibration
+from oodgate.store.lineage import Lineage
+from oodgate.text import count
+
+Within = Callable[[ImageSet], ImageSet]
+"""It may put limits on reading images."""
+
+_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Material:
+    """All that today's labels teach, whatever the version has learnt of it before."""
+
+    outliers: Extracted
+    marks: Mapping[str, Sequence[Mark]]
+    false_alarms: Extracted
+    table: Extracted | None
+    """The calibration images, if they are records that can still be read."""
+    new_table: bool
+    retracted: set[str]
+    """Records that the version has learnt, and that no longer have that label."""
+    roles: Roles
+    wanted: str
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+def ids_of(images: Extracted) -> list[str]:
+    return [path.name for path in images.paths]
+
+
+def gather(
+    gate: Gate,
+    records: Records,
+    lineage: Lineage,
+    alpha: float,
+    asked: Asked,
+    progress: Progress,
+    within: Within,
+) -> Material:
+    old, skipped, notes = gate.calibration, list[Skipped](), list[str]()
+    base, labelled = old.unlearnt or old, records.labelled()
+    roles = assign(old.manifest, lineage, labelled, records.stretches(), alpha, asked)
+
+    def read(name: str, ids: Sequence[str]) -> Extracted:
+        source = within(gate.limited(records.images(name, ids)))
+        images, lost = extract(gate.models, source, name, progress, keep_patches=True)
+        skipped.extend(lost)
+        return images
+
+    outliers, alarms = read("Outliers", roles.outliers), read("False alarms", roles.false_alarms)
+    table, wanted = None, roles.wanted
+    if roles.table:
+        flagged = {x.id for x in labelled if x.flagged}
+        table = _fair(read("The uniform sample", roles.table), base, outliers, flagged)
+        if (short := fewest_in_table(old.manifest, alpha) - len(table)) > 0:
+            table, wanted = None, f"{in_a_row(short)}, since some of those repeat others"
+    new_table, before = table is not None, old.manifest.provenance.calibration_records
+    if not new_table and before and len(records.labels(before)) == len(before):
+        table = read("Calibration images", before)
+        table = _only(table, ~_among(table, outliers.hashes)) if len(table) == len(before) else None
+
+    hashes = set(table.hashes) if table else old.calibration_hashes
+    vectors = model_vectors(table) if table else old.kept.calibration
+    calibrating = _among(outliers, hashes) | _repeats(outliers, vectors)
+    conflicts = {
+        "are reference images, and stay so: calibrate afresh without them": (
+            _among(outliers, base.reference_hashes)
+        ),
+        "are calibration images or look-alikes of them, and so are not learnt": calibrating,
+        "also have a record that is labelled normal, and count as outliers": (
+            _among(outliers, alarms.hashes)
+        ),
+    }
+    notes += [
+        f"These outliers {words}: {', '.join(ids_of(_only(outliers, rows))[:_NAMED])}."
+        for words, rows in conflicts.items()
+        if rows.any()
+    ]
+    given = base.outlier_hashes - set(base.outlier_records.values())
+    alarms = _distinct(alarms, {*base.reference_hashes, *hashes, *given, *outliers.hashes})
+    outliers = _distinct(_only(outliers, ~calibrating), given)
+    if not (new_table or asked.keep_tables):
+        notes.append(f"The score tables stay. New ones take {wanted}.")
+    return Material(
+        outliers=outliers,
+        marks=records.marks(ids_of(outliers)),
+        false_alarms=_only(alarms, ~_repeats(alarms, vectors)),
+        table=table,
+        new_table=new_table,
+        retracted=_retracted(old, labelled),
+        roles=roles,
+        wanted=wanted,
+        skipped=skipped,
+        notes=notes + describe_foreign(roles),
+    )
+
+
+def describe_foreign(roles: Roles) -> list[str]:
+    if not roles.foreign:
+        return []
+    return [
+        f"Left out: {count(roles.foreign, 'labelled record')} from the time of another "
+        "`calibrate`. If they show the same product, learn with --other-lineages."
+    ]
+
+
+def _fair(
+    sample: Extracted, base: Calibration, outliers: Extracted, flagged: set[str]
+) -> Extracted:
+    """Without repeats of what the version was fitted on, unless that is what traffic is like."""
+    fitted = _among(sample, base.reference_hashes)
+    if not flagged.isdisjoint(ids_of(_only(sample, fitted))):
+        # A version of format 2 cannot give its false alarms back, and the rest are too easy.
+        return sample.take([])
+    sample = _distinct(_only(sample, ~fitted), outliers.hashes)
+    alike = _repeats(sample, base.kept.reference)
+    return _only(sample, ~alike) if 2 * alike.sum() < len(sample) else sample
+
+
+def _retracted(old: Calibration, labelled: Sequence[Draw]) -> set[str]:
+    normal, outliers = ({x.id for x in labelled if x.normal == kind} for kind in (True, False))
+    learnt = old.manifest.provenance
+    return (
+        (old.outlier_records.keys() - outliers)
+        | (set(learnt.false_alarms) - normal)
+        | (set(learnt.calibration_records) & outliers)
+    )
+
+
+def _repeats(images: Extracted, known: Outputs) -> Bools:
+    if not (images and known):
+        return np.zeros(len(images), dtype=bool)
+    return repeats_of(known, images.outputs)
+
+
+def _among(images: Extracted, hashes: Collection[bytes]) -> Bools:
+    known = set(hashes)
+    return np.array([pixels in known for pixels in images.hashes], dtype=bool)
+
+
+def _only(images: Extracted, chosen: Bools) -> Extracted:
+    return images.take(np.flatnonzero(chosen))
+
+
+def _distinct(images: Extracted, without: Collection[bytes]) -> Extracted:
+    """Of copies, the oldest."""
+    known, rows = set(without), dict[bytes, int]()
+    for row, pixels in enumerate(images.hashes):
+        if pixels not in known:
+            rows.setdefault(pixels, row)
+    return images.take(list(rows.values()))

@@ -1,0 +1,44 @@
+"""What a round of learning made, for a program and for a reply."""
+
+from dataclasses import dataclass
+
+from oodgate.calibrate.build import Outcome
+from oodgate.text import printable
+from oodgate.verdict import Range, Reply
+
+
+class LearntReply(Reply):
+    calibration: str
+    """The new version. It is stored, and not active."""
+    parent: str | None
+    outliers: int
+    """How many it learnt that were new to its parent."""
+    false_alarms: int
+    """How many joined the reference images."""
+    new_tables: bool
+    calibration_images: int
+    false_alarm_range: Range
+    skipped: dict[str, str]
+    """Why records were left out, by their ids."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Learnt(Outcome):
+    outliers: int = 0
+    false_alarms: int = 0
+    new_tables: bool = False
+
+    def reply(self, alpha: float) -> LearntReply:
+        manifest = self.calibration.manifest
+        return LearntReply(
+            calibration=self.calibration.id,
+            parent=manifest.parent,
+            outliers=self.outliers,
+            false_alarms=self.false_alarms,
+            new_tables=self.new_tables,
+            calibration_images=manifest.calibration_images,
+            false_alarm_range=manifest.false_alarm_range(alpha),
+            skipped={x.path.name: printable(x.reason) for x in self.skipped},
+            notes=self.trial + self.notes,
+        )

@@ -1,0 +1,51 @@
+"""What the labels so far would teach a version, and what is still wanted. No image is read."""
+
+from oodgate.calibrate.dividing import FEWEST_OUTLIERS
+from oodgate.learning.marks import FEWEST_MARKED
+from oodgate.learning.roles import FEWEST_FALSE_ALARMS, Asked, assign
+from oodgate.records import Records
+from oodgate.store import Calibration, Store
+from oodgate.store.lineage import lineage_of
+from oodgate.verdict import Reply
+
+
+class Gathered(Reply):
+    labels: int
+    fewest: int
+    """With fewer, this kind teaches nothing yet."""
+
+
+class Readiness(Reply):
+    """Copies and look-alikes drop out only when it learns."""
+
+    calibration: str
+    outliers: Gathered
+    """Those that it has not learnt. The same goes for false alarms."""
+    false_alarms: Gathered
+    marked: Gathered | None
+    """All outliers with marks. Null if this version cannot learn marks."""
+    wanted: str | None
+    """What new calibration images would take, in words. Null if there are enough."""
+    other_lineages: int
+    """Labelled records that are left out, since they are from the time of another `calibrate`."""
+
+
+def readiness(version: Calibration, records: Records, store: Store, alpha: float) -> Readiness:
+    made, lineage = version.manifest, lineage_of(version, store)
+    alpha = min(alpha, made.alpha)
+    roles = assign(made, lineage, records.labelled(), records.stretches(), alpha, Asked())
+    marked = Gathered(labels=len(records.marks(roles.outliers)), fewest=FEWEST_MARKED)
+    return Readiness(
+        calibration=version.id,
+        outliers=Gathered(
+            labels=len(set(roles.outliers) - version.outlier_records.keys()),
+            fewest=max(1, FEWEST_OUTLIERS - made.known_outliers),
+        ),
+        false_alarms=Gathered(
+            labels=len(set(roles.false_alarms) - set(made.provenance.false_alarms)),
+            fewest=FEWEST_FALSE_ALARMS,
+        ),
+        marked=marked if made.finest_patches else None,
+        wanted=roles.wanted or None,
+        other_lineages=roles.foreign,
+    )

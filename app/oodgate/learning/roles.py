@@ -1,0 +1,127 @@
+"""Which record may teach a version what, so that the labelling cannot bias it. No image is read.
+
+Outliers and false alarms may be chosen in any way, since they only change what is fitted. The score
+tables take nothing but a stretch of the uniform sample that is labelled without a gap. No record
+has both roles. What is fitted is made afresh each time, so a record's earlier role does not count.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from oodgate.calibrate.split import useful_size
+from oodgate.records.sample import Draw, Stretch
+from oodgate.store import Manifest
+from oodgate.store.lineage import Lineage
+from oodgate.text import count
+
+FEWEST_FALSE_ALARMS = 5
+MOST_OUTLIERS, MOST_FALSE_ALARMS = 1000, 2000
+# The false alarms to be expected in a new table: at 5%, from 150 images and from 200.
+_FEWEST_IN_TABLE, _ENOUGH_IN_TABLE = 7.5, 10
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the user has asked for, beyond the usual."""
+
+    keep_tables: bool = False
+    other_lineages: bool = False
+    older_sample: bool = False
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Records' ids, the oldest first."""
+
+    outliers: list[str]
+    false_alarms: list[str]
+    table: list[str]
+    """New calibration images. Empty if those of the version stay."""
+    wanted: str
+    """If so, what new ones would take, in words."""
+    adopted: set[str]
+    """The versions of other lineages whose records count."""
+    judges: set[str]
+    """The versions that judged the records that count."""
+    foreign: int
+    """How many labelled records are left out, since another lineage judged them."""
+
+
+def assign(
+    version: Manifest,
+    lineage: Lineage,
+    labelled: Sequence[Draw],
+    stretches: Sequence[Stretch],
+    alpha: float,
+    asked: Asked,
+) -> Roles:
+    """`labelled` has the oldest record first, and `stretches` the newest."""
+    adopted = {*version.provenance.adopted}
+    if asked.other_lineages:
+        adopted |= {x.calibration for x in labelled} - lineage.versions
+    teachers = lineage.versions | adopted
+    own = [x for x in labelled if x.calibration in teachers]
+
+    # Traffic is newer than the version's last folder once a version of that folder has judged any.
+    since = next((x.id for x in own if x.calibration in lineage.same_folder), "~")
+    since = "" if asked.older_sample else since
+    usable = [
+        replace(run, draws=[x for x in run.draws if x.calibration in teachers and x.id >= since])
+        for run in stretches
+    ]
+    table, wanted = ([], "") if asked.keep_tables else _new_table(version, usable, alpha)
+    calibrating = {*(table or version.provenance.calibration_records)}
+    alarms = [x.id for x in own if x.normal and x.flagged and x.id not in calibrating]
+    return Roles(
+        outliers=[x.id for x in own if not x.normal][-MOST_OUTLIERS:],
+        false_alarms=alarms[-MOST_FALSE_ALARMS:],
+        table=table,
+        wanted=wanted,
+        adopted=adopted,
+        judges={x.calibration for x in own},
+        foreign=len(labelled) - len(own),
+    )
+
+
+def fewest_in_table(version: Manifest, alpha: float) -> int:
+    return math.ceil(round(max(_FEWEST_IN_TABLE, 3 * _budgets(version)) / alpha, 9))
+
+
+def in_a_row(more: int) -> str:
+    return f"{count(more, 'more normal image')} of the uniform sample, labelled without a gap"
+
+
+def _budgets(version: Manifest) -> int:
+    return len(set(version.class_tables)) or 1
+
+
+def _new_table(
+    version: Manifest, stretches: Sequence[Stretch], alpha: float
+) -> tuple[list[str], str]:
+    """The newest records that will do, if most are newer than those that the version has.
+
+    A long stretch gives only its newer half, so that the false alarms of the rest can be learnt.
+    """
+    fewest, last = (
+        fewest_in_table(version, alpha),
+        max(version.provenance.calibration_records, default=""),
+    )
+    enough, missing = math.ceil(fewest * _ENOUGH_IN_TABLE / _FEWEST_IN_TABLE), [fewest]
+    for stretch in stretches:
+        normal = [x.id for x in stretch.draws if x.normal]
+        if stretch.deleted:  # a run of passed records that is only long by chance must not count
+            normal = [x for x in normal if x > stretch.deleted][fewest:]
+        size = max(enough, min(len(normal) // 2, useful_size(alpha, _budgets(version))))
+        chosen = normal[-size:]
+        short = max(
+            fewest - len(chosen), math.ceil(len(chosen) / 2) - sum(x > last for x in chosen)
+        )
+        if short > 0:
+            missing.append(short)
+        elif stretch.skipped:
+            flagged = count(stretch.skipped, "more flagged record")
+            return [], f"labels on {flagged} of the uniform sample"
+        else:
+            return chosen, ""
+    return [], in_a_row(min(missing))

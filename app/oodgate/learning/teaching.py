@@ -1,0 +1,110 @@
+"""A version as `calibrate` left it, fitted to false alarms and to outliers besides."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+
+import numpy as np
+
+from oodgate.arrays import in_chunks
+from oodgate.calibrate.adapting import with_outliers, without_outliers
+from oodgate.calibrate.dividing import FEWEST_OUTLIERS, model_vectors
+from oodgate.calibrate.fitting import fit_detectors, fit_learners, rows_joined, rows_of
+from oodgate.errors import CalibrationError
+from oodgate.features.extraction import Extracted
+from oodgate.gate.detectors import input_of, with_heads
+from oodgate.learning.material import ids_of
+from oodgate.scores import State
+from oodgate.scores.classes import fit_classes, predict_classes
+from oodgate.store import Calibration
+from oodgate.store.image_vectors import MOST_REFERENCE
+from oodgate.zoo.spec import CLASS_COLUMN
+
+_AT_ONCE, _TILES = 500, 1024  # images that widen a detector together, and their tiles
+_ALARMS_IN_SAMPLE = MOST_REFERENCE // 4  # the rest of what outliers are told from is references
+
+
+def widened(base: Calibration, normal: Extracted, retrain_heads: bool) -> Calibration:
+    """With these among its reference images. The fusions stay as they are."""
+    if not normal:
+        return base
+    zoo, references = base.manifest.zoo, base.manifest.reference_images
+    retrained = _with_new_heads(base, normal) if retrain_heads else {}
+    outputs, states = with_heads(zoo, base.states, normal.outputs), {**base.states, **retrained}
+    for name, (model, detector) in zoo.detectors.items():
+        if name in states.keys() - retrained.keys() and not detector.reads_scores:
+            for rows in in_chunks(len(normal), min(_AT_ONCE, zoo.frames_in(_TILES))):
+                more = input_of(zoo, model, detector.output, rows_of(outputs, rows))
+                states[name] = detector.method.widened(states[name], more, references + rows.start)
+    newest = rows_of(model_vectors(normal), slice(-_ALARMS_IN_SAMPLE, None))
+    sample = rows_joined(newest, base.kept.reference) if base.kept.reference else {}
+    return replace(
+        base,
+        manifest=base.manifest.model_copy(update={"reference_images": references + len(normal)}),
+        states=states,
+        reference_hashes=base.reference_hashes | set(normal.hashes),
+        gallery=base.gallery.extended([f"record {x}" for x in ids_of(normal)]),
+        kept=replace(base.kept, reference=sample),
+    )
+
+
+def _with_new_heads(base: Calibration, normal: Extracted) -> dict[str, State]:
+    """The heads and their readers, fitted again. A false alarm counts for its nearest class.
+
+    That takes torch, and every reference image's vectors and class.
+    """
+    zoo, kept, labels = base.manifest.zoo, base.kept.reference, base.gallery.labels
+    counts = {
+        base.manifest.reference_images,
+        len(labels),
+        len(kept.get(zoo.class_output, ())) if kept else 0,
+    }
+    readers = {name for name, (_, x) in zoo.detectors.items() if x.reads_head}
+    if not (readers and len(counts) == 1 and find_spec("torch")):
+        return {}
+    classes = fit_classes(kept[zoo.class_output], labels)
+    labels = np.append(labels, predict_classes(classes, normal.outputs[zoo.class_output]))
+    others = {*zoo.detectors, CLASS_COLUMN} - readers
+    vectors = rows_joined(kept, model_vectors(normal))
+    return fit_detectors(zoo, vectors, labels.astype(int), base.manifest.seed, None, others)
+
+
+def without_recorded_outliers(base: Calibration) -> Calibration:
+    """A version of format 2 has some of its own. Its detectors have yet to be fitted again."""
+    rest = rows_of(base.kept.outliers, slice(len(base.outlier_records), None))
+    return replace(
+        base,
+        outlier_hashes=base.outlier_hashes - set(base.outlier_records.values()),
+        outlier_records={},
+        kept=replace(base.kept, outliers=rest),
+    )
+
+
+def taught(old: Calibration, outliers: Extracted) -> Calibration:
+    """With detectors fitted to all of its known outliers, if it then has enough of them."""
+    outliers = outliers.take(range(len(outliers))[::-1])  # the newest first
+    known = rows_joined(model_vectors(outliers), old.kept.outliers)
+    hashes = old.outlier_hashes | set(outliers.hashes)
+    origins = dict(zip(ids_of(outliers), outliers.hashes, strict=True))
+    if len(hashes) < FEWEST_OUTLIERS:
+        known, hashes, origins = {}, frozenset(), {}
+    if not (hashes or old.manifest.known_outliers):
+        return old
+    before, reference = old.manifest.zoo, rows_of(old.reference_vectors, slice(MOST_REFERENCE))
+    zoo = with_outliers(before) if hashes else without_outliers(before)
+    dropped = before.detectors.keys() - zoo.detectors.keys()
+    states = {name: state for name, state in old.states.items() if name not in dropped}
+    try:
+        states |= fit_learners(before, zoo, states, reference, known, old.manifest.alpha)
+    except KeyError as error:
+        raise CalibrationError(
+            "this calibration keeps too little of its reference images to learn outliers: "
+            "run `oodgate calibrate` once more"
+        ) from error
+    return replace(
+        old,
+        manifest=old.manifest.model_copy(update={"zoo": zoo, "known_outliers": len(hashes)}),
+        states=states,
+        outlier_hashes=hashes,
+        outlier_records=origins,
+        kept=replace(old.kept, outliers=known),
+    )

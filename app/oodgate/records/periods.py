@@ -1,0 +1,47 @@
+"""How many images were judged and flagged, minute by minute, where a restart finds it again."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import sqlalchemy as sql
+
+from oodgate.records.database import Database
+from oodgate.records.tables import timeline
+from oodgate.verdict import Reply
+
+_KEPT_SECONDS = 24 * 3600
+
+
+class Period(Reply):
+    """A minute, or the part of it under one version and alpha. One without images is left out."""
+
+    start: datetime
+    """When its first image came."""
+    calibration: str
+    alpha: float
+    images: int
+    flagged: int
+
+
+class Periods:
+    """Those of every replica. Its start, to the microsecond, tells one's period from another's."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def save(self, periods: Sequence[Period]) -> None:
+        """In the place of any earlier counts of them."""
+        rows = [x.model_dump() | {"start": x.start.timestamp()} for x in periods]
+        start = timeline.c.start
+        outdated = start.in_([x["start"] for x in rows]) | (start < time.time() - _KEPT_SECONDS)
+        with self._database.writing() as connection:
+            connection.execute(timeline.delete().where(outdated))
+            connection.execute(timeline.insert(), rows)
+
+    def before(self, end: float) -> list[Period]:
+        """Of the day up to that Unix time, the oldest first."""
+        query = sql.select(timeline).where(timeline.c.start.between(end - _KEPT_SECONDS, end))
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(timeline.c.start)).mappings().all()
+        return [Period(**{**x, "start": datetime.fromtimestamp(x["start"], UTC)}) for x in rows]

@@ -1,0 +1,76 @@
+"""Known flaws: how much a patch is like those that a reviewer has marked.
+
+    map(x)_i = softplus(w · x_i + b),    score(x) = max of map(x) over the image's standouts
+
+A logistic regression tells the marked patches from the rest of the same images. The standouts are
+the few patches of an image that differ most from each other. A calibration keeps those of its
+calibration images, so it can score them under a detector that is learnt later.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from oodgate.arrays import Array, Floats, Ints
+from oodgate.errors import CalibrationError
+from oodgate.scores.base import Located, Score, State
+from oodgate.scores.index import ON_CPU, Indexes
+from oodgate.scores.patches import patch_directions
+
+STANDOUTS = 32
+_INVERSE_PENALTY = 3
+
+
+def standouts(patches: Array) -> Ints:
+    """Of one image's patches: the farthest from their mean, then each from those before it."""
+    vectors = patch_directions(patches)
+    chosen, nearest = [int((vectors @ vectors.mean(axis=0)).argmin())], np.float32(-1)
+    while len(chosen) < STANDOUTS:
+        nearest = np.maximum(nearest, vectors @ vectors[chosen[-1]])
+        chosen.append(int(nearest.argmin()))
+    return np.array(chosen)
+
+
+@dataclass(frozen=True)
+class MarkSearch(Located):
+    direction: Floats
+    offset: float
+
+    def locate(self, outputs: Array) -> tuple[Floats, Floats]:
+        maps = np.stack([self._likeness(x) for x in outputs])
+        scores = [own[standouts(x)].max() for own, x in zip(maps, outputs, strict=True)]
+        return np.array(scores), maps.reshape(outputs.shape[:-1])
+
+    def of_standouts(self, kept: Array) -> Floats:
+        """From (images, standouts times channels)."""
+        return np.array([self._likeness(x.reshape(STANDOUTS, -1)).max() for x in kept])
+
+    def _likeness(self, patches: Array) -> Floats:
+        likeness: Floats = np.logaddexp(0, patch_directions(patches) @ self.direction + self.offset)
+        return likeness
+
+
+class Marked(Score):
+    reads: ClassVar[str] = "patches"
+    reads_patches: ClassVar[bool] = True
+    votes_alone: ClassVar[bool] = True
+    concern: ClassVar[str] = "a part of it is like the flaws that were marked"
+
+    def fit(self, reference: Array, labels: Ints | None) -> State:
+        raise CalibrationError("it needs marks on outliers, so only `oodgate learn` can add it")
+
+    def fit_to_marks(self, marked: Array, others: Array) -> State:
+        """Both are (patches, channels), and count the same."""
+        try:
+            from sklearn.linear_model import LogisticRegression
+        except ModuleNotFoundError as error:
+            raise CalibrationError("learning needs scikit-learn: add the `learn` extra") from error
+
+        model = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=1000)
+        labels = np.repeat([1, 0], [len(marked), len(others)])
+        model.fit(patch_directions(np.concatenate([marked, others])), labels)
+        return {"direction": model.coef_[0].astype(np.float32), "offset": model.intercept_}
+
+    def load(self, state: State, indexes: Indexes = ON_CPU) -> MarkSearch:
+        return MarkSearch(state["direction"], float(state["offset"][0]))

@@ -1,0 +1,59 @@
+// The two panels over the records: what to label next and why, and what the labels say of the gate.
+
+import { admin } from "./api.js";
+import { byId, html, percent, plural, say, share, update } from "./dom.js";
+
+let asked = 0;
+let fetchedAt = null;
+
+function step(name, { labels, fewest }, why) {
+  const enough = labels >= fewest;
+  return html("li", {}, html("b", {}, name), " ",
+    html("span", { class: `badge ${enough ? "id" : ""}` }, enough ? labels : `${labels} of ${fewest}`), ` ${why}`);
+}
+
+function guide({ outliers, false_alarms, marked, wanted, other_lineages }) {
+  return [
+    step("New outliers", outliers, "The gate learns to catch their like. Twenty do much more than five."),
+    marked && step("Outliers with marks", marked, "It also learns what a small flaw looks like."),
+    step("New false alarms", false_alarms, "Label a flagged image normal, and it learns to pass its like."),
+    html("li", {}, html("b", {}, "The uniform sample"), " ",
+      html("span", { class: `badge ${wanted ? "" : "id"}` }, wanted ? "not yet" : "enough"),
+      " It measures the gate and sets its threshold afresh, if you skip no image.", wanted ? ` That takes ${wanted}.` : ""),
+    other_lineages > 0 && html("li", { class: "quiet" },
+      `Left out: ${plural(other_lineages, "labelled record")} from the time of another calibration of a folder.`),
+  ].filter(Boolean);
+}
+
+function figures({ records, counts, flagged_but_normal, rates, skipped }, serving) {
+  const labelled = counts.filter((x) => x.label).reduce((sum, x) => sum + x.records, 0);
+  const [own, others] = [true, false].map((same) => rates.filter((x) => (x.calibration === serving) === same));
+  const rate = (name, x) => html("p", {}, html("b", {}, name), `, at alpha ${percent(x.alpha)}`, html("br"),
+    `False alarms: ${share(x.false_alarms)}`, html("br"), `Misses: ${share(x.misses)}`);
+  const advice = skipped ? `Label the ${plural(skipped, "flagged record")} left in the uniform sample, so that the rest of it counts.`
+    : own.length ? "These come from the parts of the uniform sample in which you skipped no image. The ranges hold 95 times in 100."
+    : "Show the uniform sample, and label 20 or more in a row that this version has judged.";
+  return [
+    html("p", {}, `${labelled} of ${plural(records, "record")} labelled. Flagged, yet normal, under all versions: ${share(flagged_but_normal)}.`),
+    own.length ? rate("The version serving", own[0]) : html("p", {}, html("b", {}, "The version serving"), " has no figures yet."),
+    others.length > 0 && rate(`Version ${others[0].calibration}, which is not serving`, others[0]),
+    html("p", { class: "quiet" }, advice),
+  ].filter(Boolean);
+}
+
+export async function showFindings() {
+  const mine = (asked += 1);
+  const [summary, readiness] = await Promise.all([admin("GET", "records/summary"), admin("GET", "learn")]).catch((error) => {
+    showStale();
+    throw error;
+  });
+  if (mine !== asked) return;
+  update(byId("guide"), guide(readiness));
+  update(byId("findings"), figures(summary, readiness.calibration));
+  fetchedAt = new Date();
+  say(byId("stale"), null);
+}
+
+export function showStale() {
+  say(byId("stale"), fetchedAt && `The figures here are from ${fetchedAt.toLocaleTimeString()}, and cannot be brought up to date.`);
+}

@@ -1,0 +1,94 @@
+// Labels and marks that the gate has yet to acknowledge. They outlast a reload, and are sent until it does.
+
+import { admin } from "./api.js";
+
+const KEY = "oodgate-unsaved";
+const RETRY_MILLISECONDS = 2000;
+const PATIENCE_MILLISECONDS = 20_000;
+const AT_ONCE = 200;
+
+const put = (path, body) => admin("PUT", path, body, AbortSignal.timeout(PATIENCE_MILLISECONDS));
+const isGone = (error) => error.status === 404 && error.message.startsWith("There is no record");
+
+export class Outbox {
+  /** Under `label` and `marks`, each record's latest value. */
+  waiting = JSON.parse(sessionStorage.getItem(KEY)) ?? { label: {}, marks: {} };
+  /** Why the last attempt failed. */
+  error = null;
+  sending = false;
+
+  /** `saved(id, field, value)`, `gone(id)` for a deleted record, and `changed()` after anything. */
+  constructor(listeners) {
+    Object.assign(this, listeners);
+    window.addEventListener("beforeunload", (event) => this.size > 0 && event.preventDefault());
+    setInterval(() => this.send(), RETRY_MILLISECONDS);
+  }
+
+  get size() {
+    return Object.keys({ ...this.waiting.label, ...this.waiting.marks }).length;
+  }
+
+  holds(id) {
+    return id in this.waiting.label || id in this.waiting.marks;
+  }
+
+  /** What the reviewer last said, saved or not. */
+  latest(record, field) {
+    return record.id in this.waiting[field] ? this.waiting[field][record.id] : record[field];
+  }
+
+  add(field, values) {
+    Object.assign(this.waiting[field], values);
+    this.keep();
+    this.send();
+  }
+
+  drop(id) {
+    delete this.waiting.label[id];
+    delete this.waiting.marks[id];
+    this.gone(id);
+    this.keep();
+  }
+
+  keep() {
+    sessionStorage.setItem(KEY, JSON.stringify(this.waiting));
+    this.changed();
+  }
+
+  /** Resolves when all is saved, or an attempt has failed. */
+  send() {
+    if (!this.sending && this.size > 0) this.sending = this.sendAll().finally(() => (this.sending = false));
+    return this.sending;
+  }
+
+  async sendAll() {
+    try {
+      while (this.size > 0) {
+        const labels = Object.entries(this.waiting.label).slice(0, AT_ONCE);
+        await (labels.length > 0 ? this.deliver("label", labels) : this.deliver("marks", Object.entries(this.waiting.marks).slice(0, 1)));
+      }
+    } catch (error) {
+      this.error = error;
+      this.changed();
+    }
+  }
+
+  async deliver(field, entries) {
+    const [[first, marks]] = entries;
+    try {
+      await (field === "label" ? put("records/labels", { labels: Object.fromEntries(entries) }) : put(`records/${first}/marks`, { marks }));
+    } catch (error) {
+      if (!isGone(error)) throw error;
+      // The gate takes all or none, so one deleted record would hold up the rest.
+      if (entries.length > 1) for (const entry of entries) await this.deliver(field, [entry]);
+      else this.drop(first);
+      return;
+    }
+    for (const [id, value] of entries) {
+      if (this.waiting[field][id] === value) delete this.waiting[field][id];
+      this.saved(id, field, value);
+    }
+    this.error = null;
+    this.keep();
+  }
+}
