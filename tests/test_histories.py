@@ -87,6 +87,14 @@ class History:
     def call_outliers_normal(self):
         self.records.label(dict.fromkeys(self._some(Filter(label="outlier"), 0.2), "normal"))
 
+    def call_false_alarms_outliers(self):
+        """What it learns meanwhile has no promise. What it learns after the correction has."""
+        wrong = self._some(Filter(label="normal", flagged=True), 0.9)
+        self.records.label(dict.fromkeys(wrong, "outlier"))
+        self.learn(measure=False)
+        self.records.label({x: self.shots[x].label for x in wrong})
+        self.learn()
+
     def delete_the_flagged(self):
         self.records.delete(*self._some(Filter(flagged=True), 0.7))
 
@@ -105,7 +113,7 @@ class History:
         roll_back(self.store, active, old := self.store.load(earlier))
         self.gate = Gate(old, self.gate.models, alpha=ALPHA)
 
-    def learn(self):
+    def learn(self, measure=True):
         try:
             outcome = learn(self.gate, self.records, store=self.store)
         except CalibrationError:  # too few labels
@@ -126,7 +134,8 @@ class History:
         # The promise is for traffic that is like the calibration images.
         eras = self.random.choice([x.era for x in table], TESTED)
         tested = _set([self._shoot(era=era)[0] for era in eras])
-        self.rates.append(np.mean([x.is_ood for x in self.gate.detect_many(tested)]))
+        if measure:
+            self.rates.append(np.mean([x.is_ood for x in self.gate.detect_many(tested)]))
 
     def _shoot(self, label="normal", chance_of_a_twin=0.0, era=None):
         era, scene = self.era if era is None else era, next(self.scenes)
@@ -162,6 +171,7 @@ ODDS = {
     History.recalibrate: 1,
     History.clear_labels: 1,
     History.call_outliers_normal: 0.5,
+    History.call_false_alarms_outliers: 1,
     History.delete_the_flagged: 1,
     History.prune: 1,
     History.roll_back: 1,

@@ -37,6 +37,8 @@ def test_a_difference_is_mcnemars(lost, gained):
         (judged(True, first=6), "Worse: it misses more."),
         (judged(False, second=15, neither=85) + judged(True, second=30), "Worse: it raises more"),
         (judged(False, second=8, neither=192) + judged(True, second=30), "Better: it misses fewer"),
+        (judged(False, 3, 0, 7, 190) + judged(True, second=40), "Better: it misses fewer"),
+        (judged(False, 3, 0, 7, 190) + OUTLIERS, "Worse: it raises more"),
         (judged(False, first=9, neither=191) + OUTLIERS, "Better: it raises fewer false alarms."),
         (judged(False, first=9, neither=191) + judged(True, 20, 8), "Worse: it misses more."),
     ],
@@ -55,8 +57,10 @@ def test_images_that_were_picked_for_their_verdict_show_only_a_large_change():
     def answer(**counts):
         return weigh(NORMAL + judged(True, fair=False, **counts), 0.05).answer
 
-    assert answer(both=80, first=20) == answer(neither=80, second=20) == "no clear difference"
-    assert (answer(both=5, first=15), answer(neither=5, second=15)) == ("worse", "better")
+    assert answer(both=80, first=20) == answer(neither=80, second=20) == "not enough labels"
+    assert (answer(both=51, first=49), answer(neither=22, second=18)) == ("worse", "better")
+    mixed = judged(True, second=6) + judged(True, first=100, fair=False)
+    assert weigh(NORMAL + mixed, 0.05).answer == "worse"
     assert weigh(OUTLIERS + judged(False, first=100, fair=False), 0.05).more_normal == 60
 
 

@@ -14,9 +14,10 @@ from oodgate.errors import CalibrationError, ConflictError
 from oodgate.gate.promotion import promote, switch
 from oodgate.learning import learn, roles
 from oodgate.learning.readiness import readiness
-from oodgate.records import Records
+from oodgate.records import Filter, Records
 from oodgate.records.entries import Retention
 from oodgate.store import Calibration
+from oodgate.store.provenance import Provenance
 from support import FIXTURES, SMALL_FUSED_ZOO, digit, encode, write_zoo
 from traffic import cloud, clouds, first_gate, flagged, record
 
@@ -97,6 +98,10 @@ def test_a_protected_store_refuses_a_version_that_misses_the_known_outliers(
     switch(store, {"protected": True})
     with pytest.raises(ConflictError, match=r"catches \d of the \d+ known outliers"):
         promote(store, first.calibration)
+    with Records(tmp_path / "empty.sqlite", create=True) as lost:
+        store.save(blank := learn(served(new, first), lost).calibration, activate=False)
+    with pytest.raises(ConflictError, match="known outliers"):
+        promote(store, blank)
     records.label(dict.fromkeys(ids))
     store.save(forgetful := learn(served(new, first), records).calibration, activate=False)
     assert promote(store, forgetful).warnings == []
@@ -117,6 +122,39 @@ def test_every_label_can_be_taken_back_even_after_pruning(first, records):
     assert last.states.keys() == start.states.keys()
     assert all(last.same_state(name, start) for name in start.states)
     assert last.scores == pytest.approx(start.scores, abs=1e-4)
+
+
+def test_the_tables_follow_corrected_labels_both_ways(first, records):
+    ids = record(records, first, clouds(range(1000, 1200)), "normal")
+    right = served(learn(first, records), first)
+    alarms = [x.id for x in records.each(Filter(flagged=True))]
+    records.label(dict.fromkeys(alarms, "outlier"))
+    misled = served(learn(right, records), first)
+    assert len(misled.calibration.scores) == 200 - len(alarms)
+    records.label(dict.fromkeys(alarms, "normal"))
+    again = served(learn(misled, records), first)
+    assert again.calibration.scores == pytest.approx(right.calibration.scores, abs=1e-4)
+
+    plainest = ids[again.judge.p_values(again.calibration.scores).argmax()]
+    records.delete(plainest)
+    records.label({alarms[0]: "outlier"})
+    fewer = served(learn(again, records), first)
+    assert len(fewer.calibration.scores) == 198
+    records.delete(*alarms[2:])
+    records.label({alarms[1]: "outlier"})
+    record(records, fewer, clouds(range(3000, 3006), "outlier"), "outlier", sampled=False)
+    stuck = learn(fewer, records)
+    assert len(stuck.calibration.scores) == 198
+    assert any("cannot follow" in x for x in stuck.notes)
+
+
+def test_outliers_stay_known_whichever_forgotten_version_judged_them(first, records):
+    record(records, first, clouds(range(1000, 1010), "outlier"), "outlier")
+    made = learn(first, records).calibration
+    orphan = made.manifest.model_copy(update={"provenance": Provenance()})  # as format 2 has it
+    gate = Gate(replace(made, manifest=orphan, unlearnt=None), first.models)
+    record(records, gate, clouds(range(1100, 1103), "outlier"), "outlier")
+    assert learn(gate, records).calibration.manifest.known_outliers == 13
 
 
 def specked(seed):

@@ -66,6 +66,7 @@ def test_review_needs_records_and_the_key(visit, server, gate):
 
 def test_labelling_by_keyboard(page, gate):
     expect(page.locator("#guide")).to_contain_text("New outliers 0 of 5")
+    expect(page.locator(".tile").first).to_be_in_viewport()
     assert page.locator(".tile", has_text="Passed").count() > 0  # the misses show too
     show(page, "all", "4 similar images")
     page.keyboard.type("gn")  # the filter has given up the focus
@@ -125,6 +126,8 @@ def test_a_deleted_record_holds_up_neither_labels_nor_undo(page, gate):
     page.keyboard.type("ao")
     assert len(stored(page, gate, "outlier")) == 22
     expect(page.locator(".tile")).to_have_count(22)
+    expect(page.locator("#lost")).to_contain_text("1 label could not be saved")
+    expect(page.locator("#progress")).not_to_contain_text("all saved")
 
     page.locator(".tile").first.click()
     page.get_by_role("button", name="Delete this").dblclick()
@@ -153,6 +156,8 @@ def test_a_flaw_is_marked_by_a_drag_or_a_click(page, gate):
     expect(page.locator("#detail .marks path").first).to_be_visible()
     page.keyboard.type("uu")
     assert [x["marks"] for x in stored(page, gate, "none")] == [[]] * 24
+    page.keyboard.type("om")
+    assert [len(x["marks"]) for x in stored(page, gate, "outlier")] == [1]
 
 
 def test_the_sample_keeps_its_order_and_new_records_are_offered(page, gate):
@@ -169,6 +174,8 @@ def test_on_a_phone_the_toolbar_stays(page):
     page.set_viewport_size({"width": 360, "height": 700})
     page.locator(".tile").last.scroll_into_view_if_needed()
     expect(page.get_by_role("button", name="Outlier")).to_be_in_viewport()
+    page.locator(".tile").nth(12).click()
+    expect(page.locator("#detail img")).to_be_in_viewport()
     assert page.locator(".toolbar").bounding_box()["height"] < 140
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 

@@ -16,6 +16,8 @@ from oodgate.verdict import Reply
 Answer = Literal["better", "worse", "no clear difference", "not enough labels"]
 
 _CHANCE = 0.025  # of each direction, between equal versions
+# Images that were picked for one version's verdict would change a little under any other.
+_PICKED = 1 / 3
 _FEWEST_OUTLIERS = 10
 _FEWEST_ALARMS = 3  # to be expected among the normal images: at 5%, from 60
 
@@ -56,24 +58,25 @@ def weigh(images: Sequence[Judged], alpha: float) -> PairedConclusion:
         Share.among([not x.second for x in outliers]),
     )
     more_normal = max(0, math.ceil(round(_FEWEST_ALARMS / alpha, 9)) - len(sample))
-    more_outliers = max(0, _FEWEST_OUTLIERS - len(outliers))
+    unpicked = [x for x in outliers if x.truth.fair]
+    # A small change in picked outliers may be real, but only others can show it.
+    doubtful = _lead(outliers) and not _lead(outliers, _PICKED)
+    more_outliers = max(0, _FEWEST_OUTLIERS - len(unpicked if doubtful else outliers))
 
     # A version may spend its whole budget, and what another catches by breaking it does not count.
-    more_alarms = _lead(normal) > 0 and alarms[1].count >= alpha * alarms[1].of
-    fewer_alarms = _lead(sample) < 0
-    mends_budget = (
-        fewer_alarms
-        and alarms[1].interval[0] <= alpha < alarms[0].interval[0]
-        and 1 - misses[1].interval[1] > alpha
-    )
-    more_misses, fewer_misses = _lead(outliers) < 0 and not mends_budget, _lead(outliers) > 0
+    over = [x.interval[0] > alpha for x in alarms]
+    catches, fewer_alarms = {_lead(unpicked), _lead(outliers, _PICKED)}, _lead(sample) < 0
+    mends_budget = fewer_alarms and over == [True, False] and 1 - misses[1].interval[1] > alpha
+    more_misses, fewer_misses = -1 in catches and not mends_budget, catches - {0} == {1}
+    for_nothing = alarms[1].count >= alpha * alarms[1].of and not fewer_misses
+    more_alarms = _lead(normal, _PICKED) > 0 or (_lead(sample) > 0 and (over[1] or for_nothing))
 
     answer: Answer
     if more_alarms or more_misses:
         answer = "worse"
         words = _said(more_alarms and "raises more false alarms", more_misses and "misses more")
     elif more_normal or more_outliers:
-        answer, words = "not enough labels", _wanted(more_normal, more_outliers)
+        answer, words = "not enough labels", _wanted(more_normal, more_outliers, bool(doubtful))
     elif fewer_alarms or fewer_misses:
         answer = "better"
         words = _said(fewer_alarms and "raises fewer false alarms", fewer_misses and "misses fewer")
@@ -89,18 +92,16 @@ def weigh(images: Sequence[Judged], alpha: float) -> PairedConclusion:
     )
 
 
-def _lead(images: Sequence[Judged]) -> int:
+def _lead(images: Sequence[Judged], least: float = 0) -> int:
     """1 if the second version clearly flags more of them, -1 if the first does, and otherwise 0.
 
-    Images that were picked for the first one's verdict would change a little under any other
-    version. So they count only if half of those with that verdict change.
+    `least` is the share of those with the first one's verdict that must have changed.
     """
-    for chosen, least in (([x for x in images if x.truth.fair], 0.0), (images, 0.5)):
-        changed = [x for x in chosen if x.first != x.second]
-        for flagged, direction in ((False, 1), (True, -1)):
-            moved, could = (sum(x.first == flagged for x in xs) for xs in (changed, chosen))
-            if moved >= max(rarely_reached(len(changed), 0.5, _CHANCE), least * could):
-                return direction
+    changed = [x for x in images if x.first != x.second]
+    for flagged, direction in ((False, 1), (True, -1)):
+        moved, could = (sum(x.first == flagged for x in xs) for xs in (changed, images))
+        if moved >= max(rarely_reached(len(changed), 0.5, _CHANCE), least * could):
+            return direction
     return 0
 
 
@@ -108,7 +109,8 @@ def _said(*findings: str | bool) -> str:
     return "it " + " and ".join(x for x in findings if isinstance(x, str))
 
 
-def _wanted(normal: int, outliers: int) -> str:
-    parts = [count(outliers, "more outlier")] if outliers else []
-    parts += [f"{count(normal, 'more normal image')} that nobody picked"] if normal else []
+def _wanted(normal: int, outliers: int, unpicked: bool) -> str:
+    fair = " from the uniform sample or a folder"
+    parts = [count(outliers, "more outlier") + fair * unpicked] if outliers else []
+    parts += [count(normal, "more normal image") + fair] if normal else []
     return f"it takes {' and '.join(parts)}, new to both versions"

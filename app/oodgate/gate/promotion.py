@@ -127,14 +127,13 @@ def _objection(
 def caught_of_known(old: Calibration, new: Calibration, alpha: float) -> tuple[int, int]:
     """How many of its known outliers the old version flags, and how many of those the new one.
 
-    Both go by the kept vectors alone. Those that the new one was told to forget do not count.
+    Both go by the kept vectors alone. Those whose label was taken back do not count.
     """
     if not old.kept.outliers:
         return 0, 0
     caught = Judge(old).p_values(_from_vectors(old, old.kept.outliers)[1]) <= alpha
-    if new.unlearnt and old.id in new.manifest.provenance.lineage:
-        still_labelled = [x in new.outlier_records for x in old.outlier_records]
-        caught[: len(still_labelled)] &= np.array(still_labelled, dtype=bool)
+    retracted = set(new.manifest.provenance.retracted)
+    caught[[row for row, x in enumerate(old.outlier_records) if x in retracted]] = False
     _, scores = _from_vectors(new, _as_outputs_of(new, old, old.kept.outliers))
     return int(caught.sum()), int((Judge(new).p_values(scores) <= alpha)[caught].sum())
 

@@ -27,6 +27,7 @@ Within = Callable[[ImageSet], ImageSet]
 """It may put limits on reading images."""
 
 _NAMED = 10
+_MOST_LOST = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Material:
     new_table: bool
     retracted: set[str]
     """Records that the version has learnt, and that no longer have that label."""
+    relabelled: set[str]
+    """The known outliers among them whose records are still there."""
     roles: Roles
     wanted: str
     skipped: list[Skipped]
@@ -62,7 +65,8 @@ def gather(
 ) -> Material:
     old, skipped, notes = gate.calibration, list[Skipped](), list[str]()
     base, labelled = old.unlearnt or old, records.labelled()
-    roles = assign(old.manifest, lineage, labelled, records.stretches(), alpha, asked)
+    stretches = records.stretches()
+    roles = assign(old.manifest, lineage, labelled, stretches, alpha, asked, old.outlier_records)
 
     def read(name: str, ids: Sequence[str]) -> Extracted:
         source = within(gate.limited(records.images(name, ids)))
@@ -78,9 +82,19 @@ def gather(
         if (short := fewest_in_table(old.manifest, alpha) - len(table)) > 0:
             table, wanted = None, f"{in_a_row(short)}, since some of those repeat others"
     new_table, before = table is not None, old.manifest.provenance.calibration_records
-    if not new_table and before and len(records.labels(before)) == len(before):
-        table = read("Calibration images", before)
-        table = _only(table, ~_among(table, outliers.hashes)) if len(table) == len(before) else None
+    corrected = {*before} ^ {*roles.standing}
+    if not new_table and before:
+        table = read("Calibration images", sorted(records.labels(roles.standing)))
+        if _rest_is_fair(gate, {*roles.standing} - {*ids_of(table)}, alpha):
+            table = _distinct(table, {*outliers.hashes, *base.reference_hashes})
+            corrected &= {*before} ^ {*ids_of(table)}
+        else:
+            if corrected:
+                notes.append(
+                    f"The labels of {count(len(corrected), 'calibration image')} have changed, but "
+                    "the score tables cannot follow, since others of their records were deleted."
+                )
+            table, corrected = None, set()
 
     hashes = set(table.hashes) if table else old.calibration_hashes
     vectors = model_vectors(table) if table else old.kept.calibration
@@ -110,7 +124,8 @@ def gather(
         false_alarms=_only(alarms, ~_repeats(alarms, vectors)),
         table=table,
         new_table=new_table,
-        retracted=_retracted(old, labelled),
+        retracted=_retracted(old, labelled) | corrected,
+        relabelled=set(records.labels(_retracted(old, labelled) & old.outlier_records.keys())),
         roles=roles,
         wanted=wanted,
         skipped=skipped,
@@ -142,12 +157,16 @@ def _fair(
 
 def _retracted(old: Calibration, labelled: Sequence[Draw]) -> set[str]:
     normal, outliers = ({x.id for x in labelled if x.normal == kind} for kind in (True, False))
-    learnt = old.manifest.provenance
-    return (
-        (old.outlier_records.keys() - outliers)
-        | (set(learnt.false_alarms) - normal)
-        | (set(learnt.calibration_records) & outliers)
-    )
+    alarms = set(old.manifest.provenance.false_alarms)
+    return (old.outlier_records.keys() - outliers) | (alarms - normal)
+
+
+def _rest_is_fair(gate: Gate, gone: set[str], alpha: float) -> bool:
+    """Whether the table can do without these records: they are few, and not its high scores."""
+    old = gate.calibration
+    lost = np.array([x in gone for x in old.manifest.provenance.calibration_records])
+    high = gate.judge.p_values(old.scores, gate.rule) <= 2 * alpha
+    return bool(lost.mean() <= _MOST_LOST and (high & lost).sum() <= 2 * alpha * lost.sum())
 
 
 def _repeats(images: Extracted, known: Outputs) -> Bools:

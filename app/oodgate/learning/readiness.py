@@ -33,7 +33,8 @@ class Readiness(Reply):
 def readiness(version: Calibration, records: Records, store: Store, alpha: float) -> Readiness:
     made, lineage = version.manifest, lineage_of(version, store)
     alpha = min(alpha, made.alpha)
-    roles = assign(made, lineage, records.labelled(), records.stretches(), alpha, Asked())
+    labelled, stretches = records.labelled(), records.stretches()
+    roles = assign(made, lineage, labelled, stretches, alpha, Asked(), version.outlier_records)
     marked = Gathered(labels=len(records.marks(roles.outliers)), fewest=FEWEST_MARKED)
     return Readiness(
         calibration=version.id,

@@ -6,7 +6,7 @@ has both roles. What is fitted is made afresh each time, so a record's earlier r
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from oodgate.calibrate.split import useful_size
@@ -38,8 +38,12 @@ class Roles:
     false_alarms: list[str]
     table: list[str]
     """New calibration images. Empty if those of the version stay."""
+    passed_over: list[str]
+    """The outliers between those."""
+    standing: list[str]
+    """The records that the version's own calibration images should be, by today's labels."""
     wanted: str
-    """If so, what new ones would take, in words."""
+    """Without new ones, what they would take, in words."""
     adopted: set[str]
     """The versions of other lineages whose records count."""
     judges: set[str]
@@ -55,11 +59,15 @@ def assign(
     stretches: Sequence[Stretch],
     alpha: float,
     asked: Asked,
+    known_outliers: Collection[str] = (),
 ) -> Roles:
-    """`labelled` has the oldest record first, and `stretches` the newest."""
-    adopted = {*version.provenance.adopted}
-    if asked.other_lineages:
-        adopted |= {x.calibration for x in labelled} - lineage.versions
+    """`labelled` has the oldest record first, and `stretches` the newest.
+
+    A version of format 2 knows only its parent. Whatever judged its `known_outliers` counts too.
+    """
+    made = version.provenance
+    taken = {x.calibration for x in labelled if asked.other_lineages or x.id in known_outliers}
+    adopted = {*made.adopted, *(taken - lineage.versions)}
     teachers = lineage.versions | adopted
     own = [x for x in labelled if x.calibration in teachers]
 
@@ -70,13 +78,19 @@ def assign(
         replace(run, draws=[x for x in run.draws if x.calibration in teachers and x.id >= since])
         for run in stretches
     ]
-    table, wanted = ([], "") if asked.keep_tables else _new_table(version, usable, alpha)
-    calibrating = {*(table or version.provenance.calibration_records)}
+    drawn, wanted = ([], "") if asked.keep_tables else _new_table(version, usable, alpha)
+    table, is_normal = [x.id for x in drawn if x.normal], {x.id: x.normal for x in labelled}
+    # Without a label, each stays what it was: the flagged ones alone may have been cleared.
+    standing = [x for x in made.calibration_records if is_normal.get(x, True)]
+    standing += [x for x in made.passed_over if is_normal.get(x)]
+    calibrating = {*(table or standing)}
     alarms = [x.id for x in own if x.normal and x.flagged and x.id not in calibrating]
     return Roles(
         outliers=[x.id for x in own if not x.normal][-MOST_OUTLIERS:],
         false_alarms=alarms[-MOST_FALSE_ALARMS:],
         table=table,
+        passed_over=[x.id for x in drawn if not x.normal],
+        standing=sorted(standing),
         wanted=wanted,
         adopted=adopted,
         judges={x.calibration for x in own},
@@ -98,7 +112,7 @@ def _budgets(version: Manifest) -> int:
 
 def _new_table(
     version: Manifest, stretches: Sequence[Stretch], alpha: float
-) -> tuple[list[str], str]:
+) -> tuple[list[Draw], str]:
     """The newest records that will do, if most are newer than those that the version has.
 
     A long stretch gives only its newer half, so that the false alarms of the rest can be learnt.
@@ -123,5 +137,5 @@ def _new_table(
             flagged = count(stretch.skipped, "more flagged record")
             return [], f"labels on {flagged} of the uniform sample"
         else:
-            return chosen, ""
+            return [x for x in stretch.draws if x.id >= chosen[0]], ""
     return [], in_a_row(min(missing))

@@ -138,7 +138,12 @@ def _marks_hash(material: Material) -> str:
 
 
 def _provenance(old: Calibration, lineage: Lineage, material: Material) -> Provenance:
-    before, table = old.manifest.provenance, material.table
+    before, table, roles = old.manifest.provenance, material.table, material.roles
+    passed_over = set(before.passed_over)
+    if material.new_table:
+        passed_over = set(roles.passed_over)
+    elif table:
+        passed_over = passed_over.union(before.calibration_records) - set(roles.standing)
     return Provenance(
         lineage=tuple(
             sorted({*before.lineage, old.id, *(lineage.versions & material.roles.judges)})
@@ -148,6 +153,8 @@ def _provenance(old: Calibration, lineage: Lineage, material: Material) -> Prove
         ),
         adopted=tuple(sorted(material.roles.adopted)),
         calibration_records=tuple(ids_of(table)) if table else before.calibration_records,
+        passed_over=tuple(sorted(passed_over)),
+        retracted=tuple(sorted({*before.retracted, *material.relabelled} - {*roles.outliers})),
         false_alarms=tuple(ids_of(material.false_alarms)),
         marks=_marks_hash(material),
     )

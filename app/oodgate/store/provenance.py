@@ -17,6 +17,10 @@ class Provenance(Record):
     """Versions of other lineages, whose records the user has asked it to learn from."""
     calibration_records: tuple[str, ...] = ()
     """Its calibration images, in the order of the table's rows, if they came from records."""
+    passed_over: tuple[str, ...] = ()
+    """The records between those that were labelled outliers. Corrected, they belong in the table."""
+    retracted: tuple[str, ...] = ()
+    """Known outliers of earlier versions whose label was seen to have been taken back."""
     false_alarms: tuple[str, ...] = ()
     """The records that are among its reference images."""
     marks: str = ""
@@ -28,4 +32,6 @@ class Provenance(Record):
         return self.model_copy(update=grown)
 
     def recalibrated(self) -> Self:
-        return self.model_copy(update={"same_folder": (), "calibration_records": ()})
+        return self.model_copy(
+            update=dict.fromkeys(("same_folder", "calibration_records", "passed_over"), ())
+        )

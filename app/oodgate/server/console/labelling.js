@@ -15,6 +15,7 @@ export class Grid {
   current = null;
   last = null; // where the arrows go on from, when there is no current one
   steps = []; // for each change, its words and what it replaced
+  justLabelled = null; // as an outlier, so that M marks that one and not the next
   notice = "";
   loading = new AbortController();
   detailing = new AbortController();
@@ -33,6 +34,10 @@ export class Grid {
         this.tell();
       },
     });
+    byId("lost-seen").onclick = () => {
+      [this.outbox.lost, this.steps] = [0, this.tiles.length > 0 ? this.steps : []];
+      this.tell();
+    };
   }
 
   show(records, grouped, heading) {
@@ -50,7 +55,7 @@ export class Grid {
         html("h3", { "aria-hidden": true }, name), html("div", { class: "tiles" }, tiles.map((x) => x.node)));
     }));
     for (const tile of this.tiles) tile.node.onclick = (event) => this.click(tile, event);
-    [this.current, this.last, this.notice] = [null, null, ""];
+    [this.current, this.last, this.justLabelled, this.notice] = [null, null, null, ""];
     this.moveTo(this.tiles[0], false);
   }
 
@@ -63,6 +68,7 @@ export class Grid {
     } else {
       for (const other of this.tiles) other.selected = false;
     }
+    this.justLabelled = null;
     this.moveTo(tile);
   }
 
@@ -96,6 +102,8 @@ export class Grid {
   /** Returns whether the key means anything. */
   press(key) {
     const { tiles, current } = this;
+    const flawed = this.justLabelled ?? current;
+    this.justLabelled = key === "o" ? current : null;
     const move = (to) => () => this.moveTo(current ? to() : this.last);
     const beside = (by) => tiles[tiles.indexOf(current) + by];
     const action = {
@@ -106,7 +114,7 @@ export class Grid {
       n: () => this.label("normal"),
       o: () => this.label("outlier"),
       c: () => this.label(null),
-      m: () => current?.record.heatmap && this.mark(current, [...current.marks, mostUnusualRegion(current.record.heatmap)]),
+      m: () => flawed?.record.heatmap && this.mark(flawed, [...flawed.marks, mostUnusualRegion(flawed.record.heatmap)]),
       x: () => {
         if (current) current.selected = !current.selected;
         this.moveTo(current && beside(1));
@@ -176,7 +184,6 @@ export class Grid {
   forget(id) {
     for (const { before } of this.steps) for (const [, values] of before) delete values[id];
     this.steps = this.steps.filter(({ before }) => Object.keys(before[0][1]).length > 0);
-    this.notice = "A record has been deleted, and has no label";
     const place = this.tiles.findIndex(({ record }) => record.id === id);
     if (place < 0) return;
     const [tile] = this.tiles.splice(place, 1);
@@ -186,19 +193,21 @@ export class Grid {
   }
 
   tell() {
-    const { tiles, steps, outbox: { size, error } } = this;
+    const { tiles, steps, outbox: { size, error, lost } } = this;
     const count = (test) => tiles.filter(test).length;
     const selected = count((tile) => tile.selected);
     const done = tiles.length > 0 && tiles.every((tile) => tile.label);
     byId("progress").textContent = [
       tiles.length ? `${count((tile) => tile.label)} of ${tiles.length} on this page labelled` : "No records match",
       selected && `${selected} selected`,
-      size ? `${size} not saved yet` : steps.length > 0 && "all saved",
+      size ? `${size} not saved yet` : !lost && steps.length > 0 && "all saved",
       this.notice,
       done && "] shows more",
     ].filter(Boolean).join(" · ");
     const cause = error?.status === 401 ? "The gate refused the admin key." : error?.message;
     say(byId("unsaved"), size > 0 && error ? `Not saved: ${plural(size, "record")}. ${cause} Keep this tab open, and it goes on trying.` : null);
+    byId("lost").hidden = lost === 0;
+    byId("lost-words").textContent = `${plural(lost, "label")} could not be saved, since the gate no longer has the record.`;
     byId("undo").disabled = steps.length === 0;
     byId("undo-words").textContent = steps.length ? `Undo ${steps.at(-1).words}` : "Undo";
   }

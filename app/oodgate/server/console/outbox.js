@@ -16,6 +16,8 @@ export class Outbox {
   /** Why the last attempt failed. */
   error = null;
   sending = false;
+  /** How many labelled records turned out to be gone, since the reviewer was last told. */
+  lost = 0;
 
   /** `saved(id, field, value)`, `gone(id)` for a deleted record, and `changed()` after anything. */
   constructor(listeners) {
@@ -43,7 +45,8 @@ export class Outbox {
     this.send();
   }
 
-  drop(id) {
+  drop(id, withLabel = false) {
+    this.lost += withLabel;
     delete this.waiting.label[id];
     delete this.waiting.marks[id];
     this.gone(id);
@@ -81,7 +84,7 @@ export class Outbox {
       if (!isGone(error)) throw error;
       // The gate takes all or none, so one deleted record would hold up the rest.
       if (entries.length > 1) for (const entry of entries) await this.deliver(field, [entry]);
-      else this.drop(first);
+      else this.drop(first, entries[0][1] !== null);
       return;
     }
     for (const [id, value] of entries) {

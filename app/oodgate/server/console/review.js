@@ -79,10 +79,12 @@ async function load(focus = false) {
     say(byId("review-trouble"), (trouble = null));
     grid.show(page.records, filters.grouped.checked && !filters.grouped.disabled, kind === USEFUL ? "The closest calls first" : "The newest first");
     if (focus) grid.moveTo(grid.current);
+    const untouched = grid.current;
     [next, newest] = [page.next, top];
     byId("older").disabled = !next && kind !== USEFUL;
     byId("newer").disabled = cursors.length === 1;
     await refresh();
+    if (focus && untouched === grid.current) untouched?.node.scrollIntoView({ block: "nearest" }); // the panels above have grown
   } catch (error) {
     fail(error);
   }
