@@ -14,21 +14,21 @@ RUN pip install --index-url "$TORCH_INDEX" torch==2.14.1 torchvision==0.29.1
 COPY pyproject.toml README.md LICENSE ./
 COPY app app
 # hadolint ignore=DL3013
-RUN pip install ".[cpu,postgres]"
+RUN pip install ".[cpu,dicom,postgres,s3]"
 
 FROM build AS build-serving
 COPY LICENSE ./
 COPY packages/serving packages/serving
 COPY app app
 # hadolint ignore=DL3013
-RUN pip install "./packages/serving[postgres]"
+RUN pip install "./packages/serving[dicom,learn,postgres,s3]"
 
 FROM build AS build-gpu
 RUN pip install torch==2.14.1 torchvision==0.29.1
 COPY pyproject.toml README.md LICENSE ./
 COPY app app
 # hadolint ignore=DL3013
-RUN pip install ".[gpu,postgres]"
+RUN pip install ".[dicom,gpu,postgres,s3]"
 
 FROM python:3.12-slim-trixie AS runtime
 RUN useradd --uid 10001 --create-home --home-dir /data oodgate

@@ -1,6 +1,7 @@
 """Real models on real images: the `tiny` preset, and the digits that scikit-learn ships."""
 
 import os
+import uuid
 
 import pytest
 from hypothesis import settings
@@ -8,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate, trial
-from support import Postgres, Redis, Server, digit, encode, photo, tool, write_digits
+from support import Minio, Postgres, Redis, Server, digit, encode, photo, tool, write_digits
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.register_profile("long", max_examples=2000, deadline=None, database=None)
@@ -65,8 +66,24 @@ def redis_server(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(params=["folder", "redis"])
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio") / "data") as running:
+        yield running
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The URL of a new prefix."""
+    for name, value in minio.variables.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://gate/{uuid.uuid4()}"
+
+
+@pytest.fixture(params=["folder", "redis", "bucket"])
 def location(request, tmp_path):
+    if request.param == "bucket":
+        return request.getfixturevalue("bucket")
     if request.param == "folder":
         return tmp_path / "store"
     return f"{request.getfixturevalue('redis_server').url}?prefix={tmp_path}"

@@ -102,7 +102,7 @@ def wait_for(condition, seconds=120, every=0.05):
 def tool(name):
     """A program's path. Without it the test is skipped, except in CI, where it fails."""
     folders = [ROOT / ".tools" / "bin", ROOT / ".tools" / "compose" / "bin", os.environ["PATH"]]
-    folders += ROOT.glob(".tools/peers/*/bin")
+    folders += [*ROOT.glob(".tools/peers/*/bin"), ROOT / ".tools" / "minio" / "bin"]
     folders += Path("/usr/lib/postgresql").glob("*/bin")
     if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
         return path
@@ -241,6 +241,42 @@ class Postgres:
         if self._process.poll() is None:
             self.kill()
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class Minio:
+    """An S3 server of our own, with the bucket `gate`."""
+
+    def __init__(self, folder):
+        self._folder, port = Path(folder), free_port()
+        self._flags = "--address", f"127.0.0.1:{port}"
+        self.variables = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "AWS_ACCESS_KEY_ID": "oodgate",
+            "AWS_SECRET_ACCESS_KEY": "hunter2hunter2",
+        }
+
+    def __enter__(self):
+        def answers():
+            assert self._process.poll() is None
+            with contextlib.suppress(httpx2.TransportError):
+                url = f"{self.variables['AWS_ENDPOINT_URL']}/minio/health/cluster"
+                return httpx2.get(url, trust_env=False).status_code == 200
+
+        (self._folder / "gate").mkdir(parents=True, exist_ok=True)
+        settings = {"MINIO_ROOT_USER": "oodgate", "MINIO_ROOT_PASSWORD": "hunter2hunter2"}
+        settings |= {
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "HOME": str(self._folder.parent),
+        }
+        command = [tool("minio"), "server", "--quiet", *self._flags, self._folder]
+        self._process = subprocess.Popen(command, env=settings, stderr=subprocess.DEVNULL)
+        wait_for(answers)
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
 
 
 class Server:

@@ -10,7 +10,14 @@ import pytest
 from PIL import Image
 
 from oodgate import Client, Gate
-from oodgate.errors import ImageError, OverloadedError, ServerError, UsageError
+from oodgate.errors import (
+    DeadlineError,
+    ImageError,
+    ImageTooLargeError,
+    OverloadedError,
+    ServerError,
+    UsageError,
+)
 from oodgate.server.problems import problem_for
 from support import Server, digit, encode, free_port, photo, scores_of
 from surface import signature
@@ -115,3 +122,16 @@ def test_it_retries_no_sooner_than_it_is_told(gate, normal):
         with pytest.raises(ServerError, match="not as a gate does"):
             client.detect(normal)
     assert len(asked) == 7
+
+
+def test_a_batch_is_halved_for_a_proxys_limit_and_for_a_late_image(gate, normal):
+    verdict, refusal = gate.detect(normal), (413, "<html>413 Request Entity Too Large</html>")
+    good, late = verdict.model_dump_json(), problem_for(DeadlineError("late")).model_dump_json()
+    one, partly = (
+        (200, f'{{"results": [{good}]}}'),
+        (200, f'{{"results": [{good}, {{"error": {late}}}]}}'),
+    )
+    with scripted(refusal, one, refusal, partly, one, one) as (url, _):
+        first, second = Client(url, retries=0).detect_many([normal] * 2)
+        assert (first, type(second)) == (verdict, ImageTooLargeError)
+        assert Client(url, retries=0).detect_many([normal] * 2) == [verdict] * 2

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from classifier import Classifier
-from support import Server, free_port, metric, tool, wait_for
+from oodgate import open_store
+from support import ADMIN, Server, free_port, metric, tool, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
 
@@ -25,10 +26,11 @@ def upstream():
 
 
 @pytest.fixture(scope="module")
-def narrow(store, upstream):
+def narrow(calibration, upstream, tmp_path_factory):
+    open_store(store := tmp_path_factory.mktemp("store")).save(calibration)
     flags = f"--proxy-port {free_port()} --mode shadow --timeout 2 --upstream-timeout 4"
     flags = "--store", store, "--upstream", upstream.url, "--max-body-mib", 0.01, *flags.split()
-    with Server(*flags, under=[tool("prlimit"), "--nofile=256"]) as server:
+    with Server(*flags, *ADMIN, under=[tool("prlimit"), "--nofile=256"]) as server:
         server.get("/healthz")
         server.idle = server.descriptors
         yield server
@@ -79,11 +81,13 @@ def test_a_connection_may_rest_between_requests(narrow, connect):
         assert reply_on(resting)[0] == 200
 
 
-def test_a_slow_upstream_leaves_room_for_probes(narrow, connect):
+@pytest.mark.parametrize(("mode", "statuses"), [("enforce", {429, 504}), ("shadow", {504})])
+def test_a_slow_upstream_leaves_room_for_probes(narrow, connect, mode, statuses):
+    narrow.admin("PATCH", "/switches", json={"mode": mode})
     request = "GET /hangs HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n"
-    waiting = [connect(narrow.proxy_port, request) for _ in range(90)]
+    waiting = [connect(narrow.proxy_port, request) for _ in range(90 if mode == "enforce" else 210)]
     assert narrow.get("/healthz").status_code == 200
-    assert {reply_on(x)[0] for x in waiting} == {429, 504}
+    assert {reply_on(x)[0] for x in waiting} == statuses
 
 
 @pytest.mark.parametrize("rest", [b"", b"0\r\n\r\n"], ids=["mid-upload", "awaiting the reply"])

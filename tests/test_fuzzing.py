@@ -11,16 +11,20 @@ import json
 import struct
 import zipfile
 
+import numpy as np
 import pytest
 import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from starlette.datastructures import Headers
 
+from camera_files import archived, as_dicom, as_png, as_tiff
 from oodgate import Gate, OodgateError, open_store
 from oodgate.errors import CalibrationError, ImageError
 from oodgate.gate.bundles import export_bundle, import_bundle
-from oodgate.imaging.decoding import decode, memory_needed
+from oodgate.imaging.decoding import decode, memory_needed, own_range
+from oodgate.imaging.image_set import image_set
+from oodgate.imaging.pages import pages_of
 from oodgate.replica.limits import Limits
 from oodgate.server.sidecar.finders import find_images
 from oodgate.server.sidecar.settings import tensor_format
@@ -32,6 +36,16 @@ IMAGE = encode(digit(0).resize((8, 8)))
 TEXT = base64.b64encode(IMAGE).decode()
 STORED = (FIXTURES / "format-1.safetensors").read_bytes()
 TENSORS = tensor_format("nchw", 1, "0", "1", "rgb")
+
+DEEP = np.random.default_rng(0).integers(0, 4096, (2, 8, 8, 3), np.uint16)
+SCIENTIFIC = {
+    "planar TIFF": lambda: as_tiff(DEEP[0], planar=True, compression="lzw"),
+    "float TIFF": lambda: as_tiff(DEEP[0] / 4096, compression="zlib", tile=(16, 16)),
+    "pages": lambda: as_tiff(DEEP, photometric="rgb"),
+    "deep PNG": lambda: as_png(DEEP[0]),
+    "deep PPM": lambda: b"P6 8 8 4095\n" + DEEP[0].astype(">u2").tobytes(),
+    "DICOM": lambda: as_dicom(DEEP[..., 0], WindowCenter=2000, WindowWidth=4000),
+}
 
 VALUES = st.recursive(
     st.sampled_from([None, True, -1, 0, 2**70, 1e400, 0.5, "", "BYTES", "UINT8", "\ud800", TEXT])
@@ -127,17 +141,41 @@ def test_the_finders_on_damaged_forms_and_gzip(form, content_type, compressed):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF"])
+@pytest.mark.parametrize(
+    "kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000", *SCIENTIFIC]
+)
 @given(st.data())
 def test_decoding(kind, data):
     file = data.draw(damaged(small_file(kind)))
     assert memory_needed(file, 10**5, 448) >= 0
     with contextlib.suppress(ImageError):
         assert decode(file, 10**5).mode == "RGB"
+    with contextlib.suppress(ImageError):
+        assert decode(file, 10**5, span=own_range(file, 10**5)).mode == "RGB"
+    assert all(isinstance(x, bytes | ImageError) for x in pages_of(file, 10**5))
+
+
+@pytest.mark.parametrize("suffix", [".zip", ".tar", ".tar.gz", ".tar.xz"])
+@given(st.data())
+def test_archives(tmp_path_factory, suffix, data):
+    whole = small_archive(suffix)
+    file = tmp_path_factory.mktemp("archive") / f"x{suffix}"
+    file.write_bytes(data.draw(damaged(whole, st.integers(0, min(len(whole), 1600)))))
+    with contextlib.suppress(OodgateError):
+        images = image_set(file)
+        assert all(file in x.parents and ".." not in x.parts for x in images.paths)
+        assert all(isinstance(x, bytes | ImageError) for x in images)
+
+
+@functools.cache
+def small_archive(suffix):
+    return archived({"a/1.png": IMAGE, "b/2.png": IMAGE}, suffix)
 
 
 @functools.cache
 def small_file(kind):
+    if kind in SCIENTIFIC:
+        return SCIENTIFIC[kind]()
     return encode(digit(0).resize((8, 8)).convert("RGB"), kind)
 
 

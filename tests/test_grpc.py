@@ -1,6 +1,7 @@
 """The sidecar's gRPC port, between real channels and an upstream that records and echoes."""
 
 import contextlib
+import json
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,6 +49,8 @@ class Echo(grpc.GenericRpcHandler):
             return None
 
         def echo(messages, context):
+            if ("key", "wrong") in details.invocation_metadata:
+                context.abort(Code.UNAUTHENTICATED, "who are you?")
             self.active += 1
             try:
                 context.set_trailing_metadata([("x-ood-verdict", "forged"), ("own-bin", b"\0")])
@@ -179,15 +182,49 @@ def test_other_methods_and_the_upstreams_errors_pass(gated, upstream, normal):
     wait_for(lambda: upstream.active == 0)
 
 
-def test_a_stream_is_answered_up_to_its_first_outlier(gated, seen, normal, outlier):
+def test_an_outlier_in_a_stream_gets_an_error_in_its_place(gated, seen, normal, outlier):
     stream = gated.channel.stream_stream(f"{SERVICE}/ModelStreamInfer")
-    good = [files(normal), raw_file(normal)]
-    assert list(stream(iter(good))) == good
-    call = stream(iter([*good, files(outlier), *good]))
-    assert [next(call), next(call)] == good
-    with pytest.raises(grpc.RpcError, match="out of distribution"):
-        next(call)
+    good, names = [files(normal), raw_file(normal)], field(1, b"model") + field(3, b"request-7")
+    refusal = field(1, b"out of distribution: 1 of the 1 images") + field(2, names)
+    bad = names + files(outlier)
+    call = stream(iter([bad, *good, bad, bad, *good]))
+    assert list(call) == [refusal, *good, refusal, refusal, *good]
+    assert dict(call.trailing_metadata())["x-ood-verdict"] == "ood"
     assert [message for message, _ in seen] == good * 2
+
+
+@pytest.mark.parametrize("method", [f"{SERVICE}/ModelStreamInfer", "/other.Service/Chat"])
+def test_an_upstreams_refusal_of_a_stream_keeps_its_status(gated, normal, method):
+    def code():
+        with pytest.raises(grpc.RpcError) as ended:
+            list(
+                gated.channel.stream_stream(method)(
+                    iter([files(normal)] * 5), metadata=[("key", "wrong")]
+                )
+            )
+        return ended.value.code()
+
+    assert {code() for _ in range(60)} == {Code.UNAUTHENTICATED}
+
+
+def test_a_client_can_retry_and_ping(gated, seen, normal):
+    policy = {"maxAttempts": 3, "initialBackoff": "0.01s", "maxBackoff": "0.01s"}
+    policy |= {"backoffMultiplier": 1, "retryableStatusCodes": ["NOT_FOUND"]}
+    options = {
+        "grpc.service_config": json.dumps(
+            {"methodConfig": [{"name": [{}], "retryPolicy": policy}]}
+        ),
+        "grpc.keepalive_time_ms": 100,
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.max_pings_without_data": 0,
+    }
+    with grpc.insecure_channel(f"127.0.0.1:{gated.grpc_port}", list(options.items())) as channel:
+        with pytest.raises(grpc.RpcError, match="no such model"):
+            channel.unary_unary(f"{SERVICE}/ModelInfer")(files(normal) + field(1, b"fail"))
+        assert len(seen) == 3
+        with pytest.raises(grpc.RpcError) as ended:
+            channel.unary_unary("/other.Service/Wait")(b"hang", timeout=5)
+        assert ended.value.code() == Code.DEADLINE_EXCEEDED
 
 
 def test_shadow_mode_forwards_everything_until_it_is_switched(

@@ -145,7 +145,7 @@ def test_truncated(kind, kept):
         decode(data[: max(20, int(len(data) * kept))])
 
 
-@pytest.mark.parametrize("data", [b"hello", b"%!PS-Adobe-3.0 EPSF-3.0", encode(PICTURE, "PPM")])
+@pytest.mark.parametrize("data", [b"hello", b"%!PS-Adobe-3.0 EPSF-3.0", encode(PICTURE, "PCX")])
 def test_other_formats_are_not_opened(data):
     with pytest.raises(NotAnImageError, match="expected JPEG, PNG"):
         decode(data)

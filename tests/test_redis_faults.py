@@ -155,3 +155,10 @@ def test_a_replica_that_was_behind_does_not_restore_first(shared, replica, calib
     for versions in (behind, current, behind):
         versions.poll()
     assert store.active() == behind.live.gate.calibration.id == second.id
+
+
+def test_a_managed_service_may_leave_fields_out_of_info(redis_server, calibration, monkeypatch):
+    store = open_store(f"{redis_server.url}?prefix=managed")
+    monkeypatch.setattr(store._redis, "info", lambda _: {"loading": 0})
+    store.save(calibration)
+    assert store.active() == calibration.id

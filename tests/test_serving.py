@@ -119,6 +119,16 @@ def test_a_model_that_hangs_meets_the_deadline(gate, watch):
         asyncio.run(serving(gate, Limits(timeout=0.2)).examine(gate, IMAGES[:1]))
 
 
+def test_one_late_image_fails_alone(gate, monkeypatch):
+    done, prepare = threading.Event(), gate.prepare
+    monkeypatch.setattr(
+        gate, "prepare", lambda x: (x is IMAGES[2] and done.wait(60), prepare(x))[1]
+    )
+    results = asyncio.run(serving(gate, Limits(timeout=2)).examine(gate, IMAGES[:3]))
+    done.set()
+    assert [isinstance(x, DeadlineError) for x in results] == [False, False, True]
+
+
 def test_batches_cannot_fill_the_queue_against_single_images(gate, watch):
     async def scenario():
         service = serving(gate, Limits(max_images=4))

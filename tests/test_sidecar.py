@@ -206,22 +206,22 @@ def test_the_reply_streams(enforce, classifier, seen):
         enforce.proxy.get("/breaks-off")
 
 
-PPM = encode(photo().resize((64, 64)), "PPM")
+PCX = encode(photo().resize((64, 64)), "PCX")
 UNREADABLE = {
     "no image": (lambda x: {"json": {"text": "hello"}}, 415),
     "a URL": (lambda x: {"json": {"image": "http://127.0.0.1:1/a.png"}}, 415),
-    "another format beside an image": (lambda x: {"files": [("a", x), ("b", PPM)]}, 415),
-    "the same in JSON": (lambda x: {"json": [b64(x), b64(PPM)]}, 415),
+    "another format beside an image": (lambda x: {"files": [("a", x), ("b", PCX)]}, 415),
+    "the same in JSON": (lambda x: {"json": [b64(x), b64(PCX)]}, 415),
     "stray characters": (lambda x: {"json": [b64(x), "!" + b64(x)]}, 400),
-    "a repeated key": (lambda x: {"content": f'{{"a": "{b64(PPM)}", "a": "{b64(x)}"}}'}, 400),
+    "a repeated key": (lambda x: {"content": f'{{"a": "{b64(PCX)}", "a": "{b64(x)}"}}'}, 400),
     "a repeated key in a form": (
         lambda x: {"files": {"a": x, "b": (None, f'{{"k": 1, "k": 1, "image": "{b64(x)}"}}')}},
         400,
     ),
-    "base64 behind a label": (lambda x: {"json": [b64(x), f"image/ppm;base64,{b64(PPM)}"]}, 400),
+    "base64 behind a label": (lambda x: {"json": [b64(x), f"image/ppm;base64,{b64(PCX)}"]}, 400),
     "an image before the parts": (
         lambda x: {
-            "content": x + b"\r\n--x\r\nA: b\r\n\r\n" + PPM + b"\r\n--x--",
+            "content": x + b"\r\n--x\r\nA: b\r\n\r\n" + PCX + b"\r\n--x--",
             "headers": {"Content-Type": "multipart/form-data; boundary=x"},
         },
         400,

@@ -110,6 +110,10 @@ class Verdict(Reply):
     """Only if something in the request was ignored, or the image has the wrong depth."""
     record: str | None = Field(default=None, exclude_if=lambda value: value is None)
     """The record's id, if the server keeps this image."""
+    pages: int | None = Field(default=None, exclude_if=lambda value: value is None)
+    """How many pages a TIFF or DICOM has, if more than one."""
+    page: int | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Which of them this is, from 0, where every page is judged."""
 
     @classmethod
     def of(

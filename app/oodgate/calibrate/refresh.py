@@ -10,6 +10,7 @@ from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.dividing import ALSO_A_REFERENCE, ImageFiles, grouped, model_vectors
 from oodgate.calibrate.folds import FOLDS
+from oodgate.calibrate.stray_masks import mask_warnings
 from oodgate.calibrate.tables import standouts_of, table_facts
 from oodgate.errors import ImageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
@@ -48,7 +49,8 @@ def recalibrate(
     """Build a new version, without storing it. It plans for `alpha`, or else the gate's."""
     old, alpha = gate.calibration, gate.alpha if alpha is None else alpha
     check_alpha(alpha)
-    files = ImageFiles.to_calibrate(gate.limited(image_set(folder, channels=channels)), alpha)
+    source = gate.limited(image_set(folder, channels=channels))
+    files = ImageFiles.to_calibrate(source, alpha)
     own = old.calibration_hashes if old.folds is not None else frozenset()
 
     def read(without: frozenset[bytes]) -> tuple[Extracted, list[Skipped]]:
@@ -59,7 +61,7 @@ def recalibrate(
     if 0 < is_own.sum() < images_needed(alpha):  # a few strays, of which some may be suspects
         images, skipped = read(old.reference_hashes | own)
         is_own = np.zeros(len(images), dtype=bool)
-    new, notes = _retabled(old, gate.detectors, gate, images, is_own, alpha), []
+    new, notes = _retabled(old, gate.detectors, gate, images, is_own, alpha), mask_warnings(source)
     if base := old.unlearnt:
         detectors = Detectors(base.manifest.zoo, base.states, gate.models.indexes)
         base = _retabled(base, detectors, gate, images, is_own, alpha)

@@ -17,7 +17,7 @@ _LISTED = 50  # of each kind
 
 def audit(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="Normal images: a folder, or a CSV list.")
+        Path, typer.Argument(metavar="DIR", help="Normal images: a folder, archive, URL or list.")
     ],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a line of JSON for every image.")
@@ -33,6 +33,7 @@ def audit(
     precision: options.Precision = None,
     threads: options.Threads = None,
     cache: options.Cache = None,
+    exclude: options.Exclude = None,
 ) -> None:
     """Rank a folder of normal images, the most suspicious first.
 
@@ -49,7 +50,12 @@ def audit(
     runtime = options.runtime(device, engine, precision, threads, cache)
     with progress_bars() as progress:
         found = audit(
-            folder, zoo, labels=not no_labels, runtime=runtime, progress=progress, mask=mask
+            options.excluding(folder, exclude),
+            zoo,
+            labels=not no_labels,
+            runtime=runtime,
+            progress=progress,
+            mask=mask,
         )
 
     if as_json:

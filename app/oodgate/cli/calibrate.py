@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def calibrate(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="Normal images: a folder, or a CSV list.")
+        Path, typer.Argument(metavar="DIR", help="Normal images: a folder, archive, URL or list.")
     ],
     zoo: options.Zoo = defaults.ZOO,
     calibration_images: Annotated[
@@ -67,6 +67,7 @@ def calibrate(
         float | None,
         typer.Option(metavar="PX", help="With --zoo fine: how narrow a flaw can be, in pixels."),
     ] = None,
+    exclude: options.Exclude = None,
 ) -> None:
     """Build, store and activate a calibration from a folder of normal images.
 
@@ -99,16 +100,17 @@ def calibrate(
     destination.check_writable()
     with progress_bars() as progress:
         outcome = calibrate(
-            folder,
+            options.excluding(folder, exclude),
             zoo,
-            calibration_images=calibration_images,
+            calibration_images=calibration_images
+            and options.excluding(calibration_images, exclude),
             alpha=alpha,
             seed=seed,
             labels=not no_labels,
             runtime=options.runtime(device, engine, precision, threads, cache),
             thumbnails=thumbnails,
             ray=ray,
-            ood=[*(ood or []), *(more_ood or [])],
+            ood=[options.excluding(x, exclude) for x in (*(ood or []), *(more_ood or []))],
             per_class=per_class,
             split=split,
             keep_suspects=keep_suspects,
@@ -134,6 +136,7 @@ def recalibrate(
     cache: options.Cache = None,
     note: options.Note = "",
     force: options.Force = False,
+    exclude: options.Exclude = None,
 ) -> None:
     """Build new score tables from fresh normal images, keeping what was fitted.
 
@@ -153,7 +156,7 @@ def recalibrate(
     runtime = options.runtime(device, engine, precision, threads, cache)
     with progress_bars() as progress:
         gate = Gate(old, runtime, alpha=old.manifest.alpha)
-        outcome = recalibrate(gate, folder, progress, alpha=alpha)
+        outcome = recalibrate(gate, options.excluding(folder, exclude), progress, alpha=alpha)
     _store(destination, outcome, not no_activate, note, force, after=before)
 
 

@@ -1,5 +1,6 @@
 """`oodgate detect`."""
 
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,7 +16,11 @@ from oodgate.text import count
 
 def detect(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Files, folders and CSV lists.")
+        list[Path],
+        typer.Argument(
+            metavar="PATH...",
+            help="Files, folders, archives, URLs and lists. - is a list on stdin.",
+        ),
     ],
     as_json: options.Json = False,
     alpha: options.Alpha = defaults.ALPHA,
@@ -44,6 +49,10 @@ def detect(
     overlays: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write pictures with the flaws outlined.")
     ] = None,
+    pages: Annotated[
+        Literal["first", "all"], typer.Option(help="Which pages of a TIFF or DICOM to judge.")
+    ] = "first",
+    exclude: options.Exclude = None,
 ) -> None:
     """Print a verdict for each image, one a line, without a server.
 
@@ -54,9 +63,11 @@ def detect(
       oodgate detect photo.jpg
       oodgate detect uploads/ --json --alpha 0.01
       oodgate detect listed.csv --csv > verdicts.csv
+      find frames/ -newer last-run | oodgate detect -
       oodgate detect frames/ --coco flaws.json --overlays outlined/
       oodgate detect uploads/ --select silhouette
     """
+    from oodgate.cli.entries import each_page, entries_in
     from oodgate.cli.marking import Marks, check_overlays
     from oodgate.gate import Gate
     from oodgate.verdict import Verdict
@@ -70,8 +81,9 @@ def detect(
     check_overlays(overlays, paths)
     if as_json and as_csv:
         raise UsageError("give either --json or --csv")
-    entries = [entry for path in paths for entry in _entries(path)]
-    files = [source for _, source, _ in entries]
+    listed = [entry for path in paths for entry in entries_in(path, exclude or [])]
+    entries, to_judge = itertools.tee(each_page(listed) if pages == "all" else listed)
+    files = (entry.source for entry in to_judge)
     runtime = options.runtime(device, engine, precision, threads, cache)
     gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
     if marking and not gate.finds_regions:
@@ -79,7 +91,7 @@ def detect(
             "this calibration finds no regions: that takes a zoo with a patches detector that sees "
             "the whole frame, such as the default"
         )
-    marks = Marks([path for path, *_ in entries], coco, overlays)
+    marks = Marks([entry.path for entry in listed], coco, overlays)
     results: Iterable[Verdict | ImageError]
     shared = {}
     if select:
@@ -93,15 +105,20 @@ def detect(
             tell(warning)
 
     show = (
-        printing.as_json(shared) if as_json else printing.as_csv() if as_csv else printing.in_words
+        printing.as_json(shared)
+        if as_json
+        else printing.as_csv(pages == "all")
+        if as_csv
+        else printing.in_words
     )
     judged = flagged = failed = 0
-    for (path, _, named), result in zip(entries, results, strict=True):
-        if isinstance(result, NotAnImageError) and not named:
+    for entry, result in zip(entries, results, strict=True):
+        path, result = entry.path, entry.numbered(result)
+        if isinstance(result, NotAnImageError) and not entry.named:
             tell(f"Skipped {path}: {result}")
             continue
         if marking and isinstance(result, Verdict) and result.explanation:
-            marks.add(path, result.explanation)
+            marks.add(path, result.explanation, entry)
             result = result if explain else result.model_copy(update={"explanation": None})
         show(path, result)
         if isinstance(result, ImageError):
@@ -115,16 +132,3 @@ def detect(
         tell(f"Flagged {flagged:,} of {count(judged, 'image')} ({flagged / judged:.1%}).")
     if failed:
         raise typer.Exit(1)
-
-
-def _entries(path: Path) -> list[tuple[Path, Path | ImageError, bool]]:
-    """Each file, or why it is no use, and whether the user named it."""
-    from oodgate.imaging.folders import expand
-    from oodgate.imaging.manifests import is_manifest, read_manifest
-
-    if not is_manifest(path):
-        return [(file, file, file == path) for file in expand([path])]
-    try:
-        return [(file, file, True) for file in read_manifest(path)]
-    except UsageError as error:  # as in `detect *`, where the other files still count
-        return [(path, NotAnImageError(f"not an image, nor a list of them: {error}"), True)]

@@ -39,6 +39,7 @@ def evaluate(
             help="Find the alpha that catches this share of outliers, such as 0.95.",
         ),
     ] = None,
+    exclude: options.Exclude = None,
 ) -> None:
     """Measure false alarms and misses, for each rule and each detector.
 
@@ -63,7 +64,11 @@ def evaluate(
     gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
     with progress_bars() as progress:
         evaluation = evaluate(
-            gate, normal, [*(ood or []), *(more_ood or [])], progress, catch=catch
+            gate,
+            options.excluding(normal, exclude),
+            [options.excluding(x, exclude) for x in (*(ood or []), *(more_ood or []))],
+            progress,
+            catch=catch,
         )
 
     summary = evaluation.summary

@@ -115,6 +115,7 @@ def compare(
     precision: options.Precision = None,
     threads: options.Threads = None,
     cache: options.Cache = None,
+    exclude: options.Exclude = None,
 ) -> None:
     """Say whether B is better than A, on records or folders, and show the verdicts that change.
 
@@ -137,7 +138,7 @@ def compare(
     kinds = ("normal, in ", normal, Truth(False)), ("outliers, in ", ood, Truth(True))
     for name, paths, label in (*kinds, ("", folders, None)):
         for path in paths or ():
-            images = sets[f"{name}{path}"] = image_set(path)
+            images = sets[f"{name}{path}"] = image_set(options.excluding(path, exclude))
             truth |= dict.fromkeys(images.paths, label) if label else {}
     if not (sets or record):
         raise UsageError("give images to compare on: --record, --id, --ood or a folder")

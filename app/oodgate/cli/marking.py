@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from oodgate.cli.entries import Entry
 from oodgate.cli.terminal import tell, write_report
 from oodgate.errors import UsageError
 from oodgate.imaging.folders import read_file
@@ -23,12 +24,13 @@ class Marks:
         self._images: list[dict[str, Any]] = []
         self._boxes: list[dict[str, Any]] = []
 
-    def add(self, path: Path, explanation: Explanation) -> None:
+    def add(self, path: Path, explanation: Explanation, entry: Entry | None = None) -> None:
         assert explanation.size, "a gate knows the size of an image that it decoded"
         name, (width, height) = _absolute(path).relative_to(self._root), explanation.size
-        image = len(self._images) + 1
+        image, page = len(self._images) + 1, entry.place[0] if entry and entry.place else None
         self._images.append(
             {"id": image, "file_name": name.as_posix(), "width": width, "height": height}
+            | ({} if page is None else {"page": page})
         )
         for region in explanation.regions:
             left, top, right, bottom = region.box
@@ -45,7 +47,9 @@ class Marks:
                 }
             )
         if self._overlays and explanation.regions:
-            self._draw(path, explanation, self._overlays / f"{name}.regions.jpg")
+            data = entry.source if entry and isinstance(entry.source, bytes) else read_file(path)
+            stem = name if page is None else f"{name}.{page}"
+            self._draw(data, explanation, self._overlays / f"{stem}.regions.jpg")
 
     def finish(self) -> None:
         if self._coco:
@@ -60,8 +64,8 @@ class Marks:
         if self._overlays:
             tell(f"Wrote {count(self._drawn, 'picture')} with regions to {self._overlays}.")
 
-    def _draw(self, path: Path, explanation: Explanation, file: Path) -> None:
-        picture = outlined(read_file(path), [region.box for region in explanation.regions])
+    def _draw(self, data: bytes, explanation: Explanation, file: Path) -> None:
+        picture = outlined(data, [region.box for region in explanation.regions])
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             picture.save(file, quality=92, subsampling=0)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -87,9 +88,16 @@ Mask = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A picture in the frames' shape. Black in it is ignored."),
 ]
+Exclude = Annotated[list[str] | None, flag("exclude")]
 Record = Annotated[
     str, setting("record", "The records' SQLite file, or postgresql:// URL.", metavar="FILE|URL")
 ]
+
+
+def excluding(place: Path, globs: list[str] | None) -> "os.PathLike[str]":
+    from oodgate.imaging.excluding import Excluding
+
+    return Excluding(place, globs) if globs else place
 
 
 def _short(note: str) -> str:

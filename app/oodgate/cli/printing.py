@@ -22,10 +22,11 @@ def in_words(path: Path, result: Verdict | ImageError) -> None:
         say(f"error  {path}: {result}")
         return
     raised = f"  ({', '.join(result.active_models)})" if result.is_ood else ""
-    say(f"{result.verdict:5}  p={result.p_value:.4f}  {path}{raised}")
+    page = "" if result.page is None else f", page {result.page}"
+    say(f"{result.verdict:5}  p={result.p_value:.4f}  {path}{page}{raised}")
     if result.explanation:
         say(*describe_explanation(result.detectors, result.explanation))
-    elif result.warnings:
+    if result.warnings and (result.pages or not result.explanation):
         say(*(f"       {warning}" for warning in result.warnings))
 
 
@@ -41,9 +42,10 @@ def as_json(shared: Mapping[str, object]) -> Printer:
     return show
 
 
-def as_csv() -> Printer:
+def as_csv(pages: bool = False) -> Printer:
     """It prints the header at once. `note` is an error, an explanation or a warning."""
-    rows = csv.DictWriter(sys.stdout, _COLUMNS, lineterminator="\n")
+    columns = [*_COLUMNS, "page"] if pages else _COLUMNS
+    rows = csv.DictWriter(sys.stdout, columns, lineterminator="\n")
     rows.writeheader()
 
     def show(path: Path, result: Verdict | ImageError) -> None:
@@ -56,7 +58,7 @@ def as_csv() -> Printer:
             {
                 name: cell(x)
                 for name, x in (fields | {"path": str(path)}).items()
-                if name in _COLUMNS
+                if name in columns and x is not None
             }
         )
 

@@ -20,6 +20,7 @@ def serve(settings: Settings) -> None:
     exit_on_sigterm(0)
     from oodgate.cli import startup
     from oodgate.gate.judge import check_alpha, check_rule
+    from oodgate.imaging.archives import close_archives
     from oodgate.replica.service import Service
     from oodgate.server.keys import Keys
     from oodgate.server.run import reserve, run
@@ -53,12 +54,12 @@ def serve(settings: Settings) -> None:
     runtime = options.runtime(
         settings.device, settings.engine, settings.precision, settings.threads, settings.cache
     )
-    first = startup.FirstCalibration(
-        settings.reference, settings.demo, settings.zoo, settings.thumbnails
-    )
+    reference = settings.reference and options.excluding(settings.reference, settings.exclude)
+    first = startup.FirstCalibration(reference, settings.demo, settings.zoo, settings.thumbnails)
     versions, samples = startup.load(
         open_store(settings.store), runtime, first, settings.alpha, settings.rule, limits.max_pixels
     )
+    close_archives()
     if recording:
         startup.announce_recording(recording, settings)
     startup.announce(versions, api, sidecar, samples, grpc_sidecar)

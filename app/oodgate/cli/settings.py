@@ -24,7 +24,7 @@ class Settings(BaseModel):
     rule: str = _setting(
         defaults.RULE, "How p-values combine: calibrated-bh, bh, by, naive, average or voting."
     )
-    store: str = _setting(defaults.STORE, "A folder, or a redis:// URL.", "DIR|URL")
+    store: str = _setting(defaults.STORE, "A folder, or a redis:// or s3:// URL.", "DIR|URL")
     reference: Path | None = _setting(None, "If the store is empty, calibrate on this folder.")
     demo: bool = _setting(
         False, "If the store is empty, calibrate on photographs of three surfaces."
@@ -73,7 +73,9 @@ class Settings(BaseModel):
     tensor_scale: float = _setting(1.0, "Tensors hold (pixel / scale - mean) / std.")
     tensor_mean: str = _setting("0", "One number, or three with commas.")
     tensor_std: str = _setting("1", "One number, or three with commas.")
-    tensor_channels: Literal["rgb", "bgr"] = _setting("rgb", "The order of a tensor's channels.")
+    tensor_channels: Literal["rgb", "bgr", "grey"] = _setting(
+        "rgb", "The order of a tensor's channels, or grey for one."
+    )
     max_body_mib: float = _setting(
         Limits.max_body_bytes / MIB, "The largest request.", ge=0.001, le=2**20
     )
@@ -122,6 +124,12 @@ class Settings(BaseModel):
     grpc_port: int | None = _setting(None, "The sidecar's gRPC port.", ge=0, le=65535)
     max_tiles: int = _setting(
         Limits.max_tiles, "With `fine`: tiles in the queue, of which batches get half.", ge=1
+    )
+    exclude: list[str] | None = _setting(
+        None, "Leave out a folder's files or sub-folders that match. Repeatable.", "GLOB"
+    )
+    pages: Literal["first", "all"] = _setting(
+        "first", "Which pages of a TIFF or DICOM the sidecar judges."
     )
 
     @property

@@ -14,6 +14,7 @@ from oodgate.cli.summary import describe_outcome, describe_switches
 from oodgate.cli.terminal import progress_bars, say
 from oodgate.errors import CalibrationError, StoreError, UsageError
 from oodgate.gate import Gate
+from oodgate.imaging.image_set import Place
 from oodgate.records import Filter, Records
 from oodgate.records.entries import Retention
 from oodgate.replica.last_good import LastGood
@@ -37,7 +38,7 @@ _DEMO_KEY = _DEMO_FOLDER / "admin-key"
 class FirstCalibration:
     """What to calibrate on if the store is empty."""
 
-    folder: Path | None
+    folder: Place | None
     demo: bool
     zoo: str
     thumbnails: bool
@@ -59,6 +60,7 @@ def sidecar_settings(settings: Settings, upstream: str | None = None) -> Sidecar
         tuple(settings.pass_path or ()),
         settings.upstream_timeout,
         tensors,
+        settings.pages == "all",
     )
 
 
@@ -193,7 +195,7 @@ def _stays_empty(store: Store) -> bool:
 
 
 def _calibrate(
-    store: Store, folder: Path, first: FirstCalibration, alpha: float, runtime: Runtime
+    store: Store, folder: Place, first: FirstCalibration, alpha: float, runtime: Runtime
 ) -> None:
     from oodgate.calibrate import calibrate
 

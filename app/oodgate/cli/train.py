@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from oodgate.cli import options
 from oodgate.cli.summary import describe_skipped
 from oodgate.cli.terminal import progress_bars, say
 from oodgate.errors import UsageError
@@ -28,6 +29,7 @@ def train(
     flip: Annotated[bool, typer.Option(help="Mirror images. Turn it off for text.")] = True,
     seed: int = 0,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    exclude: options.Exclude = None,
 ) -> None:
     """Train a wide ResNet with Matryoshka classifiers, and write it with a zoo file.
 
@@ -61,7 +63,7 @@ def train(
     from oodgate.matryoshka.train import train
 
     with progress_bars() as progress:
-        data = train(folder, out, recipe, device, progress)
+        data = train(options.excluding(folder, exclude), out, recipe, device, progress)
     command = shlex.join(["oodgate", "calibrate", str(folder), "--zoo", str(out / "zoo.toml")])
     say(
         *describe_skipped(data.skipped),

@@ -4,7 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from oodgate.client.transport import Transport, error_of
-from oodgate.errors import ImageError, ImageTooLargeError, RequestTooLargeError, ServerError
+from oodgate.errors import (
+    DeadlineError,
+    ImageError,
+    ImageTooLargeError,
+    RequestTooLargeError,
+    ServerError,
+)
 from oodgate.imaging.pixel_arrays import Channels, PixelArray
 from oodgate.imaging.sources import ImageSource, ImageSources, as_file, content, each_of
 from oodgate.verdict import Selection, Verdict
@@ -12,6 +18,10 @@ from oodgate.verdict import Selection, Verdict
 _MOST_IMAGES, _MOST_BYTES = 16, 8 * 2**20  # in one request
 
 _File = bytes | ImageError
+
+
+class _LateError(DeadlineError):
+    """Of one image in a batch, where the server did answer for others."""
 
 
 class Client:
@@ -126,7 +136,7 @@ class Client:
     def _judged(
         self, files: Sequence[_File], query: Mapping[str, object]
     ) -> list[Verdict | ImageError]:
-        """A batch that is past the server's limits goes again in halves."""
+        """A batch that is past a limit, of size or of time, goes again in halves."""
         if len(files) == 1 and isinstance(files[0], ImageError):
             return [files[0]]
         try:
@@ -134,6 +144,9 @@ class Client:
         except RequestTooLargeError as error:
             if not (half := len(files) // 2):
                 return [ImageTooLargeError(*error.args)]
+        except _LateError as error:
+            if not (half := len(files) // 2):
+                raise DeadlineError(*error.args) from None
         return self._judged(files[:half], query) + self._judged(files[half:], query)
 
     def _ask(
@@ -154,6 +167,8 @@ def _result(entry: Mapping[str, Any]) -> Verdict | ImageError:
         return Verdict.model_validate(entry)
     if isinstance(error := error_of(entry["error"]), ImageError):
         return error
+    if isinstance(error, DeadlineError):
+        raise _LateError(*error.args)
     raise error  # a model failed, which `Gate` raises too
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from oodgate.errors import OodgateError, ServerError, UsageError
+from oodgate.errors import OodgateError, RequestTooLargeError, ServerError, UsageError
 from oodgate.statuses import STATUSES
 from oodgate.text import printable
 
@@ -77,6 +77,8 @@ class Transport:
             return document
         if str(document.get("type")).startswith("urn:oodgate:"):
             raise error_of(document)
+        if reply.status == 413:
+            raise RequestTooLargeError(f"a proxy before {self.url} finds the request too large")
         raise ServerError(f"{self.url} answered with status {reply.status}, and not as a gate does")
 
 

@@ -34,6 +34,8 @@ class ScoredImage:
     """By detector, where in the model's input its score comes from, (rows, columns)."""
     size: tuple[int, int] | None = None
     """The upright image's width and height."""
+    pages: int = 1
+    """How many its file has, of which it is the first."""
 
 
 class Detectors:

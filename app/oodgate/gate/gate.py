@@ -242,12 +242,17 @@ class Gate:
             started = [self.detectors.start(self.models.start(part)) for part in parts]
             scored = [image for wait in started for image in wait()]
         return [
-            replace(image, size=inputs.size) if isinstance(inputs, Prepared) else image
+            replace(image, size=inputs.size, pages=inputs.pages)
+            if isinstance(inputs, Prepared)
+            else image
             for image, inputs in zip(scored, batch, strict=True)
         ]
 
     def decide(self, image: ScoredImage, alpha: float, rule: str, explain: bool = False) -> Verdict:
         verdict = self.judge.decide(image.scores, alpha, rule)
+        if image.pages > 1:
+            warning = f"The file has {image.pages:,} pages, and only the first was judged."
+            verdict = verdict.model_copy(update={"pages": image.pages, "warnings": [warning]})
         if not explain:
             return verdict
         used = self.judge.rules_for(image.scores)[rule]
@@ -261,7 +266,9 @@ class Gate:
     def remarked(self, verdict: Verdict, source: bytes | Image.Image) -> Verdict:
         """With a warning, if the image is not of the depth that the calibration expects."""
         slip = self._wrong_depth(source)
-        return verdict.model_copy(update={"warnings": [slip.message]}) if slip else verdict
+        if slip is None:
+            return verdict
+        return verdict.model_copy(update={"warnings": [*verdict.warnings, slip.message]})
 
     def repairs(self, source: bytes | Image.Image) -> slips.Repairs:
         return self._wrong_depth(source) or slips.repairs(self.models, source, self.max_pixels)
@@ -272,8 +279,8 @@ class Gate:
             return None
         return Slip(
             kind="depth",
-            message="This is an 8-bit or colour image, and the gate was calibrated on 16-bit or "
-            f"float grey ones with values of {span}. Send it at its full depth, as PNG or TIFF.",
+            message="This is an 8-bit image, and the gate was calibrated on 16-bit or "
+            f"float ones with values of {span}. Send it at its full depth, as PNG or TIFF.",
         )
 
     def _slip(self, source: bytes | Image.Image, alpha: float, rule: str) -> Slip | None:

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from oodgate.imaging.decoding import WORKING_SIDE, decode, deep_mode, own_range
 from oodgate.imaging.folders import read_file
+from oodgate.imaging.readers.netpbm import as_netpbm
 from oodgate.imaging.sources import as_file
 
 # The damage must survive the resize to a model's input, so larger pictures are shrunk to it first.
@@ -84,11 +85,15 @@ def corrupt(data: bytes, kind: str, side: int | None = None) -> bytes:
     if not side and (zoom := _SIDE / min(image.size)) < 1:
         image = image.resize((round(image.width * zoom), round(image.height * zoom)))
     image = STAND_INS[kind](image)
-    if span and str(deep_mode(data)).startswith("I;16"):
-        image = Image.fromarray(span.values(image).round().clip(0, 65535).astype(np.uint16))
-    elif span:
-        image = Image.fromarray(span.values(image).astype(np.float32))
-    return as_file(image)
+    if not span:
+        return as_file(image)
+    mode = str(deep_mode(data))
+    values = span.values(image, "RGB" if mode.endswith("RGB") else "L")
+    if mode.startswith("I;16"):
+        values = values.round().clip(0, 65535).astype(np.uint16)
+    else:
+        values = values.astype(np.float32)
+    return as_netpbm(values) if values.ndim == 3 else as_file(Image.fromarray(values))
 
 
 def corrupting(kind: str) -> Callable[[Path], bytes]:

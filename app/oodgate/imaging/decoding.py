@@ -4,34 +4,55 @@ import contextlib
 import io
 import math
 import warnings
-from collections.abc import Iterator
 
-from PIL import AvifImagePlugin, ExifTags, Image, ImageOps, UnidentifiedImageError
+import numpy as np
+from PIL import AvifImagePlugin, ExifTags, Image, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from oodgate.defaults import MAX_PIXELS
-from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
+from oodgate.errors import ImageError
 from oodgate.imaging import heif
 from oodgate.imaging.depth import DeepRange, Extent, extent_of, is_deep, off_the_scale
 from oodgate.imaging.flattening import flatten, shrinking
 from oodgate.imaging.mask import Mask
+from oodgate.imaging.opening import (
+    COSTS,
+    MAX_SIDE,
+    Opened,
+    check_size,
+    count_pages,
+    decoding,
+    format_of,
+    is_heif,
+    opened,
+    tile_pixels,
+)
+from oodgate.imaging.rasters import picture_of
+from oodgate.imaging.readers.deep_colour import Codestream
+from oodgate.imaging.readers.raster import Raster
+
+__all__ = [
+    "MAX_SIDE",
+    "WORKING_SIDE",
+    "as_seen",
+    "check_size",
+    "decode",
+    "deep_extent",
+    "deep_mode",
+    "format_of",
+    "memory_needed",
+    "own_range",
+    "tune_pillow",
+]
 
 # Large images shrink by whole factors while their shorter side stays at least this long.
 # It is 1.5 times the usual model input, so a careful resize still takes the last step, and a
 # 12-megapixel JPEG can be decoded at an eighth of its size, which is by far the quickest way.
 WORKING_SIDE = 336
 
-MAX_SIDE = 65_535  # JPEG's own limit. A row costs memory however few pixels it has.
 _ORIENTATION, _ON_ITS_SIDE = ExifTags.Base.Orientation, (5, 6, 7, 8)
-
-# The formats that are read, each with the bytes a pixel that its decoder takes at worst.
-# Pillow would otherwise try some forty, among them EPS, which runs Ghostscript.
-_COSTS = {"JPEG": 8, "PNG": 4, "WEBP": 16, "GIF": 4, "BMP": 4, "TIFF": 8, "AVIF": 14}
-_FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
-
-Image.init()  # Pillow's own plug-ins, which it would otherwise load when first needed
 
 
 def tune_pillow() -> None:
@@ -51,37 +72,55 @@ def decode(
 ) -> Image.Image:
     """The first frame of an image file: upright, 8-bit sRGB, on white where it is transparent.
 
-    It may be shrunk, and `info["size"]` is the width and height that it had. With `span`, images
-    are expected to be deep ones, with their values in it. `mask` is not applied, but what it
-    ignores has no say in how the rest is shown.
+    It may be shrunk. `info["size"]` is the width and height that it had, and `info["pages"]` how
+    many the file has. With `span`, images are expected to be deep ones, with their values in it.
+    `mask` is not applied, but what it ignores has no say in how the rest is shown.
     """
-    if isinstance(source, bytes) and _is_heif(source):
+    image: Opened
+    if isinstance(source, bytes) and is_heif(source):
         picture, deep = heif.decode(source, max_pixels, side), False
     else:
-        image = _open(source, max_pixels) if isinstance(source, bytes) else source
+        image = opened(source, max_pixels, bool(span)) if isinstance(source, bytes) else source
         check_size(image, max_pixels)
-        picture, deep = as_seen(image, side, image is source, span, mask), is_deep(image)
+        deep = bool(_deep_mode(image))
+        if isinstance(image, Raster):
+            with decoding(image.format):
+                image = picture_of(image, span, mask)
+        picture = as_seen(image, side, image is source, span, mask)
     shown = off_the_scale(picture) if span and not deep else picture
     shown.info["size"] = picture.info["size"]
+    shown.info["pages"] = count_pages(source) if isinstance(source, bytes) else 1
     return shown
 
 
 def deep_mode(source: bytes | Image.Image, max_pixels: int = MAX_PIXELS) -> str | None:
-    """Pillow's mode, if the header is that of a deep image."""
-    if isinstance(source, bytes):
-        if format_of(source) not in ("PNG", "TIFF"):
-            return None
-        source = _open(source, max_pixels)
-    return source.mode if is_deep(source) else None
+    """Pillow's mode, with `;RGB` for colour, if the header is that of a deep image."""
+    if not isinstance(source, bytes):
+        return _deep_mode(source)
+    if format_of(source) not in ("PNG", "TIFF", "PPM", "JPEG2000", "DICOM"):
+        return None
+    return _deep_mode(opened(source, max_pixels, all_bits=True))
+
+
+def _deep_mode(image: Opened) -> str | None:
+    return image.deep_mode if isinstance(image, Raster) else image.mode if is_deep(image) else None
 
 
 def deep_extent(data: bytes, max_pixels: int = MAX_PIXELS) -> Extent | None:
     """None unless it is a deep image."""
     if not deep_mode(data, max_pixels):
         return None
-    check_size(image := _open(data, max_pixels), max_pixels)
-    with _decoding(image):
-        return extent_of(image)
+    with decoding((image := opened(data, max_pixels, all_bits=True)).format):
+        if not isinstance(image, Raster):
+            return extent_of(image)
+        if image.channels == 1:
+            return extent_of(picture_of(image, None, None))
+        step = math.ceil(max(image.size) / 1024)
+        values = image.read()[::step, ::step, : 3 if image.channels > 2 else 1]
+        planes = np.concatenate(np.moveaxis(values, -1, 0))  # one above the other
+        return extent_of(
+            Image.fromarray(planes if planes.dtype == np.uint16 else np.float32(planes))
+        )
 
 
 def own_range(data: bytes, max_pixels: int = MAX_PIXELS) -> DeepRange | None:
@@ -98,7 +137,7 @@ def as_seen(
     mask: Mask | None = None,
 ) -> Image.Image:
     """Load an opened image. With `copy`, the caller's own stays as it is."""
-    with _decoding(image):
+    with decoding(image.format):
         image = image.copy() if copy else image
         _scale_colour_key(image)
         size = image.size  # a TIFF's is upright already, and loading turns its pixels
@@ -115,34 +154,21 @@ def as_seen(
     return picture
 
 
-@contextlib.contextmanager
-def _decoding(image: Image.Image) -> Iterator[None]:
-    try:
-        yield
-    except ImageError:
-        raise
-    except Exception as error:  # decoders raise anything from SyntaxError to struct.error
-        raise ImageError(f"the {image.format} image is truncated or damaged: {error}") from error
-
-
-def _is_heif(data: bytes) -> bool:
-    """AVIF files may carry one of its general brands, and then name their own among the rest."""
-    brands = data[16 : min(int.from_bytes(data[:4]), 256)]
-    return bool(heif.BRANDS.match(data)) and b"avif" not in brands and b"avis" not in brands
-
-
 def memory_needed(data: bytes, max_pixels: int, side: int) -> int:
     """About the most bytes that `decode` takes, by the header. 0 if it would refuse at once."""
-    if _is_heif(data):
+    if is_heif(data):
         return heif.memory_needed(data, max_pixels)
     try:
-        image = _open(data, max_pixels)
-        check_size(image, max_pixels)
+        image = opened(data, max_pixels, all_bits=True)
     except ImageError:
         return 0
-    pixels, cost = image.width * image.height, _COSTS[format_of(data) or "PNG"]
-    block = 0  # of a TIFF: its tile or strip, as stored
-    if isinstance(image, JpegImageFile) and _has_one_scan(image):
+    pixels, cost = math.prod(image.size), COSTS.get(format_of(data) or "", 0)
+    block = 0  # what the reader holds besides: of a TIFF, its tile or strip
+    if isinstance(image, Raster):
+        cost, block = 8 + 4 * (image.dtype.itemsize > 2), image.memory
+    elif image.format == "JPEG2000":
+        block = Codestream.of(data).memory
+    elif isinstance(image, JpegImageFile) and _has_one_scan(image):
         image.draft(None, (side, side))  # it is then never held at full size
         pixels, cost = image.width * image.height, 4
     elif isinstance(image, TiffImageFile):
@@ -151,8 +177,8 @@ def memory_needed(data: bytes, max_pixels: int, side: int) -> int:
         bits = samples * tags.get(ExifTags.Base.BitsPerSample, (8,))[0]
         rows = tags.get(ExifTags.Base.RowsPerStrip)
         strip = min(rows * max(image.size), pixels) if isinstance(rows, int) else pixels
-        block = (_tile_pixels(image) or strip) * max(int(bits), 32) // 8
-    kept = image.width * image.height // shrinking(image.size, side) ** 2
+        block = (tile_pixels(image) or strip) * max(int(bits), 32) // 8
+    kept = math.prod(image.size) // shrinking(image.size, side) ** 2
     return cost * pixels + block + 24 * kept + 2 * len(data)
 
 
@@ -163,58 +189,6 @@ def _has_one_scan(image: JpegImageFile) -> bool:
     image.fp.seek(-length - 2, io.SEEK_CUR)  # opening stopped just past the first such header
     whole = image.fp.read(5) == bytes([0xFF, 0xDA, 0, length, image.layers])
     return whole and not image.info.get("progressive")
-
-
-def _tile_pixels(image: Image.Image) -> int:
-    """A TIFF's tile is decoded whole, even if the image is only a corner of it."""
-    tags = getattr(image, "tag_v2", {})
-    sides = [tags.get(tag, 0) for tag in (ExifTags.Base.TileWidth, ExifTags.Base.TileLength)]
-    return math.prod(side if isinstance(side, int) else 0 for side in sides)
-
-
-def _open(data: bytes, max_pixels: int) -> Image.Image:
-    """Read the header alone."""
-    if not data:
-        raise ImageError("the image is empty (0 bytes)")
-    if Image.MAX_IMAGE_PIXELS is not None and max_pixels > 2 * Image.MAX_IMAGE_PIXELS:
-        Image.MAX_IMAGE_PIXELS = max_pixels  # Pillow's own guard must not undercut ours
-    try:
-        return Image.open(io.BytesIO(data), formats=list(_COSTS))
-    except Image.DecompressionBombError as error:
-        raise ImageTooLargeError(f"the image is over {_limit(max_pixels)}") from error
-    except Exception as error:
-        if name := format_of(data):
-            cause = "" if isinstance(error, UnidentifiedImageError) else f": {error}"
-            raise ImageError(f"the {name} image is truncated or damaged{cause}") from error
-        raise NotAnImageError(f"not an image: expected {_FORMAT_NAMES}") from error
-
-
-def check_size(image: Image.Image, max_pixels: int) -> None:
-    size = f"the image is {image.width} x {image.height}"
-    if image.width * image.height > max_pixels:
-        raise ImageTooLargeError(f"{size}, over {_limit(max_pixels)}")
-    if _tile_pixels(image) > max_pixels:
-        raise ImageTooLargeError(f"the image's tiles are over {_limit(max_pixels)}")
-    if max(image.size) > MAX_SIDE:
-        raise ImageTooLargeError(f"{size}, over the limit of {MAX_SIDE:,} pixels a side")
-    if not min(image.size):
-        raise ImageError(size)
-
-
-def _limit(max_pixels: int) -> str:
-    return f"the limit of {max_pixels / 1e6:g} megapixels"
-
-
-def format_of(data: bytes) -> str | None:
-    """The supported format that the first bytes announce, if any."""
-    if _is_heif(data):
-        return "HEIF"
-    for name in _COSTS:
-        _, accepts = Image.OPEN[name]
-        # BMP's signature is two letters, with which text can begin too.
-        if accepts is not None and accepts(data[:16]) and (name != "BMP" or b"\0" in data[:16]):
-            return name
-    return None
 
 
 def _scale_colour_key(image: Image.Image) -> None:

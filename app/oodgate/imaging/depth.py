@@ -1,6 +1,6 @@
-"""Grey images of over 8 bits that use a small part of their scale, as thermal cameras' frames do.
+"""Images of over 8 bits that use a small part of their scale, as thermal cameras' frames do.
 
-Their high byte is all but flat. So a range of their values is spread over the 256 greys instead,
+Their high byte is all but flat. So a range of their values is spread over the 256 levels instead,
 and what lies outside it takes a colour that no normal image has.
 """
 
@@ -53,16 +53,17 @@ class DeepRange(Record):
         )
 
     def shown(self, values: Array) -> Pixels:
-        """From (height, width) to RGB. A value that is not a number counts as below."""
-        levels = np.rint((values.astype(float) - self.low) * (255 / (self.high - self.low)))
+        """From grey or colour to RGB. A value that is not a number counts as below."""
+        above_low = np.atleast_3d(values).astype(float) - self.low
+        levels = np.rint(above_low * (255 / (self.high - self.low)))
         greys = np.nan_to_num(levels).clip(0, 255).astype(np.uint8)
-        pixels: Pixels = np.repeat(greys[..., None], 3, axis=-1)
-        pixels[levels > 255], pixels[~(levels >= 0)] = _ABOVE, _BELOW
+        pixels: Pixels = np.repeat(greys, 3 // greys.shape[-1], axis=-1)
+        pixels[(levels > 255).any(axis=-1)], pixels[~(levels >= 0).all(axis=-1)] = _ABOVE, _BELOW
         return pixels
 
-    def values(self, picture: Image.Image) -> Array:
+    def values(self, picture: Image.Image, mode: str = "L") -> Array:
         """The way back from `shown`."""
-        levels: Array = np.asarray(picture.convert("L"), dtype=float)
+        levels: Array = np.asarray(picture.convert(mode), dtype=float)
         return self.low + levels * ((self.high - self.low) / 255)
 
 

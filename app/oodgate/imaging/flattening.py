@@ -25,8 +25,10 @@ def flatten(image: Image.Image, side: int, span: DeepRange | None = None) -> Ima
     if span and is_deep(image):
         return _spread(image, shrinking(image.size, side), span)
     profile = image.info.get("icc_profile")
-    image = _shrunk(image, shrinking(image.size, side))
+    whole, image = image, _shrunk(image, shrinking(image.size, side))
     alpha = image.getchannel("A") if image.mode == "RGBA" else None
+    if alpha and not alpha.getbbox():
+        _check_nothing_is_hidden(whole)
     colours = image if alpha is None else image.convert("RGB")
     transform = _to_srgb(profile, colours.mode) if isinstance(profile, bytes) else None
     colours = transform.apply(colours) if transform else colours.convert("RGB")
@@ -34,6 +36,16 @@ def flatten(image: Image.Image, side: int, span: DeepRange | None = None) -> Ima
     if alpha is None:
         return colours
     return Image.composite(colours, Image.new("RGB", image.size, "white"), alpha)
+
+
+def _check_nothing_is_hidden(image: Image.Image) -> None:
+    """A blank picture may be transparent. One with detail has padding for its alpha."""
+    if image.mode in ("RGBA", "LA"):
+        *colours, alpha = np.array(image.getextrema())
+        if not alpha.any() and np.ptp(colours, axis=1).any():
+            raise ImageError(
+                "the image is wholly transparent, and would be all white: save it without alpha"
+            )
 
 
 def _spread(image: Image.Image, factor: int, span: DeepRange) -> Image.Image:
@@ -80,11 +92,16 @@ def _levels(image: Image.Image) -> Callable[[Array], Array]:
 
     # Floats and 32-bit integers declare no range: take the usual one that holds them.
     peak = max(np.nan_to_num(np.asarray(strip)).max() for _, strip in _strips(image))
+    return levels_up_to(peak, image.mode == "F")
+
+
+def levels_up_to(peak: float, floats: bool) -> Callable[[Array], Array]:
+    """To 8 bits, from the usual scale that holds this highest value."""
     if peak > 65535:
         raise ImageError(f"pixel values reach {peak:g}; save the image with 8 or 16 bits")
     if peak >= 256:
         return lambda values: np.nan_to_num(values).clip(0) // 256
-    gain = 255 if image.mode == "F" and peak < 2 else 1
+    gain = 255 if floats and peak < 2 else 1
     return lambda values: np.rint(np.nan_to_num(values).clip(0) * gain)
 
 

@@ -1,5 +1,6 @@
-"""Finding the images in folders as people have them."""
+"""Finding the images in folders as people have them: on a disk, in an archive or in a bucket."""
 
+import contextlib
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from oodgate.arrays import Ints
+from oodgate.buckets import Url, as_url, bucket_of, translated
 from oodgate.errors import ImageError, ImageTooLargeError, UsageError
+from oodgate.imaging.archives import archive_around, is_archive_name, open_archive
 from oodgate.text import printable
 
 MAX_FILE_BYTES = 2**30  # a video or archive among the images must not be read into memory
@@ -19,15 +22,51 @@ _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$r
 
 def find_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
     """Every file under a folder, in a fixed order. Their bytes say later which are images."""
-    if not folder.is_dir():
-        cause = "is not a folder, or a CSV list of images" if folder.exists() else "does not exist"
-        raise UsageError(f"{folder} {cause}")
-    return list(_walk(folder, {path.resolve() for path in without} | {folder.resolve()}))
+    if folder.is_dir():
+        return list(_walk(folder, {path.resolve() for path in without} | {folder.resolve()}))
+    files: list[Path] = []
+    if url := as_url(folder):
+        files = _in_bucket(url)
+    elif archive := archive_around(folder):
+        files = [x for x in open_archive(archive).members if x.is_relative_to(folder)]
+    elif folder.exists():
+        raise UsageError(f"{folder} is not a folder, a zip or tar file, or a list of images")
+    if not (files or folder.exists()):
+        raise UsageError(f"{url or folder} does not exist")
+    depth, inner = len(folder.parts), [x.parts for x in without if folder.parts < x.parts]
+    inner = [parts for parts in inner if parts[:depth] == folder.parts]
+    return sorted(
+        x
+        for x in files
+        if not any(map(_is_clutter, x.parts[depth:]))
+        and not any(x.parts[: len(parts)] == parts for parts in inner)
+    )
+
+
+def _in_bucket(url: Url) -> list[Path]:
+    bucket, key = bucket_of(url)
+    with translated(UsageError, f"cannot list {url}"):
+        found = [x for page in bucket.list(key or None) for x in page]
+        if key and not found:
+            with contextlib.suppress(FileNotFoundError):
+                found = [bucket.head(key)]
+    if [x["path"] for x in found] == [key] and is_archive_name(url):
+        raise UsageError(f"an archive is read only from a disk: copy {url} here first")
+    # Consoles mark a folder with an empty object.
+    return [Url(*url.parts[:2], x["path"]) for x in found if x["size"]]
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def expand(paths: Iterable[Path]) -> list[Path]:
     """Replace each folder by the files under it."""
-    return [file for path in paths for file in ([path] if path.is_file() else find_files(path))]
+    return [
+        file
+        for path in paths
+        for file in ([path] if path.is_file() and not is_archive_name(path) else find_files(path))
+    ]
 
 
 def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
@@ -37,7 +76,7 @@ def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
     except OSError as error:
         raise UsageError(f"cannot list {folder}: {error.strerror}") from error
     for entry in entries:
-        if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+        if _is_clutter(entry.name):
             continue
         path = Path(entry.path)
         if not path.is_dir():
@@ -47,7 +86,11 @@ def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
 
 
 def read_file(path: Path) -> bytes:
+    if url := as_url(path):
+        return _read_object(url)
     try:
+        if archive := archive_around(path.parent):
+            return open_archive(archive).read(path, MAX_FILE_BYTES)
         if path.exists() and not path.is_file():
             raise ImageError("not a regular file")
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -55,6 +98,21 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ImageError(f"cannot read the file: {error.strerror}") from error
+    except UsageError as error:  # of its archive
+        raise ImageError(f"cannot read the file: {error}") from error
+
+
+def _read_object(url: Url) -> bytes:
+    bucket, key = bucket_of(url)
+    with translated(ImageError, "cannot read the file"):
+        if (found := bucket.get(key)).meta["size"] > MAX_FILE_BYTES:
+            raise ImageTooLargeError(f"the file is over {MAX_FILE_BYTES >> 20} MiB")
+        return bytes(found.bytes())
+
+
+def may_exist(path: Path) -> bool:
+    """Without asking a server, or opening an archive."""
+    return bool(os.path.exists(path) or as_url(path) or archive_around(path))  # noqa: PTH110
 
 
 @dataclass(frozen=True)
@@ -69,8 +127,8 @@ def labels_of(paths: Sequence[Path]) -> Labels | None:
 
     Images that lie beside those folders form a class named ".".
     """
-    root = Path(os.path.commonpath([path.parent for path in paths]))
-    return numbered([next(iter(path.parent.relative_to(root).parts), ".") for path in paths])
+    depth = len(Path(os.path.commonpath([path.parent for path in paths])).parts)
+    return numbered([next(iter(path.parent.parts[depth:]), ".") for path in paths])
 
 
 def numbered(classes: Sequence[str]) -> Labels | None:

@@ -10,9 +10,12 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from oodgate.buckets import as_url
 from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError, UsageError
+from oodgate.imaging.archives import is_archive_name
 from oodgate.imaging.corruptions import corrupt
+from oodgate.imaging.excluding import Excluding
 from oodgate.imaging.folders import Labels, find_files, labels_of, numbered, read_file
 from oodgate.imaging.manifests import is_manifest, read_manifest
 from oodgate.imaging.pixel_arrays import Channels, PixelArray, is_stack
@@ -47,11 +50,13 @@ class ImageSet:
 
     @classmethod
     def in_folder(cls, folder: str | Path, without: Collection[Path] = ()) -> Self:
-        return cls(str(folder), find_files(Path(folder), without), root=Path(folder))
+        """Or in a zip or tar file, or under a URL such as `s3://bucket/folder`."""
+        root = (url := as_url(folder)) or Path(folder)
+        return cls(str(url or folder), find_files(root, without), root=root)
 
     @classmethod
     def listed_in(cls, file: str | Path) -> Self:
-        """A CSV file with a `path` column, and optionally `label`."""
+        """A path a line, or a CSV file with a `path` column and optionally `label`."""
         labels = read_manifest(Path(file))
         return cls(str(file), list(labels), classes=labels, root=Path(file))
 
@@ -122,7 +127,7 @@ class ImageSet:
 Place = str | os.PathLike[str]
 
 Images = Place | ImageSet | ImageSources
-"""A folder, a CSV file that lists images, a set, or the images themselves."""
+"""A folder, an archive, a bucket's URL, a list of images, a set, or the images themselves."""
 
 
 def image_set(
@@ -131,6 +136,9 @@ def image_set(
     """A folder's set leaves out the other folders that lie inside it."""
     if isinstance(images, ImageSet):
         return images
+    if isinstance(images, Excluding):
+        whole = image_set(images.place, without)
+        return whole.only(list(filter(images.keeps, whole.paths)))
     if isinstance(images, list | tuple) and all(isinstance(x, str | os.PathLike) for x in images):
         return ImageSet("the files", list(map(Path, images)))  # which keep their names and folders
     if not isinstance(images, str | os.PathLike):
@@ -153,7 +161,7 @@ def several(sets: Images | Iterable[Images]) -> list[Images]:
 
 def _is_one_image(item: object) -> bool:
     if isinstance(item, str | os.PathLike):
-        return Path(item).is_file() and not is_manifest(Path(item))
+        return (path := Path(item)).is_file() and not (is_manifest(path) or is_archive_name(path))
     if isinstance(item, PixelArray):
         return not is_stack(item)
     return not isinstance(item, ImageSet | list | tuple | Iterator) or isinstance(item, io.IOBase)

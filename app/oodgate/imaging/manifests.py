@@ -1,51 +1,78 @@
-"""A CSV file that lists images, with a `path` column and an optional `label` column."""
+"""A list of images: a path a line, or a CSV file with `path` and optionally `label` columns."""
 
 import csv
+import functools
 import io
 import itertools
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import charset_normalizer
 
+from oodgate.buckets import as_url
 from oodgate.errors import UsageError
+from oodgate.imaging.folders import may_exist
 
 MAX_BYTES = 256 * 2**20
+STANDARD_INPUT = Path("-")
 
-_SUFFIXES = (".csv", ".tsv", ".txt")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _TITLE_LINES = 20  # that may stand above the header
 
 
 def is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and path.is_file()
+    return path == STANDARD_INPUT or (path.suffix.lower() in _SUFFIXES and path.is_file())
 
 
 def read_manifest(file: Path) -> dict[Path, str]:
     """Each image's label, in the file's order. One with none has ".", as in a folder."""
     labels: dict[Path, str] = {}
-    for line, name, label in _entries(file):
-        path = file.parent / name.replace("\\", "/")
+    text = _standard_input() if file == STANDARD_INPUT else _text(file)
+    header = _header(text)
+    for line, name, label in _rows(file, text, *header) if header else _lines(text):
+        path = as_url(name) or file.parent / name.replace("\\", "/")
+        if not header and os.path.isdir(path):  # noqa: PTH112 (`find` lists the folders too)
+            continue
         if labels.setdefault(path, label) != label:
             raise UsageError(
                 f"{file}, line {line}: {name} is labelled '{label}', "
                 f"and before that '{labels[path]}'"
             )
-    if not labels:
-        raise UsageError(f"{file} lists no images")
-    if not any(map(os.path.exists, labels)):
-        raise UsageError(
-            f"none of the files in {file} exists, such as {next(iter(labels))}. "
-            "Paths are relative to that file's own folder"
-        )
+    if not any(map(may_exist, labels)):
+        raise UsageError(_why_useless(file, text, bool(header), labels))
     return labels
 
 
-def _entries(file: Path) -> Iterator[tuple[int, str, str]]:
-    text = _text(file)
-    skipped, delimiter, header = _header(file, text)
+def _why_useless(file: Path, text: str, has_header: bool, listed: Collection[Path]) -> str:
+    place, relative = str(file), ". Paths are relative to that file's own folder"
+    if file == STANDARD_INPUT:
+        place, relative = "standard input", ""
+    if not has_header:
+        start = (
+            f". It begins: {text.strip().splitlines()[0][:80]}, which is no file{relative}"
+            if listed
+            else ""
+        )
+        return f"{place} needs a header with a `path` column, or else a path a line{start}"
+    if not listed:
+        return f"{place} lists no images"
+    return f"none of the files in {place} exists, such as {next(iter(listed))}{relative}"
+
+
+def _lines(text: str) -> Iterator[tuple[int, str, str]]:
+    """Spreadsheets and Windows's "Copy as path" put quotes around them."""
+    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+        if name := line.strip().removeprefix('"').removesuffix('"'):
+            yield number, name, "."
+
+
+def _rows(
+    file: Path, text: str, skipped: int, delimiter: str, header: list[str]
+) -> Iterator[tuple[int, str, str]]:
     for name in ("path", "label"):
         if header.count(name) > 1:
             raise UsageError(f"{file} has more than one `{name}` column")
@@ -81,7 +108,15 @@ def _text(file: Path) -> str:
     return str(text)
 
 
-def _header(file: Path, text: str) -> tuple[int, str, list[str]]:
+@functools.cache
+def _standard_input() -> str:
+    """It can be read only once. `find -print0` ends each path with a zero."""
+    if len(data := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise UsageError(f"standard input is over the limit of {MAX_BYTES >> 20} MiB for a list")
+    return os.fsdecode(data).removeprefix("\ufeff").replace("\0", "\n")
+
+
+def _header(text: str) -> tuple[int, str, list[str]] | None:
     """The number of its line, the delimiter, and its names in lower case."""
     lines = text[: 2**16].splitlines()[:_TITLE_LINES]
     for number, line in enumerate(lines, start=1):
@@ -89,7 +124,4 @@ def _header(file: Path, text: str) -> tuple[int, str, list[str]]:
             [cells] = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
             if "path" in (names := [cell.strip().lower() for cell in cells]):
                 return number, delimiter, names
-    raise UsageError(
-        f"{file} needs a header with a `path` column, and optionally `label`. "
-        f"It begins: {''.join(lines[:1])[:80]}"
-    )
+    return None

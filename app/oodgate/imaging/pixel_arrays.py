@@ -1,6 +1,6 @@
 """Arrays and tensors as pictures. What could mean two things is refused, and never guessed."""
 
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
 import numpy as np
 from PIL import Image
@@ -8,7 +8,8 @@ from PIL import Image
 from oodgate.arrays import Array
 from oodgate.errors import ImageError, UsageError
 
-Channels = Literal["rgb", "bgr"]
+Channels = Literal["rgb", "bgr", "rgba", "bgra", "rgbx", "bgrx"]
+"""A fourth channel is alpha, unless an `x` says that it is padding."""
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _OVERSHOOT = 0.1  # of the scale, as bicubic resizing gives
@@ -30,8 +31,10 @@ class RangeError(ImageError):
 
 
 def check_channels(channels: str) -> None:
-    if channels not in ("rgb", "bgr"):
-        raise UsageError(f"channels is 'rgb' or 'bgr', not {channels!r}")
+    if channels not in get_args(Channels):
+        raise UsageError(
+            f"channels is 'rgb' or 'bgr', with 'a' for alpha or 'x' for padding, not {channels!r}"
+        )
 
 
 def is_stack(array: PixelArray) -> bool:
@@ -55,9 +58,7 @@ def picture_of(array: PixelArray, channels: Channels, deep: bool | None) -> Imag
     `deep` says whether grey values are measurements, on no scale of pictures. With None they are,
     unless they look like 8-bit levels or run from 0 to 1.
     """
-    values = _channels_last(_numbers(array))
-    if values.ndim == 3 and channels == "bgr":
-        values = values[..., [2, 1, 0, 3][: values.shape[-1]]]
+    values = _in_order(array, channels)
     if values.dtype == bool:
         values = values * np.uint8(255)
     elif values.dtype != np.uint8:
@@ -70,6 +71,33 @@ def picture_of(array: PixelArray, channels: Channels, deep: bool | None) -> Imag
         else:
             values = _levels(values)
     return Image.fromarray(values.copy())
+
+
+def deep_colours(array: PixelArray, channels: Channels, deep: bool | None) -> Array | None:
+    """Its values, if it is in colour and they are measurements, which no picture could hold."""
+    if deep is False or str(getattr(array, "dtype", "")).endswith(("uint8", "bool")):
+        return None
+    values = _in_order(array, channels)
+    if values.ndim == 2 or not (deep or values.dtype == np.uint16):
+        return None
+    colours, alpha = np.split(values, [3], axis=-1)
+    opaque = not alpha.size or alpha.min() == alpha.max()
+    return colours if opaque and not (colours == colours[..., :1]).all() else None
+
+
+def _in_order(array: PixelArray, channels: Channels) -> Array:
+    """As grey, RGB or RGBA."""
+    values = _channels_last(_numbers(array))
+    if values.ndim == 2:
+        return values
+    if channels.endswith("x"):
+        values = values[..., :3]
+    if values.shape[-1] == 4 and not values[..., 3].any():
+        raise ImageError(
+            "the array is wholly transparent. If its fourth channel is padding, "
+            f"give channels='{channels[:3]}x'"
+        )
+    return values[..., [2, 1, 0, 3][: values.shape[-1]]] if channels[0] == "b" else values
 
 
 def _numbers(array: Any) -> Array:

@@ -15,8 +15,10 @@ from oodgate.imaging.pixel_arrays import (
     PixelArray,
     check_channels,
     check_stack,
+    deep_colours,
     picture_of,
 )
+from oodgate.imaging.readers.netpbm import as_netpbm
 
 ImageSource = bytes | str | os.PathLike[str] | IO[bytes] | Image.Image | PixelArray
 """An image file's content or path, an open file, a PIL image, or an array or tensor of pixels."""
@@ -53,7 +55,8 @@ def content(
             case bytearray() | memoryview():
                 return bytes(image)
             case PixelArray():
-                return picture_of(image, channels, deep)
+                colours = deep_colours(image, channels, deep)
+                return picture_of(image, channels, deep) if colours is None else as_netpbm(colours)
             case _ if hasattr(image, "read") and not isinstance(image, Sized):
                 return _read(image)
     except ImageError as error:

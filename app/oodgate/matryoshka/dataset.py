@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from oodgate.arrays import Ints, Pixels
 from oodgate.errors import ImageError, UsageError
 from oodgate.features.extraction import Progress, Skipped
 from oodgate.imaging.decoding import decode
-from oodgate.imaging.image_set import image_set
+from oodgate.imaging.image_set import Place, image_set
 from oodgate.imaging.preprocessing import Preprocessing
 
 
@@ -28,7 +27,7 @@ class Dataset:
         return hashlib.sha256(self.pixels.tobytes() + self.labels.tobytes()).hexdigest()
 
 
-def read_dataset(folder: Path, preprocessing: Preprocessing, progress: Progress) -> Dataset:
+def read_dataset(folder: Place, preprocessing: Preprocessing, progress: Progress) -> Dataset:
     files, images, skipped = image_set(folder), {}, []
     for done, path in enumerate(files.paths, start=1):
         try:

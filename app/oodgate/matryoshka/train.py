@@ -10,6 +10,7 @@ import torch
 from oodgate.errors import OodgateError, StoreError, UsageError
 from oodgate.export.onnx import write_onnx
 from oodgate.features.extraction import Progress, silent
+from oodgate.imaging.image_set import Place
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.matryoshka.dataset import Dataset, augment, read_dataset
 from oodgate.matryoshka.nested import nested_loss
@@ -37,7 +38,7 @@ trained_on_reference = true
 
 
 def train(
-    folder: Path, out: Path, recipe: Recipe, device: str = "auto", progress: Progress = silent
+    folder: Place, out: Path, recipe: Recipe, device: str = "auto", progress: Progress = silent
 ) -> Dataset:
     """Write `model.onnx` and `zoo.toml` to `out`. Called again, it resumes after the last epoch."""
     preprocessing = Preprocessing(size=(recipe.size, recipe.size), interpolation="bicubic")

@@ -45,7 +45,7 @@ _FATAL = re.compile(
     r"^(?!.*(out of memory|alloc_failed)).*cu(da|blas|dnn)[ _](error|failure|status)", re.I | re.S
 )
 
-Failed = ImageError | EngineError
+Failed = ImageError | EngineError | DeadlineError
 """What stands in the place of one image's result."""
 
 
@@ -245,7 +245,7 @@ class Service:
     async def examine(
         self, gate: Gate, pictures: Sequence[ImageOrError]
     ) -> list[ScoredImage | Failed]:
-        """Each image's scores, in order. It raises if the models fail on all of them."""
+        """Each image's scores, in order. It raises if the models or the time fail them all."""
         if self.stuck:
             raise EngineError(self.stuck)
         results: dict[int, ScoredImage | Failed] = {}
@@ -267,7 +267,7 @@ class Service:
             finally:
                 for task in lanes:
                     task.cancel()
-        broken = [x for x in results.values() if isinstance(x, EngineError)]
+        broken = [x for x in results.values() if isinstance(x, EngineError | DeadlineError)]
         if broken and len(broken) == len(pictures):
             raise broken[0]
         return [results[i] for i in range(len(pictures))]
@@ -319,6 +319,8 @@ class Service:
     async def _examine_one(
         self, gate: Gate, picture: ImageOrError, request: object
     ) -> ScoredImage | Failed:
+        if self.stuck:  # or the rest of a batch would each wait their time out
+            return DeadlineError(self.stuck)
         seconds = self.limits.seconds_for(gate.tiles)
         try:
             async with asyncio.timeout(seconds):
@@ -331,7 +333,7 @@ class Service:
             log.error("%s", error)
             return EngineError(*error.args)  # without the traceback, which holds the images
         except TimeoutError:
-            raise DeadlineError(f"no verdict within {seconds:g} seconds") from None
+            return DeadlineError(f"no verdict within {seconds:g} seconds")
 
     async def _slip(
         self, gate: Gate, picture: bytes | Image.Image, alpha: float, rule: str

@@ -21,10 +21,9 @@ from oodgate.zoo.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.5  # a poll cannot be lost in a reconnect, as a published message can
 _RETRY_SECONDS = 30
 _HEALTH_SECONDS = 2
-RESTORE_SECONDS = 6 * _POLL_SECONDS
+RESTORE_SECONDS = 6 * Store.poll_seconds
 """How long a replica that starts on an empty store lets those that are serving put theirs back."""
 
 
@@ -81,7 +80,7 @@ class Versions:
     async def follow(self) -> None:
         alarm, failing = False, False
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(self.store.poll_seconds)
             try:
                 await asyncio.to_thread(self.poll)
                 await asyncio.to_thread(self.live.drift.share, self.store)

@@ -5,8 +5,10 @@ uvicorn times a connection only between requests. This adds the rest, below the 
 
 import asyncio
 import contextlib
+import socket
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import h11
@@ -17,7 +19,8 @@ from oodgate.replica.metrics import Metrics
 
 _GONE = "oodgate.gone"
 _HEADER_SECONDS = 20
-_SWEEP_SECONDS = 0.5
+_SWEEP_SECONDS, _FULL_SECONDS = 0.5, 0.01
+_BACKLOG = 2048
 _OTHER_DESCRIPTORS = 64  # the models, the store, the cache and the loop
 _MOST_DESCRIPTORS = 2**16
 _HEAD_START = 5  # seconds, for a connection that has made a request over one that has not
@@ -40,6 +43,24 @@ def descriptor_limit() -> int:
     with contextlib.suppress(ValueError, OSError):  # macOS has a lower limit than it says
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+async def accept(
+    listener: socket.socket, protocol: Callable[[], asyncio.Protocol], ready: Callable[[], bool]
+) -> None:
+    """Until cancelled. Unlike uvicorn's own way, it can leave connections with the kernel."""
+    loop = asyncio.get_running_loop()
+    listener.listen(_BACKLOG)
+    listener.setblocking(False)
+    with listener:
+        while True:
+            while not ready():
+                await asyncio.sleep(_FULL_SECONDS)
+            try:
+                connection, _ = await loop.sock_accept(listener)
+                await loop.connect_accepted_socket(protocol, connection)
+            except OSError:  # out of descriptors, or the client has left already
+                await asyncio.sleep(_FULL_SECONDS)
 
 
 class Connections:

@@ -9,10 +9,12 @@ from pydantic import Field
 from oodgate.errors import ImageError, UsageError
 from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.selection import Selector
+from oodgate.imaging.pages import Place, numbered
 from oodgate.replica.recorder import Origin
-from oodgate.replica.service import Service
+from oodgate.replica.service import Failed, Service
 from oodgate.server.bodies import admitted, unless_abandoned
 from oodgate.server.logs import note, request_id
+from oodgate.server.paging import paged
 from oodgate.server.problems import Problem, documented, problem_for
 from oodgate.server.queries import ignored_parameters
 from oodgate.server.uploads import request_body
@@ -39,6 +41,10 @@ RuleName = Annotated[
 Explain = Annotated[
     bool, Query(description="Add the reason, regions, a heatmap and the nearest reference images.")
 ]
+Pages = Annotated[
+    Literal["first", "all"],
+    Query(description="With `all`, each page of a TIFF or DICOM is judged as an image."),
+]
 Side = Annotated[int, Query(ge=16, le=8192, description="The most pixels on its longer side.")]
 Select = Annotated[
     Literal["silhouette"] | None,
@@ -58,11 +64,27 @@ class Failure(Reply):
 
 class BatchReply(Reply):
     results: list[Verdict | Failure]
-    """One for each image, in order."""
+    """One for each image, or with `pages=all` for each page, in order."""
     selection: Selection | None = Field(default=None, exclude_if=lambda value: value is None)
     """Only with `select`."""
     warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
     """Only if something in the request was ignored."""
+
+
+def _most_unusual(results: list[Verdict | Failed], places: list[Place | None]) -> Verdict:
+    verdicts = []
+    for result, place in zip(results, places, strict=True):
+        if not isinstance(result, Verdict):
+            raise result
+        verdicts.append(numbered(result, place))
+    worst = min(verdicts, key=lambda x: x.p_value)
+    if len(verdicts) == 1:
+        return worst
+    warning = (
+        f"This is the most unusual of {len(verdicts):,} pages. Alpha holds for each page, "
+        "and not for the file."
+    )
+    return worst.model_copy(update={"warnings": [*worst.warnings, warning]})
 
 
 def detection_routes(service: Service) -> APIRouter:
@@ -70,20 +92,29 @@ def detection_routes(service: Service) -> APIRouter:
 
     @router.post("/detect", openapi_extra=request_body(many=False), responses=documented(415))
     async def detect(
-        request: Request, alpha: Alpha = None, rule: RuleName = None, explain: Explain = False
+        request: Request,
+        alpha: Alpha = None,
+        rule: RuleName = None,
+        explain: Explain = False,
+        pages: Pages = "first",
     ) -> Verdict:
-        """Say whether one image is out of distribution. Both verdicts have status 200."""
+        """Say whether one image is out of distribution. Both verdicts have status 200.
+
+        Of several pages, it answers for the most unusual.
+        """
         live = service.current
         alpha, rule = live.gate.settings(alpha, rule)
-        async with admitted(request, service) as images:
-            if len(images) != 1:
-                raise UsageError(f"expected one image, not {len(images)}: use /detect/batch")
+        async with (
+            admitted(request, service) as files,
+            paged(service, files[:1], pages == "all") as (images, places),
+        ):
+            if len(files) != 1:
+                raise UsageError(f"expected one image, not {len(files)}: use /detect/batch")
             work = service.judge(
                 live, images, alpha, rule, explain, Origin("detect", request_id.get())
             )
-            _, [result] = await unless_abandoned(request, work)
-        if not isinstance(result, Verdict):
-            raise result
+            _, results = await unless_abandoned(request, work)
+        result = _most_unusual(results, places)
         note(
             request.scope,
             **result.model_dump(include={"verdict", "p_value", "calibration", "record"}),
@@ -98,6 +129,7 @@ def detection_routes(service: Service) -> APIRouter:
         explain: Explain = False,
         select: Select = None,
         score: NestedScore = "energy",
+        pages: Pages = "first",
     ) -> BatchReply:
         """Judge each image on its own. One that cannot be judged gets an error in its place."""
         if select and (rule or explain):
@@ -105,7 +137,10 @@ def detection_routes(service: Service) -> APIRouter:
         live = service.current
         alpha, rule = live.gate.settings(alpha, rule)
         selector = Selector(live.gate.calibration, score) if select else None
-        async with admitted(request, service) as images:
+        async with (
+            admitted(request, service) as files,
+            paged(service, files, pages == "all") as (images, places),
+        ):
             # With `select` too, the metrics and the drift window get the gate's own verdicts.
             work = service.judge(
                 live, images, alpha, rule, explain, Origin("detect", request_id.get())
@@ -116,7 +151,7 @@ def detection_routes(service: Service) -> APIRouter:
             rows = [x.scores if isinstance(x, ScoredImage) else ImageError() for x in batch]
             chosen, selection = await asyncio.to_thread(selector.select, rows, alpha)
             results = [
-                x.model_copy(update={"record": y.record})
+                x.model_copy(update={"record": y.record, "pages": y.pages, "warnings": y.warnings})
                 if isinstance(x, Verdict) and isinstance(y, Verdict)
                 else y
                 for x, y in zip(chosen, results, strict=True)
@@ -130,7 +165,8 @@ def detection_routes(service: Service) -> APIRouter:
         )
         return BatchReply(
             results=[
-                x if isinstance(x, Verdict) else Failure(error=problem_for(x)) for x in results
+                numbered(x, place) if isinstance(x, Verdict) else Failure(error=problem_for(x))
+                for x, place in zip(results, places, strict=True)
             ],
             selection=selection,
             warnings=ignored_parameters(request),

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import socket
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import Receive, Scope, Send
@@ -15,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from oodgate.errors import UsageError
 from oodgate.replica.service import Service
 from oodgate.server.app import create_app
-from oodgate.server.connections import Connections, descriptor_limit
+from oodgate.server.connections import Connections, accept, descriptor_limit
 from oodgate.server.keys import Keys
 from oodgate.server.logs import observed
 from oodgate.server.sidecar.settings import SidecarSettings
@@ -52,6 +54,19 @@ def _errors(host: str, port: int) -> Iterator[None]:
         raise UsageError(f"cannot listen on {host}, port {port}: {error}") from error
 
 
+@dataclass(frozen=True)
+class _Accepting:
+    """What uvicorn needs of a server, to stop it with its own."""
+
+    task: asyncio.Task[None]
+
+    def close(self) -> None:
+        self.task.cancel()
+
+    async def wait_closed(self) -> None:
+        await asyncio.wait([self.task])
+
+
 def run(
     service: Service,
     keys: Keys,
@@ -66,11 +81,23 @@ def run(
     apps = {api.getsockname()[1]: observed(app, service.metrics, "api")}
 
     grpc_servers: list[Any] = []
+    proxy: Any = None
 
     async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
         await apps[scope["server"][1]](scope, receive, send)
 
     class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            if sidecar:
+                protocol = functools.partial(
+                    connections.protocol, config, self.server_state, self.lifespan.state
+                )
+                task = asyncio.create_task(
+                    accept(sidecar[0], protocol, lambda: proxy.takes_connections)
+                )
+                self.servers.append(cast(asyncio.Server, _Accepting(task)))
+
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
             service.draining = True
             super().handle_exit(sig, frame)
@@ -106,6 +133,7 @@ def run(
     )
 
     async def serve() -> None:
+        nonlocal proxy
         async with contextlib.AsyncExitStack() as stack:
             if sidecar:
                 from oodgate.server.sidecar.proxy import Sidecar
@@ -125,7 +153,7 @@ def run(
                 )
             stack.callback(asyncio.create_task(service.look_after()).cancel)
             stack.callback(asyncio.create_task(connections.sweep()).cancel)
-            await Server(config).serve([api, sidecar[0]] if sidecar else [api])
+            await Server(config).serve([api])
 
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(serve())

@@ -4,8 +4,10 @@ import os
 from pathlib import Path
 
 from oodgate.aliases import former_names
+from oodgate.buckets import as_url
 from oodgate.errors import UsageError
 from oodgate.store.base import Store
+from oodgate.store.bucket import BucketStore
 from oodgate.store.calibration import Calibration
 from oodgate.store.folder import FolderStore
 from oodgate.store.manifest import Manifest
@@ -15,12 +17,14 @@ __getattr__ = former_names(__name__)
 
 
 def open_store(location: str | Path) -> Store:
-    """The store at a `redis://` or `rediss://` URL, or in a folder, which need not exist yet."""
+    """The store in Redis, in a bucket such as `s3://…`, or in a folder, which may be new."""
+    if url := as_url(location):
+        return BucketStore(url)
     scheme, is_url, _ = str(location).partition("://")
     if not is_url:
         return FolderStore(Path(os.path.expanduser(location)))  # noqa: PTH111 (Path's own can raise)
     if scheme not in ("redis", "rediss"):
-        raise UsageError(f"a store is a folder or a redis:// URL, not a {scheme}:// URL")
+        raise UsageError(f"a store is a folder, a redis:// or an s3:// URL, not a {scheme}:// URL")
     from oodgate.store.redis import RedisStore
 
     return RedisStore(str(location))

@@ -33,6 +33,8 @@ class Store(ABC):
 
     remote: ClassVar[bool] = False
     """Whether the store can be out of reach while the server is well."""
+    poll_seconds: ClassVar[float] = 0.5
+    """How often a replica asks it. A poll cannot be lost in a reconnect, as a message can."""
 
     def save(self, calibration: Calibration, *, activate: bool = True) -> None:
         """A reader finds the whole version or none of it, whenever the writer dies."""

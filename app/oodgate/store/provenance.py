@@ -18,7 +18,7 @@ class Provenance(Record):
     calibration_records: tuple[str, ...] = ()
     """Its calibration images, in the order of the table's rows, if they came from records."""
     passed_over: tuple[str, ...] = ()
-    """The records between those that were labelled outliers. Corrected, they belong in the table."""
+    """The outliers that lay between those. If corrected, they belong in the table."""
     retracted: tuple[str, ...] = ()
     """Known outliers of earlier versions whose label was seen to have been taken back."""
     false_alarms: tuple[str, ...] = ()

@@ -171,8 +171,10 @@ class RedisStore(Store):
             keys = upload, self._key("file", version), self._key("versions")
             if not self._redis.eval(_COMMIT, 3, *keys, len(starts), version, time.time()):
                 raise StoreError(f"{self} lost part of the calibration as it was being written")
-        with contextlib.suppress(redis.RedisError):  # hosted services may not allow INFO
-            if not self._redis.info("persistence")["aof_enabled"]:
+        with contextlib.suppress(
+            redis.RedisError
+        ):  # hosted services may not allow INFO, or omit this
+            if self._redis.info("persistence").get("aof_enabled") == 0:
                 log.warning("Redis runs without appendonly, so a crash can lose this calibration.")
 
     def _read(self, version: str) -> bytes:

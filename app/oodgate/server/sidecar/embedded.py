@@ -12,9 +12,9 @@ from typing import Any
 
 from oodgate.errors import UsageError
 from oodgate.features.models import ImageOrError
-from oodgate.imaging.decoding import format_of
+from oodgate.imaging.opening import SIGNATURE_BYTES, format_of
 from oodgate.imaging.preprocessing import Preprocessing
-from oodgate.server.sidecar.tensors import axes_of, in_lists
+from oodgate.server.sidecar.tensors import axes_of, in_lists, is_padding_mask
 from oodgate.server.uploads import from_base64, is_json, parse_json
 
 JSON_VALUES = 8_000_000  # about fifty 224 px images as tensors
@@ -40,9 +40,9 @@ def in_text(
             yield from in_json(document, False, tensors)
             return
     # Lenient decoders skip stray characters, so those must not hide an image from us.
-    start = _NOT_BASE64.sub("", text[:4096])[:32]
-    begins_as_image = len(start) == 32 and format_of(
-        base64.urlsafe_b64decode(start.replace("+", "-").replace("/", "_"))
+    start = _NOT_BASE64.sub("", text[:4096])[: SIGNATURE_BYTES * 4 // 3]
+    begins_as_image = len(start) >= 32 and format_of(
+        base64.urlsafe_b64decode(start[: len(start) // 4 * 4].replace("+", "-").replace("/", "_"))
     )
     if begins_as_image or _DATA_URL.match(text) or _BLOB.search(text):
         yield from_base64(text)
@@ -72,7 +72,10 @@ def in_json(
                 yield from_base64(text)
                 pending.append(rest)
             case dict(members):
-                pending.extend(reversed(members.values()))
+                named = reversed(members.items())
+                pending.extend(
+                    x for name, x in named if not (axes_of(x) and is_padding_mask(name, x))
+                )
             case list(items) if tensors and axes_of(items) == 3:
                 yield from in_lists(items, tensors)
             case list(items):

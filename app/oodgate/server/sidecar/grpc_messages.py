@@ -1,5 +1,6 @@
 """Images in Open Inference's gRPC request, ModelInferRequest. The request itself stays as bytes."""
 
+import contextlib
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,7 @@ _MOST_PARTS = 65_536
 _MESSAGES = {
     "Request": {4: "*bytes parameters", 5: "*bytes inputs", 7: "*bytes raw"},
     "Input": {
+        1: "string name",
         2: "string datatype",
         3: "*int64 shape",
         4: "*bytes parameters",
@@ -35,6 +37,9 @@ _MESSAGES = {
     },
     "Parameter": {1: "string key", 2: "Value value"},
     "Value": {3: "string text"},
+    # The fields that a request and its response share, and a stream's way to refuse one message.
+    "Names": {1: "bytes model_name", 2: "bytes model_version", 3: "bytes id"},
+    "Streamed": {1: "string error_message", 2: "Names infer_response"},
 }
 
 
@@ -64,6 +69,17 @@ def _classes() -> dict[str, Any]:
 _CLASSES = _classes()
 
 
+def stream_error(request: bytes, words: str) -> bytes:
+    """The ModelStreamInferResponse that refuses this request. Its id says which that is."""
+    names = _CLASSES["Names"]()
+    with contextlib.suppress(DecodeError):
+        names.ParseFromString(request)
+    names.DiscardUnknownFields()
+    return bytes(
+        _CLASSES["Streamed"](error_message=words, infer_response=names).SerializeToString()
+    )
+
+
 def in_infer_request(data: bytes, tensors: Preprocessing | None) -> Iterator[ImageOrError]:
     """It is put into the protocol's binary HTTP form, so that both are read by the same rules."""
     parts = 0
@@ -88,6 +104,7 @@ def in_infer_request(data: bytes, tensors: Preprocessing | None) -> Iterator[Ima
             if len(filled) + bool(request.raw) > 1:  # the classifier might read another than we do
                 raise UsageError("an input has its data in more than one place")
             entry = {
+                "name": tensor.name,
                 "datatype": tensor.datatype,
                 "shape": counted(tensor.shape),
                 "parameters": (own := parameters(tensor.parameters)),

@@ -16,12 +16,22 @@ from oodgate.replica.service import Service
 from oodgate.server.bodies import PARSED, check_size, size_of
 from oodgate.server.logs import begin_request, log_request
 from oodgate.server.sidecar.finders import at_least_one
-from oodgate.server.sidecar.grpc_messages import in_infer_request
-from oodgate.server.sidecar.grpc_upstream import Context, Ending, marked, open_channel, relay
+from oodgate.server.sidecar.grpc_messages import in_infer_request, stream_error
+from oodgate.server.sidecar.grpc_upstream import (
+    Context,
+    Ending,
+    Replies,
+    marked,
+    open_channel,
+    relay,
+)
 from oodgate.server.sidecar.screening import Decision, Finding, Screening, failure
 from oodgate.server.sidecar.settings import SidecarSettings
 
 _MOST_CALLS = 1024
+_ORDER_SECONDS = (
+    10  # that a refusal waits for earlier replies. A decoupled model may never send one
+)
 _CODES = {
     408: grpc.StatusCode.DEADLINE_EXCEEDED,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -55,6 +65,9 @@ async def serving(
         ("grpc.server_handshake_timeout_ms", 20_000),
         ("grpc.max_connection_idle_ms", 75_000),
         ("grpc.so_reuseport", 0),
+        # By default a client that pings more than once in five minutes is dropped.
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_ping_strikes", 0),
     ]
     async with open_channel(settings.upstream) as channel:
         handlers = [GrpcSidecar(service, settings, channel)]
@@ -125,20 +138,25 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
                 return await relay(self._channel, method, message, context, decision.marks, seconds)
 
     async def _stream(self, method: str, context: Context, decisions: list[Decision]) -> Ending:
-        """A refused message ends the stream, once those before it have been answered."""
+        """A refused message is answered with an error in its place, and the stream goes on."""
+        replies = Replies(context, {})
 
         async def passed() -> AsyncIterator[bytes]:
+            owed = 0
             async for message in _messages(context):
                 with self._service.memory() as account:
                     finding = await self._check(message, account)
                     decision = self._screening.decide(finding, method)
                     decisions[:] = [max([decision, *decisions], key=_severity)]
                     if decision.refusal:
-                        return
-                    yield message
+                        await replies.reach(owed, _ORDER_SECONDS)
+                        await replies.write(stream_error(message, decision.refusal.detail))
+                        owed = replies.count
+                    else:
+                        owed = max(owed, replies.count) + 1
+                        yield message
 
-        ending = await relay(self._channel, method, passed(), context, {})
-        return _refused(decisions[-1]) if decisions and decisions[-1].refusal else ending
+        return await relay(self._channel, method, passed(), context, {}, replies=replies)
 
     async def _other(self, method: str, context: Context, decisions: list[Decision]) -> Ending:
         if _UNREADABLE.match(method):

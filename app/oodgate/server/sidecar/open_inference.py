@@ -11,10 +11,16 @@ import numpy as np
 
 from oodgate.errors import ImageError, RequestTooLargeError, UsageError
 from oodgate.features.models import ImageOrError
-from oodgate.imaging.decoding import format_of
+from oodgate.imaging.opening import SIGNATURE_BYTES, format_of
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.server.sidecar.embedded import in_bytes, in_json
-from oodgate.server.sidecar.tensors import MOST_AXES, SMALLEST_IMAGE, picture_of
+from oodgate.server.sidecar.tensors import (
+    MOST_AXES,
+    SMALLEST_IMAGE,
+    is_padding_mask,
+    picture_of,
+    pictures_in,
+)
 
 _TYPES = {
     **{f"UINT{bits}": f"<u{bits // 8}" for bits in (8, 16, 32, 64)},
@@ -77,9 +83,13 @@ def _numeric(
     tensor: Any, raw: bytes | None, tensors: Preprocessing | None
 ) -> Iterator[ImageOrError]:
     shape, kind = [int(side) for side in tensor["shape"]], tensor["datatype"]
-    if len(shape) > MOST_AXES or min(shape, default=0) < 0:
-        raise ValueError(f"a shape is negative, or has more than {MOST_AXES} axes")
-    if math.prod(shape) < SMALLEST_IMAGE or (len(shape) < 3 and kind != "UINT8"):
+    if len(shape) > MOST_AXES or min(shape, default=0) < -1:
+        raise ValueError(f"a shape has a side under -1, or more than {MOST_AXES} axes")
+    if (-1 not in shape and math.prod(shape) < SMALLEST_IMAGE) or (
+        len(shape) < 3 and kind != "UINT8"
+    ):
+        return
+    if kind == "BOOL" and is_padding_mask(tensor.get("name"), ()):
         return
     if kind not in _TYPES:
         yield ImageError(f"a tensor of type {kind!r} cannot be read as an image")
@@ -90,11 +100,19 @@ def _numeric(
             if raw is None
             else np.frombuffer(raw, _TYPES[kind])
         )
+    if values.ndim == len(shape):  # nested lists tell the sides that are left open
+        shape = [own if side == -1 else side for side, own in zip(shape, values.shape, strict=True)]
+    if shape.count(-1) > 1:
+        raise ValueError("a shape leaves more than one side open, as -1")
     values = values.reshape(shape)
+    if values.size < SMALLEST_IMAGE or is_padding_mask(tensor.get("name"), values):
+        return
     if values.ndim < 3:  # image files as rows of bytes, as Triton's DALI back end takes them
         _check_elements(len(rows := np.atleast_2d(values)))
-        yield from (row.tobytes() for row in rows if format_of(row[:32].tobytes()))
+        yield from (row.tobytes() for row in rows if format_of(row[:SIGNATURE_BYTES].tobytes()))
     elif tensors is None:
         yield ImageError("the request holds a tensor, and the gate has no --tensor-layout for it")
+    elif values.ndim == 3:
+        yield from pictures_in(values, tensors)
     else:
-        yield from (picture_of(x, tensors) for x in values.reshape(-1, *shape[-3:]))
+        yield from (picture_of(x, tensors) for x in values.reshape(-1, *values.shape[-3:]))

@@ -1,5 +1,6 @@
 """The sidecar's HTTP port."""
 
+import asyncio
 import logging
 import math
 
@@ -36,9 +37,18 @@ class Sidecar:
         """`room` is how many requests there are descriptors for."""
         self._service, self._settings, self._upstream = service, settings, upstream
         self._screening, self._room = Screening(service, settings), room
+        self._freed = asyncio.Condition()
+
+    @property
+    def takes_connections(self) -> bool:
+        """Shadow mode refuses nobody. So when it is full, new connections wait to be accepted."""
+        return self._room > 0 or not self._screening.in_shadow
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
+        if not self.takes_connections:
+            async with self._freed:
+                await self._freed.wait_for(lambda: self._room > 0)
         if self._room <= 0:
             self._service.count_sidecar("refused", "unchecked", "overloaded")
             full = errors.OverloadedError("the sidecar has no descriptors for another request")
@@ -53,6 +63,8 @@ class Sidecar:
             return
         finally:
             self._room += 1
+            async with self._freed:
+                self._freed.notify()
 
     async def _handle(self, request: Request, body: Body, send: Send) -> None:
         decision = self._screening.decide(await self._check(request, body), request.scope["path"])

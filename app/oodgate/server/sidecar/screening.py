@@ -11,6 +11,7 @@ from oodgate.features.models import ImageOrError
 from oodgate.replica.recorder import Origin
 from oodgate.replica.service import Service
 from oodgate.server.logs import request_id
+from oodgate.server.paging import paged
 from oodgate.server.problems import Problem, problem, problem_for
 from oodgate.server.sidecar.settings import SidecarSettings
 from oodgate.stats.bh import bh_statistic
@@ -50,7 +51,9 @@ class Finding:
 
     def marks(self) -> dict[str, str]:
         records = [x.record for x in self.verdicts if x.record][:_MARKED_RECORDS]
-        return self._verdict_marks() | ({"X-OOD-Record": ",".join(records)} if records else {})
+        marks = self._verdict_marks() | ({"X-OOD-Record": ",".join(records)} if records else {})
+        unjudged = sum(x.pages - 1 for x in self.verdicts if x.pages)
+        return marks | ({"X-OOD-Unjudged-Pages": str(unjudged)} if unjudged else {})
 
     def _verdict_marks(self) -> dict[str, str]:
         if self.verdict == "unchecked":
@@ -83,6 +86,10 @@ class Screening:
     def __init__(self, service: Service, settings: SidecarSettings) -> None:
         self._service, self._settings = service, settings
 
+    @property
+    def in_shadow(self) -> bool:
+        return (self._service.controls.mode or self._settings.mode) == "shadow"
+
     def decide(self, finding: Finding, path: str) -> Decision:
         """It also counts the request."""
         refusal, marks = self._refusal(finding, path), finding.marks()
@@ -98,13 +105,16 @@ class Screening:
     async def judge(self, images: Sequence[ImageOrError]) -> Finding:
         live, origin = self._service.current, Origin("sidecar", request_id.get())
         gate = live.gate
-        _, results = await self._service.judge(live, images, gate.alpha, gate.rule, origin=origin)
+        async with paged(self._service, images, self._settings.all_pages) as (pages, _):
+            _, results = await self._service.judge(
+                live, pages, gate.alpha, gate.rule, origin=origin
+            )
         verdicts = [x for x in results if isinstance(x, Verdict)]
         p_value = self._combined([x.p_value for x in verdicts]) if verdicts else 1.0
         if p_value <= live.gate.alpha:
             return Finding("ood", p_value, verdicts)
         # An unreadable image comes first: `--on-failure open` does not excuse it.
-        for kind in (errors.ImageError, errors.EngineError):
+        for kind in (errors.ImageError, errors.EngineError, errors.DeadlineError):
             if failed := [x for x in results if isinstance(x, kind)]:
                 return Finding(p_value=p_value, verdicts=verdicts, error=failed[0])
         return Finding("id", p_value, verdicts)
@@ -117,7 +127,7 @@ class Screening:
 
     def _refusal(self, finding: Finding, path: str) -> Problem | None:
         settings = self._settings
-        if (self._service.controls.mode or settings.mode) == "shadow":
+        if self.in_shadow:
             return None
         if finding.verdict == "ood":
             flagged = sum(x.is_ood for x in finding.verdicts)

@@ -23,6 +23,7 @@ class SidecarSettings:
     upstream_timeout: float = defaults.UPSTREAM_TIMEOUT
     tensors: Preprocessing | None = None
     """How clients turned pixels into the tensors that they send."""
+    all_pages: bool = False
 
     def __post_init__(self) -> None:
         try:

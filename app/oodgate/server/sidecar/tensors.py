@@ -23,20 +23,35 @@ def axes_of(items: Any) -> int:
 
 
 def in_lists(items: list[Any], tensors: Preprocessing) -> Iterator[Image.Image | ImageError]:
-    """From three axes of JSON arrays: one image, or else a batch of grey ones."""
+    """From three axes of JSON arrays."""
     try:
         with np.errstate(over="ignore"):
             values = np.array(items, np.float32)
     except (OverflowError, TypeError, ValueError):
         yield ImageError("an array of numbers is ragged, or holds something else too")
         return
-    if values.size < SMALLEST_IMAGE:
-        return
+    if values.size >= SMALLEST_IMAGE:
+        yield from pictures_in(values, tensors)
+
+
+def pictures_in(values: Array, tensors: Preprocessing) -> Iterator[Image.Image | ImageError]:
+    """From three axes: one image, or else a batch of grey ones."""
     axis = 0 if tensors.layout == "nchw" else 2
-    if values.shape[axis] in (1, 3) or min(values.shape[1:]) <= 4:
+    one = values.shape[axis] in ((1,) if tensors.channels == "grey" else (1, 3))
+    if one or min(values.shape[1:]) <= 4:
         yield picture_of(values, tensors)
     else:
         yield from (picture_of(np.expand_dims(grey, axis), tensors) for grey in values)
+
+
+def is_padding_mask(name: Any, values: Any) -> bool:
+    """Such as `pixel_mask`, which says where a padded image's pixels are. No image hides in one."""
+    if not str(name).lower().endswith("mask"):
+        return False
+    try:
+        return bool(np.isin(np.asarray(values), (0, 1)).all())
+    except (TypeError, ValueError):
+        return False
 
 
 def picture_of(values: Array, tensors: Preprocessing) -> Image.Image | ImageError:

@@ -1,0 +1,71 @@
+"""Object storage, such as `s3://`, through obstore. It takes its keys from the environment."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oodgate.errors import OodgateError, UsageError
+
+SCHEMES = ("s3", "gs", "az", "abfs", "abfss")
+
+_START = re.compile(rf"({'|'.join(SCHEMES)}):/+")
+_SILENT = timedelta(seconds=10)
+_REFUSAL = re.compile(r"<Message>(.*?)</Message>", re.S)
+
+if TYPE_CHECKING:
+    _Path = Path
+else:
+    _Path = type(Path())
+
+
+class Url(_Path):
+    """A path that keeps the two slashes, of which `Path` drops one."""
+
+    def __str__(self) -> str:
+        text = super().__str__().replace(os.sep, "/")
+        return f"{start[1]}://{text[start.end() :]}" if (start := _START.match(text)) else text
+
+
+def as_url(place: str | os.PathLike[str]) -> Url | None:
+    return Url(place) if _START.match(os.fspath(place).replace(os.sep, "/")) else None
+
+
+def bucket_of(url: Url) -> tuple[Any, str]:
+    """The obstore of its bucket, and its key in that."""
+    if len(url.parts) < 2:
+        raise UsageError(f"{url} names no bucket")
+    if url.parts[0] == "s3:" and ":" in url.parts[1]:
+        raise UsageError("an s3:// URL takes no key or port: set AWS_ variables for those")
+    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+    return _bucket(str(Url(*url.parts[:2])), endpoint), "/".join(url.parts[2:])
+
+
+@functools.lru_cache(maxsize=16)
+def _bucket(url: str, endpoint: str) -> Any:
+    if not find_spec("obstore"):
+        raise UsageError(f"{url} needs a driver: install oodgate with its `s3` extra")
+    import obstore.store
+
+    options: Any = {"allow_http": endpoint.startswith("http://"), "read_timeout": _SILENT}
+    retries: Any = {"max_retries": 3, "retry_timeout": _SILENT}
+    with translated(UsageError, f"cannot use {url}"):
+        return obstore.store.from_url(
+            url, client_options=options | {"timeout": timedelta(hours=1)}, retry_config=retries
+        )
+
+
+@contextlib.contextmanager
+def translated(kind: type[OodgateError], what: str) -> Iterator[None]:
+    from obstore.exceptions import BaseError
+
+    try:
+        yield
+    except (BaseError, OSError, ValueError) as error:
+        refusal = _REFUSAL.search(str(error))
+        raise kind(f"{what}: {refusal[1] if refusal else str(error).splitlines()[0]}") from error

@@ -1,0 +1,131 @@
+"""Zip and tar files as folders. A member's path is the archive's, and then its own."""
+
+import functools
+import io
+import lzma
+import os
+import tarfile
+import threading
+import weakref
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+from oodgate.errors import ImageError, ImageTooLargeError, UsageError
+from oodgate.text import printable
+
+MOST_FILES = 1_000_000
+MOST_HELD = 2**30
+"""Of a compressed tar. It can only be read from its start, so its files are held in memory."""
+
+_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_MOST_INFLATED = 1000  # times a zip's own size. Members that share their data could pass that
+_DAMAGE = (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error)
+_DAMAGE_OF_ANY = (*_DAMAGE, NotImplementedError, zipfile.BadZipFile, tarfile.TarError)
+
+_Member = tuple[int, Callable[[], bytes]]
+"""Its size, and how to read it."""
+
+
+class Archive:
+    """Safe across threads."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._turn = file, threading.Lock()
+        self.members: dict[Path, _Member] = {}
+        try:
+            self._list_zip() if file.suffix.lower() == ".zip" else self._list_tar()
+        except _DAMAGE_OF_ANY as error:
+            cause = printable(str(error).partition("\n")[0].rstrip(":"))
+            raise UsageError(f"{file} is truncated, or is no zip or tar file: {cause}") from error
+
+    def read(self, path: Path, most: int) -> bytes:
+        if path not in self.members:
+            raise ImageError(f"cannot read the file: {self._file} does not hold it")
+        size, read = self.members[path]
+        if size > most:
+            raise ImageTooLargeError(f"the file is over {most >> 20} MiB")
+        try:
+            with self._turn:
+                return read()
+        except _DAMAGE_OF_ANY as error:
+            raise ImageError(f"the archive is damaged there: {error}") from error
+
+    def _add(self, name: str, size: int, read: Callable[[], bytes]) -> None:
+        """No name leads out of the archive. Of two alike, the later counts, as in unpacking."""
+        parts = [x for x in PurePosixPath(name.replace("\\", "/")).parts if x.strip("/.")]
+        if parts:
+            self.members[self._file.joinpath(*parts)] = size, read
+
+    def _list_zip(self) -> None:
+        weakref.finalize(self, (opened := zipfile.ZipFile(self._file)).close)
+        files = [x for x in opened.infolist() if not x.filename.endswith(("/", "\\"))]
+        self._check_count(len(files))
+        if sum(x.file_size for x in files) > _MOST_INFLATED * self._file.stat().st_size + MOST_HELD:
+            raise UsageError(f"{self._file} would unpack to over {_MOST_INFLATED:,} times its size")
+        for member in files:
+            self._add(member.filename, member.file_size, functools.partial(_unzip, opened, member))
+
+    def _list_tar(self) -> None:
+        weakref.finalize(self, (opened := tarfile.open(self._file)).close)  # noqa: SIM115
+        compressed = not isinstance(opened.fileobj, io.BufferedReader)
+        for number, member in enumerate(opened, start=1):
+            self._check_count(number)
+            if compressed and member.offset_data + member.size > MOST_HELD:
+                raise UsageError(
+                    f"{self._file} holds over {MOST_HELD >> 20:,} MiB, which is the limit for a "
+                    "compressed tar: give a zip file or a plain tar"
+                )
+            if member.islnk():  # how tar stores a second name of one file
+                if same := self.members.get(self._file / member.linkname):
+                    self._add(member.name, *same)
+            elif member.isfile():
+                read = functools.partial(_untar, opened, member)
+                self._add(
+                    member.name, member.size, io.BytesIO(read()).getvalue if compressed else read
+                )
+
+    def _check_count(self, files: int) -> None:
+        if files > MOST_FILES:
+            raise UsageError(f"{self._file} holds over {MOST_FILES:,} files, which is the limit")
+
+
+def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    if member.flag_bits & 1:
+        raise ImageError("it is encrypted")
+    # zipfile would inflate the others without regard to the size that they state.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ImageError("it is compressed by another method than deflate: zip it again")
+    with archive.open(member) as file:
+        return file.read(member.file_size + 1)
+
+
+def _untar(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    file = archive.extractfile(member)
+    assert file is not None
+    return file.read()
+
+
+def is_archive_name(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
+
+
+def archive_around(path: Path) -> Path | None:
+    """The archive that is this path, or that holds it."""
+    named = filter(is_archive_name, (path, *path.parents))
+    return next((x for x in named if os.path.isfile(x)), None)  # noqa: PTH113 (Path's own can raise)
+
+
+def open_archive(file: Path) -> Archive:
+    found = file.stat()
+    return _opened(file, found.st_ino, found.st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=8)
+def _opened(file: Path, *_: int) -> Archive:
+    return Archive(file)
+
+
+close_archives = _opened.cache_clear
+"""For a program that goes on for long after it has read them."""

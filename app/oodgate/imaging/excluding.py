@@ -1,0 +1,45 @@
+"""Leaving files out of a folder, by patterns."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from oodgate.buckets import as_url
+
+
+@dataclass(frozen=True)
+class Excluding(os.PathLike[str]):
+    """A folder, archive or list, less the files that match. It goes wherever a folder does.
+
+    >>> calibrate(Excluding("parts", ["masks", "*_mask.png"]))
+    """
+
+    place: str | os.PathLike[str]
+    globs: Sequence[str]
+
+    def __fspath__(self) -> str:
+        return os.fspath(as_url(self.place) or self.place)
+
+    __str__ = __fspath__
+
+    def keeps(self, file: Path) -> bool:
+        """A pattern may match a name or a folder at any depth, or a path of several of them."""
+        place = as_url(self.place) or Path(self.place)
+        parts = file.relative_to(place).parts if place in file.parents else file.parts
+        ends = itertools.combinations(range(len(parts) + 1), 2)
+        pieces = ["/".join(parts[start:end]) for start, end in ends]
+        # A shell completes a path from where the user is.
+        typed = [x.as_posix() for x in (file, *file.parents) if place in x.parents]
+        return not any(
+            fnmatchcase(x, glob) or x == glob
+            for glob in map(_plain, [self.globs] if isinstance(self.globs, str) else self.globs)
+            for x in (*pieces, *(typed if "/" in glob else ()))
+        )
+
+
+def _plain(glob: str) -> str:
+    glob = glob.replace("\\", "/").removeprefix("./").removeprefix("**/")
+    return glob.removesuffix("/**").rstrip("/")

@@ -1,0 +1,174 @@
+"""Which format a file has, which reader gets it, and whether its header is within the limits."""
+
+import contextlib
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterator
+
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
+from oodgate.imaging import heif
+from oodgate.imaging.readers import deep_colour, dicom, netpbm, tiff
+from oodgate.imaging.readers.raster import Raster, unsupported
+
+MAX_SIDE = 65_535  # JPEG's own limit. A row costs memory however few pixels it has.
+SIGNATURE_BYTES = dicom.HEADER
+"""How much of a file `format_of` needs."""
+
+# The formats that Pillow reads here, each with the bytes a pixel that its decoder takes at worst.
+# It would otherwise try some forty, among them EPS, which runs Ghostscript.
+COSTS = {"JPEG": 8, "PNG": 4, "WEBP": 16, "GIF": 4, "BMP": 4, "TIFF": 8, "AVIF": 14}
+COSTS |= {"PPM": 4, "JPEG2000": 4}
+_FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, PPM, PGM, JPEG 2000 or DICOM"
+_MOST_TILES = 16_384  # of JPEG 2000
+_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3\xc9-\xcb]\0[\x0b\x11][\x09-\x10]")
+
+Opened = Image.Image | Raster
+
+Image.init()  # Pillow's own plug-ins, which it would otherwise load when first needed
+
+
+def format_of(data: bytes) -> str | None:
+    """The supported format that the first bytes announce, if any."""
+    if dicom.announces(data):  # its first bytes are free, and may be a TIFF's
+        return "DICOM"
+    if is_heif(data):
+        return "HEIF"
+    if netpbm.SIGNATURE.match(data):
+        return "PPM"
+    for name in COSTS.keys() - {"PPM"}:
+        _, accepts = Image.OPEN[name]
+        # BMP's signature is two letters, with which text can begin too.
+        if accepts is not None and accepts(data[:16]) and (name != "BMP" or b"\0" in data[:16]):
+            return name
+    return None
+
+
+def is_heif(data: bytes) -> bool:
+    """AVIF files may carry one of its general brands, and then name their own among the rest."""
+    brands = data[16 : min(int.from_bytes(data[:4]), 256)]
+    return bool(heif.BRANDS.match(data)) and b"avif" not in brands and b"avis" not in brands
+
+
+def opened(data: bytes, max_pixels: int, all_bits: bool = False) -> Opened:
+    """The first page's header. With `all_bits`, a PNG's deep colour is not cut down to 8."""
+    if not data:
+        raise ImageError("the image is empty (0 bytes)")
+    if (name := format_of(data)) is None:
+        raise NotAnImageError(f"not an image: expected {_FORMAT_NAMES}")
+    with decoding(name):
+        image = _by_own_reader(data, name) or by_pillow(data, name, max_pixels)
+        check_size(image, max_pixels)
+        if name == "JPEG2000" and isinstance(image, Image.Image):
+            _check_codestream(deep_colour.Codestream.of(data), max_pixels)
+            return deep_colour.of_jpeg_2000(data, image) or image
+        if all_bits and isinstance(image, Image.Image):
+            return deep_colour.of_png(data, image) or image
+    return image
+
+
+def count_pages(data: bytes) -> int:
+    """Of a TIFF or DICOM, as far as they can be told. Animations count as one."""
+    count, name = 0, format_of(data)
+    if name in ("TIFF", "DICOM"):
+        with contextlib.suppress(Exception):
+            pages = tiff.pages(data) if name == "TIFF" else dicom.frames(data)
+            for _ in itertools.islice(pages, tiff.MOST_PAGES):
+                count += 1
+    return max(count, 1)
+
+
+def _by_own_reader(data: bytes, name: str) -> Raster | None:
+    if name == "DICOM":
+        return next(dicom.frames(data))
+    if name == "PPM":
+        return netpbm.raster(data)
+    if name != "TIFF":
+        return None
+    try:
+        page = next(tiff.pages(data))
+    except ImageError:
+        raise
+    except Exception:  # Pillow forgives more, and says what is wrong
+        return None
+    return None if tiff.suits_pillow(page) else tiff.raster(page)
+
+
+def by_pillow(data: bytes, name: str, max_pixels: int) -> Image.Image:
+    if Image.MAX_IMAGE_PIXELS is not None and max_pixels > 2 * Image.MAX_IMAGE_PIXELS:
+        Image.MAX_IMAGE_PIXELS = max_pixels  # Pillow's own guard must not undercut ours
+    try:
+        return Image.open(io.BytesIO(data), formats=[name])
+    except Image.DecompressionBombError as error:
+        raise ImageTooLargeError(f"the image is over {_limit(max_pixels)}") from error
+    except UnidentifiedImageError:
+        if name == "JPEG" and _DEEP_JPEG.search(data):
+            raise unsupported(name, "of over 8 bits") from None
+        if name == "JPEG2000" and (bands := deep_colour.Codestream.of(data).channels) > 4:
+            raise unsupported(name, f"of {bands} bands") from None
+        if name == "TIFF" and _is_whole_tiff(data):
+            raise unsupported(name, "of this colour space and depth") from None
+        raise ImageError(f"the {name} image is truncated or damaged") from None
+    except OSError as error:
+        if str(error).startswith("Unsupported BMP"):
+            raise unsupported(name, "of this kind") from error
+        raise
+
+
+def _is_whole_tiff(data: bytes) -> bool:
+    with contextlib.suppress(Exception):
+        page = next(tiff.pages(data))
+        return (
+            0 < max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) <= len(data)
+        )
+    return False
+
+
+@contextlib.contextmanager
+def decoding(name: str | None) -> Iterator[None]:
+    try:
+        yield
+    except ImageError:
+        raise
+    except Exception as error:  # decoders raise anything from SyntaxError to struct.error
+        if name == "DICOM":  # the error's own words may quote a tag
+            raise ImageError("the DICOM image is truncated or damaged") from None
+        raise ImageError(f"the {name} image is truncated or damaged: {error}") from error
+
+
+def tile_pixels(image: Opened) -> int:
+    """A TIFF's tile is decoded whole, even if the image is only a corner of it."""
+    if isinstance(image, Raster):
+        return image.tile_pixels
+    tags = getattr(image, "tag_v2", {})
+    sides = [tags.get(tag, 0) for tag in (ExifTags.Base.TileWidth, ExifTags.Base.TileLength)]
+    return math.prod(side if isinstance(side, int) else 0 for side in sides)
+
+
+def check_size(image: Opened, max_pixels: int) -> None:
+    width, height = image.size
+    size = f"the image is {width} x {height}"
+    if width * height > max_pixels:
+        raise ImageTooLargeError(f"{size}, over {_limit(max_pixels)}")
+    if tile_pixels(image) > max_pixels:
+        raise ImageTooLargeError(f"the image's tiles are over {_limit(max_pixels)}")
+    if max(image.size) > MAX_SIDE:
+        raise ImageTooLargeError(f"{size}, over the limit of {MAX_SIDE:,} pixels a side")
+    if min(image.size) < 1:
+        raise ImageError(size)
+    if isinstance(image, Raster) and image.memory > 100 * max_pixels + 2**20:
+        raise ImageTooLargeError(f"{size}, and with all of its bands is over {_limit(max_pixels)}")
+
+
+def _check_codestream(inner: deep_colour.Codestream, max_pixels: int) -> None:
+    if inner.pixels * max(inner.channels, 4) > 4 * max_pixels:
+        raise ImageTooLargeError(f"the image is over {_limit(max_pixels)}")
+    if inner.tiles > _MOST_TILES:
+        raise ImageTooLargeError(f"the image has over {_MOST_TILES:,} tiles")
+
+
+def _limit(max_pixels: int) -> str:
+    return f"the limit of {max_pixels / 1e6:g} megapixels"
