@@ -28,7 +28,7 @@ $(UV):
 	@$(call install,.[$(EVERYTHING)])
 	@touch $@ .venv/.runs
 
-EVERYTHING := cpu,dicom,int8,postgres,ray,s3,dev
+EVERYTHING := cpu,dicom,int8,postgres,ray,s3,video,dev
 
 setup: .venv/.installed
 

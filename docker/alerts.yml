@@ -16,7 +16,7 @@ groups:
           summary: No gate is being scraped.
 
       - alert: OodgateDrift
-        expr: max by (job) (oodgate_drift_alarm) == 1
+        expr: max by (job, gate) (oodgate_drift_alarm) == 1
         for: 5m
         annotations:
           summary: More traffic is flagged than the calibration explains. See /drift.
@@ -28,7 +28,7 @@ groups:
           summary: "{{ $labels.instance }} cannot load the active calibration. See /info."
 
       - alert: OodgateReplicasDisagree
-        expr: count by (job) (count by (job, id) (oodgate_calibration_info)) > 1
+        expr: count by (job, gate) (count by (job, gate, id) (oodgate_calibration_info)) > 1
         for: 5m
         annotations:
           summary: Replicas serve different calibrations.
@@ -66,7 +66,7 @@ groups:
       - alert: OodgateSidecarNotChecking
         expr: |
           sum by (job, action) (rate(
-            oodgate_sidecar_requests_total{reason=~"overloaded|deadline|model-failed|internal"}[5m]
+            oodgate_sidecar_requests_total{reason=~"overloaded|deadline|gate-unavailable|model-failed|internal"}[5m]
           )) > 0
         for: 5m
         annotations:

@@ -102,7 +102,7 @@ def wait_for(condition, seconds=120, every=0.05):
 def tool(name):
     """A program's path. Without it the test is skipped, except in CI, where it fails."""
     folders = [ROOT / ".tools" / "bin", ROOT / ".tools" / "compose" / "bin", os.environ["PATH"]]
-    folders += [*ROOT.glob(".tools/peers/*/bin"), ROOT / ".tools" / "minio" / "bin"]
+    folders += [*ROOT.glob(".tools/peers/*/bin"), ROOT / ".tools" / "servers" / "bin"]
     folders += Path("/usr/lib/postgresql").glob("*/bin")
     if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
         return path

@@ -17,7 +17,7 @@ from oodgate import Client, Gate, open_store
 from oodgate.calibrate import calibrate
 from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
 from oodgate.imaging.corruptions import corrupt
-from oodgate.imaging.decoding import decode, deep_mode, format_of, memory_needed
+from oodgate.imaging.decoding import decode, deep_mode, format_of, memory_needed, own_range
 from oodgate.imaging.pages import pages_of
 from oodgate.imaging.sources import content
 from support import Server, assert_problem, digit, encode, oodgate, photo, scores_of
@@ -260,3 +260,29 @@ def test_the_command_judges_every_page(store, tmp_path):
         (1, "ood"),
         (2, "id"),
     ]
+
+
+def test_odd_but_valid_files():
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        writer.write(GREY[::4, ::4], subfiletype=1)
+        writer.write(GREY)
+    assert_reads_as(file.getvalue(), GREY)
+    packed = as_tiff(PAGES.astype("u2") * 16, bitspersample=12, photometric="minisblack")
+    assert_reads_as(list(pages_of(packed))[1], PAGES[1])
+    assert decode(as_tiff(np.stack([GREY] * 5), imagej=True, truncate=True)).info["pages"] == 5
+    for header in (b"P5\n40 # wide\n24\n255\n", b"P5# made here\n40 24 255\n"):
+        assert_reads_as(header + GREY.tobytes(), GREY)
+    assert_reads_as(as_dicom(GREY, ImageComments="was 1.2.840.10008.1.2.1.99"), GREY)
+    assert deep_mode(as_dicom(COLOUR.astype("u2"), "RGB")) == "I;16;RGB"
+
+
+def test_one_scan_has_one_range_however_it_is_stored():
+    hounsfield = GREY.astype("i2") * 8 - 1024
+    files = [
+        as_dicom(hounsfield),
+        as_dicom((hounsfield + 1024).astype("u2"), RescaleSlope=1, RescaleIntercept=-1024),
+        as_dicom((hounsfield // 2 + 512).astype("u2"), RescaleSlope=2, RescaleIntercept=-1024),
+    ]
+    [span] = set(map(own_range, files))
+    assert span.low < -1000 < 1000 < span.high
+    assert len({decode(x, span=span).tobytes() for x in files}) == 1

@@ -12,6 +12,7 @@ from typing import Any
 # Within `oodgate`: a module and its new path, or a name that did not move with its module.
 MOVED = {
     "server.sidecar.proxy:Blocked": "server.sidecar.screening:Blocked",
+    "server.status:Status": "server.overview:Status",
     "bundle": "gate.bundles",
     "calibrate.duplicates": "features.lookalikes",
     "calibrate.learning": "learning",

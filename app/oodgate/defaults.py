@@ -3,6 +3,7 @@
 ALPHA = 0.05
 RULE = "calibrated-bh"
 STORE = "calibration_store"
+GATE = "default"
 ZOO = "default"
 MAX_PIXELS = 120_000_000
 UPSTREAM_TIMEOUT = 60.0

@@ -62,6 +62,14 @@ class NoCalibrationError(CalibrationError):
     """The store holds no such calibration."""
 
 
+class NoGateError(OodgateError):
+    """The store has no gate of that name."""
+
+
+class GateUnavailableError(OodgateError):
+    """A server has such a gate, and cannot load it."""
+
+
 class NoRecordError(OodgateError):
     """There is no such record."""
 

@@ -6,6 +6,7 @@ STATUSES: dict[type[errors.OodgateError], tuple[int, str]] = {
     errors.UsageError: (400, "bad-request"),
     errors.ImageError: (400, "unreadable-image"),
     errors.NoCalibrationError: (404, "no-calibration"),
+    errors.NoGateError: (404, "no-gate"),
     errors.NoRecordError: (404, "no-record"),
     errors.CalibrationError: (409, "calibration-unusable"),
     errors.ConflictError: (409, "conflict"),
@@ -17,6 +18,7 @@ STATUSES: dict[type[errors.OodgateError], tuple[int, str]] = {
     errors.EngineError: (500, "model-failed"),
     errors.UpstreamError: (502, "upstream-failed"),
     errors.DeadlineError: (503, "deadline"),
+    errors.GateUnavailableError: (503, "gate-unavailable"),
     errors.StoreError: (503, "store-unavailable"),
     errors.UpstreamTimeoutError: (504, "upstream-timeout"),
 }

@@ -11,6 +11,7 @@ from oodgate import defaults
 from oodgate.arrays import Ints
 from oodgate.calibrate.folds import MOST_FOLDED, deal
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
+from oodgate.calibrate.stretches import stretches_of
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, extract
 from oodgate.features.lookalikes import SKETCH, embed, group_twins, is_appearance, sketch
@@ -137,7 +138,17 @@ def model_vectors(images: Extracted) -> Outputs:
 
 def grouped(images: Extracted, labels: Ints | None, alpha: float) -> Ints:
     """A number for each image, which look-alikes share. No group has over a third of them."""
-    return group_twins(embed(images.outputs), labels, len(images) // 3, alpha)
+    return _grouped(images, labels, len(images) // 3, alpha, "")[0]
+
+
+def _grouped(
+    images: Extracted, labels: Ints | None, held_out: int, alpha: float, how: str
+) -> tuple[Ints, list[str]]:
+    """With notes that say `how` a group is used."""
+    if film := stretches_of(images, alpha):
+        return film.groups, film.notes()
+    groups = group_twins(embed(images.outputs), labels, held_out, alpha)
+    return groups, _kept_twins(groups, how)
 
 
 def calibration_files(name: str, paths: list[Path], alpha: float) -> ImageFiles:
@@ -235,8 +246,10 @@ class Sources:
         self, images: Extracted, labels: Labels | None, skipped: list[Skipped], seed: int
     ) -> Samples:
         numbers = labels.numbers if labels else None
-        groups = grouped(images, numbers, self._alpha)
-        whole, notes = Part(images, groups), _kept_twins(groups, "stays in one fold")
+        groups, notes = _grouped(
+            images, numbers, len(images) // 3, self._alpha, "stays in one fold"
+        )
+        whole = Part(images, groups)
         return Samples(whole, whole, labels, skipped, notes, folds=deal(groups, numbers, seed))
 
     def _split(
@@ -251,7 +264,8 @@ class Sources:
         size = calibration_size(
             len(images), self._alpha, len(labels.names) if labels and per_class else 1
         )
-        groups = group_twins(embed(images.outputs), numbers, size, self._alpha)
+        how = "is used whole, for reference or for calibration"
+        groups, notes = _grouped(images, numbers, size, self._alpha, how)
         held_out = hold_out(groups, numbers, size, seed)
         if held_out.sum() < images_needed(self._alpha):
             raise CalibrationError(
@@ -261,7 +275,6 @@ class Sources:
         reference, calibration = (
             Part(images, groups).take(np.flatnonzero(rows)) for rows in (~held_out, held_out)
         )
-        notes = _kept_twins(groups, "is used whole, for reference or for calibration")
         if labels:
             labels = Labels(labels.names, labels.numbers[~held_out])
             notes += _absent_classes(labels)

@@ -21,6 +21,7 @@ from oodgate.cli.records import records
 from oodgate.cli.serve import serve
 from oodgate.cli.terminal import exit_on_sigterm, tell
 from oodgate.cli.train import train
+from oodgate.cli.watch import watch
 from oodgate.errors import OodgateError
 
 app = typer.Typer(
@@ -35,6 +36,7 @@ for command in (
     calibrate,
     serve,
     detect,
+    watch,
     evaluate,
     recalibrate,
     learn,

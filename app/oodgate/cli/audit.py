@@ -34,6 +34,7 @@ def audit(
     threads: options.Threads = None,
     cache: options.Cache = None,
     exclude: options.Exclude = None,
+    every: options.Every = None,
 ) -> None:
     """Rank a folder of normal images, the most suspicious first.
 
@@ -50,7 +51,7 @@ def audit(
     runtime = options.runtime(device, engine, precision, threads, cache)
     with progress_bars() as progress:
         found = audit(
-            options.excluding(folder, exclude),
+            options.chosen(folder, exclude, every),
             zoo,
             labels=not no_labels,
             runtime=runtime,

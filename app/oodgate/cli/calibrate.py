@@ -68,6 +68,8 @@ def calibrate(
         typer.Option(metavar="PX", help="With --zoo fine: how narrow a flaw can be, in pixels."),
     ] = None,
     exclude: options.Exclude = None,
+    every: options.Every = None,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Build, store and activate a calibration from a folder of normal images.
 
@@ -96,21 +98,21 @@ def calibrate(
             f"{more_ood[-1]} has more files than {folder}, so which is normal? Put the normal "
             "images first, and if they are the fewer, put --ood before each folder of outliers"
         )
-    destination = open_store(store)
+    destination = open_store(store, gate_name)
     destination.check_writable()
     with progress_bars() as progress:
         outcome = calibrate(
-            options.excluding(folder, exclude),
+            options.chosen(folder, exclude, every),
             zoo,
             calibration_images=calibration_images
-            and options.excluding(calibration_images, exclude),
+            and options.chosen(calibration_images, exclude, every),
             alpha=alpha,
             seed=seed,
             labels=not no_labels,
             runtime=options.runtime(device, engine, precision, threads, cache),
             thumbnails=thumbnails,
             ray=ray,
-            ood=[options.excluding(x, exclude) for x in (*(ood or []), *(more_ood or []))],
+            ood=[options.chosen(x, exclude, every) for x in (*(ood or []), *(more_ood or []))],
             per_class=per_class,
             split=split,
             keep_suspects=keep_suspects,
@@ -137,6 +139,8 @@ def recalibrate(
     note: options.Note = "",
     force: options.Force = False,
     exclude: options.Exclude = None,
+    every: options.Every = None,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Build new score tables from fresh normal images, keeping what was fitted.
 
@@ -151,12 +155,12 @@ def recalibrate(
     from oodgate.gate import Gate
     from oodgate.store import open_store
 
-    destination = open_store(store)
+    destination = open_store(store, gate_name)
     before, old = destination.active(), destination.load(calibration)
     runtime = options.runtime(device, engine, precision, threads, cache)
     with progress_bars() as progress:
         gate = Gate(old, runtime, alpha=old.manifest.alpha)
-        outcome = recalibrate(gate, options.excluding(folder, exclude), progress, alpha=alpha)
+        outcome = recalibrate(gate, options.chosen(folder, exclude, every), progress, alpha=alpha)
     _store(destination, outcome, not no_activate, note, force, after=before)
 
 

@@ -36,12 +36,16 @@ def manage() -> None:
 
 
 @calibrations.command("list")
-def list_(as_json: options.Json = False, store: options.Store = defaults.STORE) -> None:
+def list_(
+    as_json: options.Json = False,
+    store: options.Store = defaults.STORE,
+    gate_name: options.GateName = defaults.GATE,
+) -> None:
     """List the versions, the oldest first. A star marks the active one."""
     from oodgate.store import open_store
     from oodgate.store.listing import list_versions
 
-    versions = list_versions(source := open_store(store))
+    versions = list_versions(source := open_store(store, gate_name))
     if as_json:
         print(f"[{', '.join(x.model_dump_json() for x in versions)}]")
         return
@@ -55,6 +59,8 @@ def list_(as_json: options.Json = False, store: options.Store = defaults.STORE) 
         f"{line}  {note}".rstrip() for line, note in zip(table(rows, left=5), notes, strict=True)
     ]
     say(*lines if versions else [f"There are no calibrations in {source}."])
+    if others := [x for x in open_store(store).gates() if x != gate_name]:
+        tell(f"Its other gates, for --gate: {', '.join(others)}.")
 
 
 @calibrations.command()
@@ -62,11 +68,12 @@ def show(
     version: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
     as_json: options.Json = False,
     store: options.Store = defaults.STORE,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Check and describe a version, by default the active one."""
     from oodgate.store import open_store
 
-    calibration = open_store(store).load(version)
+    calibration = open_store(store, gate_name).load(version)
     if as_json:
         print(calibration.manifest.model_dump_json(indent=2))
     else:
@@ -93,6 +100,7 @@ def activate(
             "record", "A protected store goes by their labels too.", metavar="FILE|URL"
         ),
     ] = None,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Make a version the active one. Running servers swap to it.
 
@@ -101,14 +109,16 @@ def activate(
     from oodgate.gate import Gate
     from oodgate.store import open_store
 
-    source, runtime = open_store(store), options.runtime("auto", None, None, None, cache)
+    source, runtime = open_store(store, gate_name), options.runtime("auto", None, None, None, cache)
     calibration = source.load(version)  # which refuses a damaged one
     load = functools.partial(Gate, calibration, runtime, alpha=calibration.manifest.alpha)
     guarded = source.controls().protected and not force
     if check is None and guarded:
         check = True
     gate = load() if check else None
-    objection = _objection(source, gate or load(), record) if guarded and record else None
+    objection = (
+        _objection(source, gate or load(), record, gate_name) if guarded and record else None
+    )
     _promote(source, calibration, note, force, objection)
     say(f"Calibration {version} is active.")
     if check is None:
@@ -122,11 +132,13 @@ def activate(
 
 
 @calibrations.command()
-def delete(version: Id, store: options.Store = defaults.STORE) -> None:
+def delete(
+    version: Id, store: options.Store = defaults.STORE, gate_name: options.GateName = defaults.GATE
+) -> None:
     """Delete a version other than the active one."""
     from oodgate.store import open_store
 
-    open_store(store).delete(version)
+    open_store(store, gate_name).delete(version)
     say(f"Deleted calibration {version}.")
 
 
@@ -138,6 +150,7 @@ def export(
     ] = False,
     store: options.Store = defaults.STORE,
     cache: options.Cache = None,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Write a version, by default the active one, to a zip file."""
     from oodgate.gate.bundles import export_bundle
@@ -148,7 +161,9 @@ def export(
     if len(version) > 1 or ID.fullmatch(file) or not Path(file).name:
         raise UsageError("expected a file to write, after an optional id")
     models = (cache or default_cache()) if with_models else None
-    exported = export_bundle(open_store(store), next(iter(version), None), Path(file), models)
+    exported = export_bundle(
+        open_store(store, gate_name), next(iter(version), None), Path(file), models
+    )
     say(f"Wrote calibration {exported} to {file}.")
 
 
@@ -160,12 +175,13 @@ def import_(
     cache: options.Cache = None,
     note: options.Note = "",
     force: options.Force = False,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Store and activate an exported version, and put any models in it into the cache."""
     from oodgate.gate.bundles import import_bundle
     from oodgate.store import open_store
 
-    destination = open_store(store)
+    destination = open_store(store, gate_name)
     calibration, models = import_bundle(destination, file, cache or default_cache())
     if not no_activate:
         _promote(destination, calibration, note, force)
@@ -175,7 +191,7 @@ def import_(
         say(f"Its models are in the cache: {', '.join(models)}.")
 
 
-def _objection(store: "Store", new: "Gate", record: str) -> str | None:
+def _objection(store: "Store", new: "Gate", record: str, gate_name: str) -> str | None:
     from oodgate.evaluation.comparison import objection_to
     from oodgate.gate import Gate
     from oodgate.records import Records
@@ -183,7 +199,7 @@ def _objection(store: "Store", new: "Gate", record: str) -> str | None:
     active = store.load()
     models = new.models if new.shares_models_with(active) else new.runtime
     old = Gate(active, models, alpha=store.controls().alpha or active.manifest.alpha)
-    with Records(record) as records:
+    with Records(record, gate=gate_name) as records:
         return objection_to(old, new, records, store)
 
 

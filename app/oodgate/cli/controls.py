@@ -13,11 +13,15 @@ from oodgate.errors import UsageError
 Off = Annotated[bool, typer.Option("--off", help="Stop that.")]
 
 
-def history(as_json: options.Json = False, store: options.Store = defaults.STORE) -> None:
+def history(
+    as_json: options.Json = False,
+    store: options.Store = defaults.STORE,
+    gate_name: options.GateName = defaults.GATE,
+) -> None:
     """Say what was active when, and what was switched, the oldest first."""
     from oodgate.store import open_store
 
-    events = (source := open_store(store)).history()
+    events = (source := open_store(store, gate_name)).history()
     if as_json:
         print(f"[{', '.join(x.model_dump_json() for x in events)}]")
         return
@@ -35,12 +39,13 @@ def rollback(
         str | None, typer.Option(metavar="ID", help="Refuse, unless it leads to this version.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say where it leads.")] = False,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Go back to the version that was active before. Run it again to go further back."""
     from oodgate.gate.promotion import roll_back, rollback_target
     from oodgate.store import open_store
 
-    active, earlier = rollback_target(source := open_store(store), to)
+    active, earlier = rollback_target(source := open_store(store, gate_name), to)
     if dry_run:
         say(f"A rollback would lead from {active} to {earlier}.")
         return
@@ -50,14 +55,17 @@ def rollback(
 
 
 def protect(
-    off: Off = False, note: options.Note = "", store: options.Store = defaults.STORE
+    off: Off = False,
+    note: options.Note = "",
+    store: options.Store = defaults.STORE,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Refuse to activate a version that is worse than the active one, or cannot be checked.
 
     It goes by the images that the active one keeps and, given records, by their labels.
     --force overrides it, and a rollback always works.
     """
-    _switch(store, {"protected": not off}, note)
+    _switch(store, gate_name, {"protected": not off}, note)
 
 
 def candidate(
@@ -66,12 +74,14 @@ def candidate(
     off: Off = False,
     note: options.Note = "",
     store: options.Store = defaults.STORE,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Let a candidate also judge live traffic, with no say in any answer. See GET /candidate."""
     if off == (version is not None):
         raise UsageError("give either a version or --off")
     _switch(
         store,
+        gate_name,
         {"candidate": None} if off else {"candidate": version, "candidate_share": share},
         note,
     )
@@ -90,6 +100,7 @@ def switch(
     ] = False,
     note: options.Note = "",
     store: options.Store = defaults.STORE,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Change the mode or alpha of every replica, without a restart. With no flag, show them.
 
@@ -98,14 +109,16 @@ def switch(
       oodgate switch --mode enforce --alpha 0.01 --note "a week in shadow looked right"
     """
     wanted = {"mode": mode, "alpha": alpha}
-    _switch(store, {name: x for name, x in wanted.items() if reset or x is not None}, note)
+    _switch(
+        store, gate_name, {name: x for name, x in wanted.items() if reset or x is not None}, note
+    )
 
 
-def _switch(location: str, changes: dict[str, Any], note: str) -> None:
+def _switch(location: str, gate: str, changes: dict[str, Any], note: str) -> None:
     from oodgate.gate import promotion
     from oodgate.store import open_store
 
-    (store := open_store(location)).resolve(None)  # a mistyped store would take any switch
+    (store := open_store(location, gate)).resolve(None)  # a mistyped store would take any switch
     controls = promotion.switch(store, changes, note)
     hidden = {"changed"} if controls.candidate else {"changed", "candidate_share"}
     say(f"In {store}: {describe_switches(controls.model_dump(exclude=hidden))}.")

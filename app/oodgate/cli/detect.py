@@ -19,7 +19,7 @@ def detect(
         list[Path],
         typer.Argument(
             metavar="PATH...",
-            help="Files, folders, archives, URLs and lists. - is a list on stdin.",
+            help="Files, folders, archives, videos, URLs and lists. - is a list on stdin.",
         ),
     ],
     as_json: options.Json = False,
@@ -53,6 +53,8 @@ def detect(
         Literal["first", "all"], typer.Option(help="Which pages of a TIFF or DICOM to judge.")
     ] = "first",
     exclude: options.Exclude = None,
+    every: options.Every = None,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Print a verdict for each image, one a line, without a server.
 
@@ -70,6 +72,7 @@ def detect(
     from oodgate.cli.entries import each_page, entries_in
     from oodgate.cli.marking import Marks, check_overlays
     from oodgate.gate import Gate
+    from oodgate.imaging.film import frame_number
     from oodgate.verdict import Verdict
 
     marking = bool(coco or overlays)
@@ -81,11 +84,15 @@ def detect(
     check_overlays(overlays, paths)
     if as_json and as_csv:
         raise UsageError("give either --json or --csv")
-    listed = [entry for path in paths for entry in entries_in(path, exclude or [])]
-    entries, to_judge = itertools.tee(each_page(listed) if pages == "all" else listed)
-    files = (entry.source for entry in to_judge)
+    listed = [
+        entry
+        for path in paths
+        for entry in entries_in(path, exclude or [], options.checked_every(every))
+    ]
     runtime = options.runtime(device, engine, precision, threads, cache)
-    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
+    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime, gate=gate_name)
+    entries, to_judge = itertools.tee(each_page(listed, gate.is_deep) if pages == "all" else listed)
+    files = (entry.source for entry in to_judge)
     if marking and not gate.finds_regions:
         raise UsageError(
             "this calibration finds no regions: that takes a zoo with a patches detector that sees "
@@ -107,7 +114,7 @@ def detect(
     show = (
         printing.as_json(shared)
         if as_json
-        else printing.as_csv(pages == "all")
+        else printing.as_csv(pages == "all", any(frame_number(x.path) is not None for x in listed))
         if as_csv
         else printing.in_words
     )

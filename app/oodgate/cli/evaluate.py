@@ -40,6 +40,8 @@ def evaluate(
         ),
     ] = None,
     exclude: options.Exclude = None,
+    every: options.Every = None,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Measure false alarms and misses, for each rule and each detector.
 
@@ -61,12 +63,12 @@ def evaluate(
     check_catch(catch)
     check_report(report)
     runtime = options.runtime(device, engine, precision, threads, cache)
-    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime)
+    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime, gate=gate_name)
     with progress_bars() as progress:
         evaluation = evaluate(
             gate,
-            options.excluding(normal, exclude),
-            [options.excluding(x, exclude) for x in (*(ood or []), *(more_ood or []))],
+            options.chosen(normal, exclude, every),
+            [options.chosen(x, exclude, every) for x in (*(ood or []), *(more_ood or []))],
             progress,
             catch=catch,
         )

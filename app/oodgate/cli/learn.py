@@ -47,6 +47,7 @@ def learn(
             "--older-sample", help="Let records from before the last folder be calibration images."
         ),
     ] = False,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Build an inactive version from the active one and the labelled records.
 
@@ -62,8 +63,8 @@ def learn(
     from oodgate.records import Records
     from oodgate.store import open_store
 
-    with Records(record) as records, progress_bars() as progress:
-        old = (destination := open_store(store)).load(calibration)
+    with Records(record, gate=gate_name) as records, progress_bars() as progress:
+        old = (destination := open_store(store, gate_name)).load(calibration)
         destination.check_writable()
         runtime = options.runtime(device, engine, precision, threads, cache)
         gate = Gate(old, runtime, alpha=destination.controls().alpha or old.manifest.alpha)
@@ -82,7 +83,8 @@ def learn(
         print(learnt.reply(gate.alpha).model_dump_json(indent=2))
     else:
         say(*describe_outcome(learnt, destination, active=False))
-        say(f"Try it on newer images: oodgate calibrations compare {old.id} {new.id}")
+        named = f" --gate {gate_name}" * (gate_name != defaults.GATE)
+        say(f"Try it on newer images: oodgate calibrations compare {old.id} {new.id}{named}")
 
 
 def compare(
@@ -116,6 +118,8 @@ def compare(
     threads: options.Threads = None,
     cache: options.Cache = None,
     exclude: options.Exclude = None,
+    every: options.Every = None,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Say whether B is better than A, on records or folders, and show the verdicts that change.
 
@@ -138,18 +142,20 @@ def compare(
     kinds = ("normal, in ", normal, Truth(False)), ("outliers, in ", ood, Truth(True))
     for name, paths, label in (*kinds, ("", folders, None)):
         for path in paths or ():
-            images = sets[f"{name}{path}"] = image_set(options.excluding(path, exclude))
+            images = sets[f"{name}{path}"] = image_set(options.chosen(path, exclude, every))
             truth |= dict.fromkeys(images.paths, label) if label else {}
     if not (sets or record):
         raise UsageError("give images to compare on: --record, --id, --ood or a folder")
     check_report(report)
-    source = open_store(store)
+    source = open_store(store, gate_name)
     a, b = (source.load(None if x == "active" else x) for x in (first, second))
     if alpha is None:
         alpha = source.controls().alpha or a.manifest.alpha
     with contextlib.ExitStack() as stack:
         if record:
-            sets |= comparison.recorded_sets(records := stack.enter_context(Records(record)), limit)
+            sets |= comparison.recorded_sets(
+                records := stack.enter_context(Records(record, gate=gate_name)), limit
+            )
             truth |= recorded_truth(records, source, a, b)
         runtime = options.runtime(device, engine, precision, threads, cache)
         with progress_bars() as progress:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -88,16 +89,26 @@ Mask = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A picture in the frames' shape. Black in it is ignored."),
 ]
+GateName = Annotated[str, flag("gate")]
+Every = Annotated[float | None, flag("every")]
 Exclude = Annotated[list[str] | None, flag("exclude")]
 Record = Annotated[
     str, setting("record", "The records' SQLite file, or postgresql:// URL.", metavar="FILE|URL")
 ]
 
 
-def excluding(place: Path, globs: list[str] | None) -> "os.PathLike[str]":
-    from oodgate.imaging.excluding import Excluding
+def checked_every(seconds: float | None) -> float | None:
+    if seconds is not None and not 0 <= seconds < math.inf:
+        raise UsageError("--every takes a number of seconds, or 0 for all frames")
+    return seconds
 
-    return Excluding(place, globs) if globs else place
+
+def chosen(place: Path, exclude: list[str] | None, every: float | None) -> "os.PathLike[str]":
+    """The images that these two flags leave of a folder."""
+    from oodgate.imaging import excluding
+
+    rest = excluding.Excluding(place, exclude) if exclude else place
+    return rest if every is None else excluding.Every(rest, checked_every(every) or 0)
 
 
 def _short(note: str) -> str:

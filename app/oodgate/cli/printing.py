@@ -17,13 +17,23 @@ Printer = Callable[[Path, Verdict | ImageError], None]
 _COLUMNS = ["path", "verdict", "p_value", "alpha", "active_models", "calibration", "note"]
 
 
+def _where(path: Path) -> dict[str, object]:
+    from oodgate.imaging.film import moment_of
+
+    if at := moment_of(path):
+        return {"path": str(at.file), "frame": at.frame, "time": at.time}
+    return {"path": str(path)}
+
+
 def in_words(path: Path, result: Verdict | ImageError) -> None:
     if isinstance(result, ImageError):
         say(f"error  {path}: {result}")
         return
     raised = f"  ({', '.join(result.active_models)})" if result.is_ood else ""
-    page = "" if result.page is None else f", page {result.page}"
-    say(f"{result.verdict:5}  p={result.p_value:.4f}  {path}{page}{raised}")
+    at = _where(path)
+    part = f", frame {at['frame']} at {at['time']:.2f} s" if "frame" in at else ""
+    part += "" if result.page is None else f", page {result.page}"
+    say(f"{result.verdict:5}  p={result.p_value:.4f}  {at['path']}{part}{raised}")
     if result.explanation:
         say(*describe_explanation(result.detectors, result.explanation))
     if result.warnings and (result.pages or not result.explanation):
@@ -37,14 +47,14 @@ def as_json(shared: Mapping[str, object]) -> Printer:
             if isinstance(result, Verdict)
             else {"error": str(result)}
         )
-        print(json.dumps({"path": str(path)} | fields))
+        print(json.dumps(_where(path) | fields))
 
     return show
 
 
-def as_csv(pages: bool = False) -> Printer:
+def as_csv(pages: bool = False, frames: bool = False) -> Printer:
     """It prints the header at once. `note` is an error, an explanation or a warning."""
-    columns = [*_COLUMNS, "page"] if pages else _COLUMNS
+    columns = [*_COLUMNS, *["page"] * pages, *["frame", "time"] * frames]
     rows = csv.DictWriter(sys.stdout, columns, lineterminator="\n")
     rows.writeheader()
 
@@ -57,7 +67,7 @@ def as_csv(pages: bool = False) -> Printer:
         rows.writerow(
             {
                 name: cell(x)
-                for name, x in (fields | {"path": str(path)}).items()
+                for name, x in (fields | _where(path)).items()
                 if name in columns and x is not None
             }
         )

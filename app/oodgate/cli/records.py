@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from oodgate import defaults
 from oodgate.cli import options
 from oodgate.cli.terminal import say
 from oodgate.errors import UsageError
@@ -25,12 +26,16 @@ def manage() -> None:
 
 
 @records.command()
-def summary(record: options.Record, as_json: options.Json = False) -> None:
+def summary(
+    record: options.Record,
+    as_json: options.Json = False,
+    gate_name: options.GateName = defaults.GATE,
+) -> None:
     """Count them, and say what their labels show of false alarms and misses."""
     from oodgate.records import Records
     from oodgate.records.summary import summarise
 
-    with Records(record) as source:
+    with Records(record, gate=gate_name) as source:
         found = summarise(source)
     if as_json:
         print(found.model_dump_json(indent=2))
@@ -55,11 +60,12 @@ def label(
     ],
     ids: Annotated[list[str], typer.Argument(metavar="ID...")],
     record: options.Record,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Label records, or take their labels off."""
     from oodgate.records import Records
 
-    with Records(record) as source:
+    with Records(record, gate=gate_name) as source:
         changed = source.label(dict.fromkeys(ids, None if word == "none" else word))
     say(f"Labelled {count(len(changed), 'record')}: {word}.")
 
@@ -71,12 +77,13 @@ def export(
     label: Annotated[
         Literal["normal", "outlier", "none", "any"] | None, typer.Option(help="Only these.")
     ] = None,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Write the images to normal/, outlier/ and unlabelled/, and list them in records.csv."""
     from oodgate.records import Filter, Records
     from oodgate.records.exporting import export_records
 
-    with Records(record) as source:
+    with Records(record, gate=gate_name) as source:
         written = export_records(source, Filter(label=label), folder)
     say(f"Wrote {count(written, 'record')} to {folder}.")
 
@@ -86,12 +93,13 @@ def delete(
     record: options.Record,
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
     everything: Annotated[bool, typer.Option("--all", help="The labelled ones too.")] = False,
+    gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Delete records and their images."""
     from oodgate.records import Records
 
     if everything == bool(ids):
         raise UsageError("give either ids or --all")
-    with Records(record) as source:
+    with Records(record, gate=gate_name) as source:
         deleted = source.delete(*ids) if ids else source.delete_all()
     say(f"Deleted {count(deleted, 'record')}.")

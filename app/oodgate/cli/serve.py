@@ -1,9 +1,12 @@
 """`oodgate serve`. Its flags are the fields of `Settings`."""
 
+from dataclasses import replace
+
 from oodgate.cli import options
 from oodgate.cli.settings import Settings
 from oodgate.cli.terminal import exit_on_sigterm
 from oodgate.errors import UsageError
+from oodgate.gate_names import checked_name
 
 
 @options.with_all_settings
@@ -21,11 +24,12 @@ def serve(settings: Settings) -> None:
     from oodgate.cli import startup
     from oodgate.gate.judge import check_alpha, check_rule
     from oodgate.imaging.archives import close_archives
-    from oodgate.replica.service import Service
-    from oodgate.server.keys import Keys
+    from oodgate.imaging.film import close_films
+    from oodgate.server.keys import Key, Keys
     from oodgate.server.run import reserve, run
     from oodgate.store import open_store
 
+    checked_name(settings.gate)
     check_alpha(settings.alpha)
     check_rule(settings.rule)
     if settings.demo and settings.reference:
@@ -38,7 +42,10 @@ def serve(settings: Settings) -> None:
         grpc_port and grpc_port in (port, proxy_port)
     ):
         raise UsageError("a gRPC sidecar needs both --grpc-upstream and a --grpc-port of its own")
-    keys, limits = Keys(settings.api_key, settings.admin_key), settings.limits
+    of_gates = (
+        tuple(map(Key.parse, x or ())) for x in (settings.gate_api_key, settings.gate_admin_key)
+    )
+    keys = Keys(settings.api_key, settings.admin_key, *of_gates)
     api, sidecar = reserve(settings.host, port), None
     if proxy_port is not None:
         behaviour = startup.sidecar_settings(settings)
@@ -49,19 +56,21 @@ def serve(settings: Settings) -> None:
 
     recording = startup.recording(settings)
     if settings.demo and recording and not keys.admin:
-        keys = Keys(keys.api, startup.demo_key())
+        keys = replace(keys, admin=startup.demo_key())
 
     runtime = options.runtime(
         settings.device, settings.engine, settings.precision, settings.threads, settings.cache
     )
-    reference = settings.reference and options.excluding(settings.reference, settings.exclude)
+    reference = settings.reference and options.chosen(
+        settings.reference, settings.exclude, settings.every
+    )
     first = startup.FirstCalibration(reference, settings.demo, settings.zoo, settings.thumbnails)
-    versions, samples = startup.load(
-        open_store(settings.store), runtime, first, settings.alpha, settings.rule, limits.max_pixels
+    gates, samples = startup.open_gates(
+        open_store(settings.store), runtime, first, settings, recording
     )
     close_archives()
+    close_films()
     if recording:
         startup.announce_recording(recording, settings)
-    startup.announce(versions, api, sidecar, samples, grpc_sidecar)
-    service = Service(versions, limits, settings.mode, recording)
-    run(service, keys, api, sidecar, settings.drain_seconds, samples, grpc_sidecar)
+    startup.announce(gates, api, sidecar, samples, grpc_sidecar)
+    run(gates, keys, api, sidecar, settings.drain_seconds, samples, grpc_sidecar)

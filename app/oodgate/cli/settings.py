@@ -131,6 +131,30 @@ class Settings(BaseModel):
     pages: Literal["first", "all"] = _setting(
         "first", "Which pages of a TIFF or DICOM the sidecar judges."
     )
+    gate: str = _setting(
+        defaults.GATE,
+        "One of the store's gates. A server has them all, and this one first.",
+        "NAME",
+    )
+    max_gates_mib: float = _setting(
+        Limits.max_gates_bytes / MIB,
+        "Memory for gates. Past it, idle ones are unloaded.",
+        ge=0,
+        le=2**30,
+    )
+    gate_api_key: list[str] | None = _setting(
+        None, "A key for detection on only these gates. Repeatable.", "NAMES=KEY"
+    )
+    gate_admin_key: list[str] | None = _setting(None, "The same, as an admin key.", "NAMES=KEY")
+    route: list[str] | None = _setting(
+        None, "The sidecar's gate for these paths. Repeatable.", "GLOB=NAME"
+    )
+    unmatched: Literal["default", "pass", "refuse"] = _setting(
+        "default", "What the sidecar does where no route and no model's name leads to a gate."
+    )
+    every: float | None = _setting(
+        None, "How often a video's frames are taken, also of those in a folder.", "SECONDS"
+    )
 
     @property
     def limits(self) -> Limits:
@@ -144,6 +168,7 @@ class Settings(BaseModel):
             max_batch=self.max_batch,
             timeout=self.timeout,
             max_tiles=self.max_tiles,
+            max_gates_bytes=round(self.max_gates_mib * MIB),
         )
 
 

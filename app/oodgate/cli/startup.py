@@ -1,31 +1,39 @@
 """`oodgate serve`: from the store, or from a first calibration, to a server that listens."""
 
-import functools
 import logging
 import re
 import socket
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from oodgate import defaults
 from oodgate.cli.settings import Settings
 from oodgate.cli.summary import describe_outcome, describe_switches
 from oodgate.cli.terminal import progress_bars, say
-from oodgate.errors import CalibrationError, StoreError, UsageError
+from oodgate.errors import CalibrationError, OodgateError, StoreError, UsageError
+from oodgate.features.models import Models
 from oodgate.gate import Gate
+from oodgate.gate.judge import Judge
+from oodgate.gate.sharing import ModelPool
 from oodgate.imaging.image_set import Place
 from oodgate.records import Filter, Records
 from oodgate.records.entries import Retention
-from oodgate.replica.last_good import LastGood
+from oodgate.replica.gates import Fleet, Gates
+from oodgate.replica.last_good import KnownGates, LastGood
 from oodgate.replica.limits import MIB
+from oodgate.replica.pipeline import Pipeline
 from oodgate.replica.recorder import Recording
+from oodgate.replica.service import Service
+from oodgate.replica.state import GateState
 from oodgate.replica.versions import RESTORE_SECONDS, Versions
 from oodgate.server.logs import log_as_json
 from oodgate.server.run import address_of, listen
-from oodgate.server.sidecar.settings import SidecarSettings, tensor_format
-from oodgate.store import Store
-from oodgate.text import printable
+from oodgate.server.sidecar.settings import SidecarSettings, parse_route, tensor_format
+from oodgate.store import Calibration, Store
+from oodgate.text import count, printable
 from oodgate.zoo.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -61,6 +69,8 @@ def sidecar_settings(settings: Settings, upstream: str | None = None) -> Sidecar
         settings.upstream_timeout,
         tensors,
         settings.pages == "all",
+        tuple(map(parse_route, settings.route or ())),
+        settings.unmatched,
     )
 
 
@@ -78,7 +88,7 @@ def recording(settings: Settings) -> Recording | None:
     location = _DEMO_FOLDER / "records.sqlite" if own_folder else settings.record
     if not location or location == "off":
         return None
-    records = Records(location, create=True)
+    records = Records(location, create=True, gate=settings.gate)
     try:
         records.ids(Filter(), 1)
     except StoreError as error:
@@ -101,12 +111,49 @@ def announce_recording(recording: Recording, settings: Settings) -> None:
     log.info(
         "Keeping flagged images, and %g%% of all, in %s.", 100 * recording.sample, recording.records
     )
-    if settings.admin_key:
+    if settings.admin_key or settings.gate_admin_key:
         return
     if settings.demo:
         log.info("The console's Review page needs the admin key, which is in %s.", _DEMO_KEY)
     else:
         log.warning("Without an admin key, no route shows or labels them.")
+
+
+def open_gates(
+    store: Store,
+    runtime: Runtime,
+    first: FirstCalibration,
+    settings: Settings,
+    recording: Recording | None,
+) -> tuple[Gates, list[Path]]:
+    """With the main one loaded, and the demo's sample images. The others load once it serves."""
+    limits, pool, known = settings.limits, ModelPool(), KnownGates(store, runtime.cache)
+    judging = settings.alpha, settings.rule, limits.max_pixels
+    pipeline, build = Pipeline(limits, runtime.threads), _building(pool, *judging)
+    fleet = Fleet(store, lambda x: Versions(x, runtime, build), known, settings.mode, recording)
+    try:
+        versions, samples = load(store.for_gate(settings.gate), runtime, first, *judging, pool)
+    except OodgateError as error:
+        gates = Gates(pipeline, fleet, settings.gate)
+        meant = first.folder or first.demo or settings.gate not in (defaults.GATE, *gates.slots)
+        if meant or not gates.slots.keys() - {settings.gate}:
+            raise
+        log.warning("Only the routes under /gates/NAME will answer, since %s.", error)
+        return gates, []
+    state = GateState(pipeline, recording, settings.gate)
+    main = Service(versions, limits, settings.mode, state=state)
+    return Gates(pipeline, fleet, settings.gate, main), samples
+
+
+def _building(
+    pool: ModelPool, alpha: float, rule: str, max_pixels: int
+) -> Callable[[Calibration, Runtime | Models], Gate]:
+    def build(calibration: Calibration, runtime: Runtime | Models) -> Gate:
+        Judge(calibration).check(alpha, rule)  # before the models take their time
+        models = pool.models_for(calibration, runtime)
+        return Gate(calibration, models, alpha=alpha, rule=rule, max_pixels=max_pixels)
+
+    return build
 
 
 def load(
@@ -116,6 +163,7 @@ def load(
     alpha: float,
     rule: str,
     max_pixels: int,
+    pool: ModelPool | None = None,
 ) -> tuple[Versions, list[Path]]:
     """The versions to serve, and the demo's sample images."""
     if not (sys.stderr.isatty() or first.demo):  # a person watches the demo, through a pipe too
@@ -125,7 +173,7 @@ def load(
         from oodgate.cli.demo import SURFACES, write_demo
 
         folder, samples = write_demo(_DEMO_FOLDER)
-    build = functools.partial(Gate, alpha=alpha, rule=rule, max_pixels=max_pixels)
+    build = _building(pool or ModelPool(), alpha, rule, max_pixels)
     restorable = LastGood(store, runtime.cache).exists
     # With a copy on disk it waits too, so that a replica in service restores before this one does.
     empty = (folder or restorable) and _stays_empty(store)
@@ -145,13 +193,17 @@ def load(
 
 
 def announce(
-    versions: Versions,
+    versions: Versions | Gates,
     api: socket.socket,
     sidecar: tuple[socket.socket, SidecarSettings] | None,
     samples: list[Path],
     grpc_sidecar: tuple[socket.socket, SidecarSettings] | None = None,
 ) -> None:
-    url = listen(api)
+    url, others = listen(api), list[str]()
+    main: Versions | None = None if isinstance(versions, Gates) else versions
+    if isinstance(versions, Gates):
+        others = sorted(versions.slots.keys() - {versions.main})
+        main = next((x.versions for x in versions.loaded), None)
     if grpc_sidecar:
         log.info(
             "gRPC at %s, for %s",
@@ -163,9 +215,23 @@ def announce(
         log.info(
             "Sidecar at %s, in %s mode, for %s",
             listen(listener),
-            versions.controls.mode or settings.mode,
+            (main and main.controls.mode) or settings.mode,
             settings.upstream,
         )
+    if others:
+        log.info("Also under /gates: %s.", ", ".join(others))
+    if main:
+        _announce_main(main, url)
+    else:
+        log.info("Serving %s at %s, which is also the console.", count(len(others), "gate"), url)
+    if samples:
+        say("Try:", *(f"  curl --data-binary @{sample} {url}/detect" for sample in samples))
+        each = f"for x in {_DEMO_FOLDER}/traffic/*; do curl -s --data-binary @$x {url}/detect; done"
+        say("For something to review and learn from:", f"  {each} >/dev/null")
+    log_as_json()  # a person at a terminal has had the start in plain words
+
+
+def _announce_main(versions: Versions, url: str) -> None:
     gate = versions.live.gate
     used = gate.runtime
     log.info("The models run on %s, with %s in %s.", used.device, used.engine, used.precision)
@@ -177,11 +243,6 @@ def announce(
                 versions.controls.model_dump(include={"mode", "alpha"}, exclude_none=True)
             ),
         )
-    if samples:
-        say("Try:", *(f"  curl --data-binary @{sample} {url}/detect" for sample in samples))
-        each = f"for x in {_DEMO_FOLDER}/traffic/*; do curl -s --data-binary @$x {url}/detect; done"
-        say("For something to review and learn from:", f"  {each} >/dev/null")
-    log_as_json()  # a person at a terminal has had the start in plain words
 
 
 def _stays_empty(store: Store) -> bool:

@@ -30,6 +30,7 @@ def train(
     seed: int = 0,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     exclude: options.Exclude = None,
+    every: options.Every = None,
 ) -> None:
     """Train a wide ResNet with Matryoshka classifiers, and write it with a zoo file.
 
@@ -63,7 +64,7 @@ def train(
     from oodgate.matryoshka.train import train
 
     with progress_bars() as progress:
-        data = train(options.excluding(folder, exclude), out, recipe, device, progress)
+        data = train(options.chosen(folder, exclude, every), out, recipe, device, progress)
     command = shlex.join(["oodgate", "calibrate", str(folder), "--zoo", str(out / "zoo.toml")])
     say(
         *describe_skipped(data.skipped),

@@ -11,6 +11,7 @@ from oodgate.errors import (
     RequestTooLargeError,
     ServerError,
 )
+from oodgate.gate_names import checked_name
 from oodgate.imaging.pixel_arrays import Channels, PixelArray
 from oodgate.imaging.sources import ImageSource, ImageSources, as_file, content, each_of
 from oodgate.verdict import Selection, Verdict
@@ -39,12 +40,14 @@ class Client:
         *,
         timeout: float = 60.0,
         retries: int = 3,
+        gate: str | None = None,
     ) -> None:
-        """`timeout` is seconds of silence in each try.
+        """`timeout` is seconds of silence in each try. `gate` names one of the server's.
 
         A request is tried again after a lost connection, a timeout, or a status of 429 or 502 to
         504, and not before the server's Retry-After.
         """
+        url = url if gate is None else f"{url.rstrip('/')}/gates/{checked_name(gate)}"
         self._transport = Transport(url, api_key, timeout, retries)
 
     def detect(

@@ -86,4 +86,6 @@ def error_of(problem: Mapping[str, Any]) -> OodgateError:
     detail = printable(problem.get("detail"))
     if problem.get("status") == 401:
         return UsageError("the gate needs a valid key: give it as api_key")
+    if problem.get("status") == 403:
+        return UsageError(detail)
     return _ERRORS.get(str(problem.get("type")), ServerError)(detail)

@@ -103,8 +103,12 @@ class Models:
         runtime: Runtime,
         expected: Mapping[str, Fingerprint] | None = None,
         quantised: Mapping[str, State] | None = None,
+        beside: Sequence["Models"] = (),
     ) -> None:
-        """`expected` is a calibration's record. Models run as they did then, where they can."""
+        """`expected` is a calibration's record. Models run as they did then, where they can.
+
+        Any that is already loaded in one of `beside` is not loaded again.
+        """
         made = next(iter((expected or {}).values()), None)
         earlier = None
         if made:
@@ -130,13 +134,14 @@ class Models:
         self.plans: dict[str, Plan] = {}
         self._engines: dict[str, Engine] = {}
         self._tilers: dict[str, Tiler] = {}
-        self._turn = threading.Lock()
+        self._turn: threading.Lock = beside[0]._turn if beside else threading.Lock()
         self._decoders = ThreadPoolExecutor(runtime.threads, "oodgate-decode")
         for name, spec in zoo.models.items():
             try:
                 graph = bundled.get(name)
                 origin = expected[name].origin if expected and graph else definition(spec)
-                self._load(Plan(name, spec, origin, graph, self.quantised.get(name)))
+                plan = Plan(name, spec, origin, graph, self.quantised.get(name))
+                self._load(plan, self._among(beside, plan, (expected or {}).get(name)))
             except ZooError as error:
                 raise ZooError(f"model '{name}': {error}") from error
             except ModuleNotFoundError as error:
@@ -149,10 +154,31 @@ class Models:
             except Exception as error:
                 raise EngineError(f"{self.engine} cannot load '{name}': {error}") from error
 
-    def _load(self, plan: Plan) -> None:
+    def _among(
+        self, others: Sequence["Models"], plan: Plan, made: Fingerprint | None
+    ) -> Engine | None:
+        """An engine that computes the same. Masks, ranges and tiles all come before it."""
+
+        def core(spec: ModelSpec, x: Fingerprint) -> object:
+            return spec.needed, spec.outputs, x.origin, x.weights, x.preprocessing, x.quantised
+
+        for other in others if made else ():
+            for name, spec in other.zoo.models.items():
+                alike = made and core(spec, other.fingerprints[name]) == core(plan.spec, made)
+                if alike and other.runtime == self.runtime and other._turn is self._turn:
+                    return other._engines[name]
+        return None
+
+    @functools.cached_property
+    def batch_key(self) -> tuple[tuple[int, ...], object]:
+        """Equal where `run` gives the same, so one batch will do. The engines come first."""
+        rest = [(name, x.tiles) for name, x in self.fingerprints.items()]
+        return tuple(map(id, self._engines.values())), rest
+
+    def _load(self, plan: Plan, loaded: Engine | None = None) -> None:
         name, quantised = plan.name, plan.quantised
         self.plans[name] = plan
-        engine = self._engines[name] = self._kind(plan, self.runtime)
+        engine = self._engines[name] = loaded or self._kind(plan, self.runtime)
         if tiles := plan.spec.tiles:
             run = functools.partial(self._run, name)
             self._tilers[name] = Tiler(tiles, plan.spec.tile, run, self.inputs_at_once)

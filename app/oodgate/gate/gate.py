@@ -12,7 +12,7 @@ from PIL import Image
 from oodgate import defaults
 from oodgate.arrays import Floats, in_chunks
 from oodgate.errors import CalibrationError, EngineError, ImageError
-from oodgate.features.models import ImageOrError, ModelInputs, Models, Prepared
+from oodgate.features.models import ImageOrError, ModelInputs, Models, Outputs, Prepared
 from oodgate.gate import slips
 from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.gate.explaining import explained, reason
@@ -76,9 +76,10 @@ class Gate:
         rule: str = defaults.RULE,
         max_pixels: int = defaults.MAX_PIXELS,
         runtime: Runtime | None = None,
+        gate: str = defaults.GATE,
     ) -> "Gate":
-        """Open a store's active calibration, or another by its id."""
-        loaded = open_store(store).load(calibration)
+        """Open the active calibration of one of a store's gates, or another by its id."""
+        loaded = open_store(store, gate).load(calibration)
         return cls(loaded, runtime, alpha=alpha, rule=rule, max_pixels=max_pixels)
 
     def detect(
@@ -207,6 +208,11 @@ class Gate:
         return self.calibration.manifest.zoo.tiles
 
     @property
+    def is_deep(self) -> bool:
+        """Whether it expects images of over 8 bits, within a range that it has learnt."""
+        return self.calibration.manifest.zoo.deep_range is not None
+
+    @property
     def finds_regions(self) -> bool:
         """Whether explanations can say where an image is unusual."""
         manifest = self.calibration.manifest
@@ -236,11 +242,17 @@ class Gate:
     def examine(self, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
         """Run each model once, and score its outputs."""
         if self.models.indexes.device is None:
-            scored = self.detectors.each(self.models.run(batch))
-        else:
-            parts = [batch[rows] for rows in in_chunks(len(batch), self.batch_size)]
-            started = [self.detectors.start(self.models.start(part)) for part in parts]
-            scored = [image for wait in started for image in wait()]
+            return self.score(self.models.run(batch), batch)
+        parts = [batch[rows] for rows in in_chunks(len(batch), self.batch_size)]
+        started = [self.detectors.start(self.models.start(part)) for part in parts]
+        return self._with_origins([image for wait in started for image in wait()], batch)
+
+    def score(self, outputs: Outputs, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
+        """The second half of `examine`, from what the models made of these images."""
+        return self._with_origins(self.detectors.each(outputs), batch)
+
+    @staticmethod
+    def _with_origins(scored: list[ScoredImage], batch: Sequence[ModelInputs]) -> list[ScoredImage]:
         return [
             replace(image, size=inputs.size, pages=inputs.pages)
             if isinstance(inputs, Prepared)
@@ -297,7 +309,7 @@ class Gate:
         self, images: ImageSources, channels: Channels
     ) -> Iterator[tuple[bytes | Image.Image, ScoredImage] | ImageError]:
         limit = self.limited(images).max_pixels if isinstance(images, ImageSet) else self.max_pixels
-        deep, models = self.calibration.manifest.zoo.deep_range is not None, self.models
+        deep, models = self.is_deep, self.models
         sources = (content(image, channels, deep) for image in each_of(images, channels))
         while sample := list(itertools.islice(sources, models.batch_size)):
             batch = models.prepare_all(sample, limit)

@@ -20,6 +20,7 @@ MOST_HELD = 2**30
 """Of a compressed tar. It can only be read from its start, so its files are held in memory."""
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_MOST_OPEN = 128
 _MOST_INFLATED = 1000  # times a zip's own size. Members that share their data could pass that
 _DAMAGE = (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error)
 _DAMAGE_OF_ANY = (*_DAMAGE, NotImplementedError, zipfile.BadZipFile, tarfile.TarError)
@@ -34,6 +35,8 @@ class Archive:
     def __init__(self, file: Path) -> None:
         self._file, self._turn = file, threading.Lock()
         self.members: dict[Path, _Member] = {}
+        self.held = 0
+        """Bytes in memory."""
         try:
             self._list_zip() if file.suffix.lower() == ".zip" else self._list_tar()
         except _DAMAGE_OF_ANY as error:
@@ -82,6 +85,7 @@ class Archive:
                     self._add(member.name, *same)
             elif member.isfile():
                 read = functools.partial(_untar, opened, member)
+                self.held += member.size * compressed
                 self._add(
                     member.name, member.size, io.BytesIO(read()).getvalue if compressed else read
                 )
@@ -117,15 +121,29 @@ def archive_around(path: Path) -> Path | None:
     return next((x for x in named if os.path.isfile(x)), None)  # noqa: PTH113 (Path's own can raise)
 
 
+_open: dict[object, Archive | UsageError] = {}
+_opening = threading.Lock()
+
+
 def open_archive(file: Path) -> Archive:
+    """The latest stay open, as a list may go back and forth between them."""
     found = file.stat()
-    return _opened(file, found.st_ino, found.st_mtime_ns)
+    with _opening:
+        if (key := (file, found.st_ino, found.st_mtime_ns)) not in _open:
+            try:
+                _open[key] = Archive(file)
+            except UsageError as error:
+                _open[key] = UsageError(*error.args)
+            while len(_open) > _MOST_OPEN or (len(_open) > 1 and _held() > 2 * MOST_HELD):
+                del _open[next(iter(_open))]
+        if isinstance(archive := _open[key], UsageError):
+            raise UsageError(*archive.args)
+        return archive
 
 
-@functools.lru_cache(maxsize=8)
-def _opened(file: Path, *_: int) -> Archive:
-    return Archive(file)
+def _held() -> int:
+    return sum(x.held for x in _open.values() if isinstance(x, Archive))
 
 
-close_archives = _opened.cache_clear
+close_archives = _open.clear
 """For a program that goes on for long after it has read them."""

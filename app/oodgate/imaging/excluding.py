@@ -1,4 +1,4 @@
-"""Leaving files out of a folder, by patterns."""
+"""Taking only some of a folder: leaving files out by patterns, or a video's frames by time."""
 
 import itertools
 import os
@@ -28,7 +28,10 @@ class Excluding(os.PathLike[str]):
     def keeps(self, file: Path) -> bool:
         """A pattern may match a name or a folder at any depth, or a path of several of them."""
         place = as_url(self.place) or Path(self.place)
-        parts = file.relative_to(place).parts if place in file.parents else file.parts
+        home = next(
+            (x for x in (place, place.parent) if x in file.parents), None
+        )  # a list's folder
+        parts = file.relative_to(home).parts if home else file.parts
         ends = itertools.combinations(range(len(parts) + 1), 2)
         pieces = ["/".join(parts[start:end]) for start, end in ends]
         # A shell completes a path from where the user is.
@@ -38,6 +41,22 @@ class Excluding(os.PathLike[str]):
             for glob in map(_plain, [self.globs] if isinstance(self.globs, str) else self.globs)
             for x in (*pieces, *(typed if "/" in glob else ()))
         )
+
+
+@dataclass(frozen=True)
+class Every(os.PathLike[str]):
+    """A video's frames at this interval, or those of all videos in a folder or list. 0 takes all.
+
+    >>> calibrate(Every("monday.mp4", 0.5))
+    """
+
+    place: str | os.PathLike[str]
+    seconds: float
+
+    def __fspath__(self) -> str:
+        return os.fspath(as_url(self.place) or self.place)
+
+    __str__ = __fspath__
 
 
 def _plain(glob: str) -> str:

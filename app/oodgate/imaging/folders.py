@@ -12,6 +12,7 @@ from oodgate.arrays import Ints
 from oodgate.buckets import Url, as_url, bucket_of, translated
 from oodgate.errors import ImageError, ImageTooLargeError, UsageError
 from oodgate.imaging.archives import archive_around, is_archive_name, open_archive
+from oodgate.imaging.film import frame_number, is_film, open_film
 from oodgate.text import printable
 
 MAX_FILE_BYTES = 2**30  # a video or archive among the images must not be read into memory
@@ -24,13 +25,15 @@ def find_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
     """Every file under a folder, in a fixed order. Their bytes say later which are images."""
     if folder.is_dir():
         return list(_walk(folder, {path.resolve() for path in without} | {folder.resolve()}))
+    if is_film(folder):
+        return open_film(folder).paths()
     files: list[Path] = []
     if url := as_url(folder):
         files = _in_bucket(url)
     elif archive := archive_around(folder):
         files = [x for x in open_archive(archive).members if x.is_relative_to(folder)]
     elif folder.exists():
-        raise UsageError(f"{folder} is not a folder, a zip or tar file, or a list of images")
+        raise UsageError(f"{folder} is not a folder, an archive, a video or a list of images")
     if not (files or folder.exists()):
         raise UsageError(f"{url or folder} does not exist")
     depth, inner = len(folder.parts), [x.parts for x in without if folder.parts < x.parts]
@@ -69,6 +72,13 @@ def expand(paths: Iterable[Path]) -> list[Path]:
     ]
 
 
+def with_frames(files: Iterable[Path], every: float) -> list[Path]:
+    """Replace each video by its frames, one in so many seconds."""
+    return [
+        x for file in files for x in (open_film(file).paths(every) if is_film(file) else [file])
+    ]
+
+
 def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
     """Links are followed, but never into `closed`, which holds the folders above."""
     try:
@@ -89,6 +99,8 @@ def read_file(path: Path) -> bytes:
     if url := as_url(path):
         return _read_object(url)
     try:
+        if (frame := frame_number(path)) is not None:
+            return open_film(path.parent).read(frame)
         if archive := archive_around(path.parent):
             return open_archive(archive).read(path, MAX_FILE_BYTES)
         if path.exists() and not path.is_file():
@@ -98,7 +110,7 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ImageError(f"cannot read the file: {error.strerror}") from error
-    except UsageError as error:  # of its archive
+    except UsageError as error:  # of its archive or video
         raise ImageError(f"cannot read the file: {error}") from error
 
 

@@ -15,8 +15,9 @@ from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError, UsageError
 from oodgate.imaging.archives import is_archive_name
 from oodgate.imaging.corruptions import corrupt
-from oodgate.imaging.excluding import Excluding
-from oodgate.imaging.folders import Labels, find_files, labels_of, numbered, read_file
+from oodgate.imaging.excluding import Every, Excluding
+from oodgate.imaging.film import frame_number, is_film
+from oodgate.imaging.folders import Labels, find_files, labels_of, numbered, read_file, with_frames
 from oodgate.imaging.manifests import is_manifest, read_manifest
 from oodgate.imaging.pixel_arrays import Channels, PixelArray, is_stack
 from oodgate.imaging.sources import ImageSources, as_file, content, each_of
@@ -115,7 +116,8 @@ class ImageSet:
     def labels(self) -> Labels | None:
         """None unless there are two classes or more."""
         if self.classes is None:
-            return labels_of(self.paths)
+            # A folder of videos is no class for each.
+            return labels_of([x if frame_number(x) is None else x.parent for x in self.paths])
         return numbered([self.classes[path] for path in self.paths])
 
     def short_name(self, path: Path) -> str:
@@ -127,7 +129,7 @@ class ImageSet:
 Place = str | os.PathLike[str]
 
 Images = Place | ImageSet | ImageSources
-"""A folder, an archive, a bucket's URL, a list of images, a set, or the images themselves."""
+"""A folder, an archive, a video, a URL, a list of images, a set, or the images themselves."""
 
 
 def image_set(
@@ -136,6 +138,17 @@ def image_set(
     """A folder's set leaves out the other folders that lie inside it."""
     if isinstance(images, ImageSet):
         return images
+    if isinstance(images, Every):
+        place = Path(images)
+        whole = (
+            ImageSet(str(images), [place], root=place)
+            if is_film(place)
+            else image_set(images.place, without)
+        )
+        paths = with_frames(whole.paths, images.seconds)
+        named = whole.classes or {}
+        classes = whole.classes and {x: named.get(x) or named[x.parent] for x in paths}
+        return replace(whole, paths=paths, classes=classes)
     if isinstance(images, Excluding):
         whole = image_set(images.place, without)
         return whole.only(list(filter(images.keeps, whole.paths)))
@@ -161,7 +174,9 @@ def several(sets: Images | Iterable[Images]) -> list[Images]:
 
 def _is_one_image(item: object) -> bool:
     if isinstance(item, str | os.PathLike):
-        return (path := Path(item)).is_file() and not (is_manifest(path) or is_archive_name(path))
+        return (path := Path(item)).is_file() and not (
+            is_manifest(path) or is_archive_name(path) or is_film(path)
+        )
     if isinstance(item, PixelArray):
         return not is_stack(item)
     return not isinstance(item, ImageSet | list | tuple | Iterator) or isinstance(item, io.IOBase)

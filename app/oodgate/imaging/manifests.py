@@ -51,7 +51,7 @@ def _why_useless(file: Path, text: str, has_header: bool, listed: Collection[Pat
     place, relative = str(file), ". Paths are relative to that file's own folder"
     if file == STANDARD_INPUT:
         place, relative = "standard input", ""
-    if not has_header:
+    if not has_header and (listed or file != STANDARD_INPUT):
         start = (
             f". It begins: {text.strip().splitlines()[0][:80]}, which is no file{relative}"
             if listed

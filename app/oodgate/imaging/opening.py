@@ -23,7 +23,6 @@ SIGNATURE_BYTES = dicom.HEADER
 COSTS = {"JPEG": 8, "PNG": 4, "WEBP": 16, "GIF": 4, "BMP": 4, "TIFF": 8, "AVIF": 14}
 COSTS |= {"PPM": 4, "JPEG2000": 4}
 _FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, PPM, PGM, JPEG 2000 or DICOM"
-_MOST_TILES = 16_384  # of JPEG 2000
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3\xc9-\xcb]\0[\x0b\x11][\x09-\x10]")
 
 Opened = Image.Image | Raster
@@ -54,13 +53,13 @@ def is_heif(data: bytes) -> bool:
 
 
 def opened(data: bytes, max_pixels: int, all_bits: bool = False) -> Opened:
-    """The first page's header. With `all_bits`, a PNG's deep colour is not cut down to 8."""
+    """The first page's header. With `all_bits`, deep values are as a learnt range wants them."""
     if not data:
         raise ImageError("the image is empty (0 bytes)")
     if (name := format_of(data)) is None:
         raise NotAnImageError(f"not an image: expected {_FORMAT_NAMES}")
     with decoding(name):
-        image = _by_own_reader(data, name) or by_pillow(data, name, max_pixels)
+        image = _first_page(data, name, max_pixels, all_bits)
         check_size(image, max_pixels)
         if name == "JPEG2000" and isinstance(image, Image.Image):
             _check_codestream(deep_colour.Codestream.of(data), max_pixels)
@@ -78,23 +77,28 @@ def count_pages(data: bytes) -> int:
             pages = tiff.pages(data) if name == "TIFF" else dicom.frames(data)
             for _ in itertools.islice(pages, tiff.MOST_PAGES):
                 count += 1
+            count = max(count, tiff.stated_pages(data)) if name == "TIFF" else count
     return max(count, 1)
 
 
-def _by_own_reader(data: bytes, name: str) -> Raster | None:
+def _first_page(data: bytes, name: str, max_pixels: int, all_bits: bool) -> Opened:
     if name == "DICOM":
-        return next(dicom.frames(data))
-    if name == "PPM":
-        return netpbm.raster(data)
-    if name != "TIFF":
-        return None
+        return next(dicom.frames(data, measured=all_bits))
+    if name == "PPM" and (deep := netpbm.raster(data)):
+        return deep
+    page = None
     try:
-        page = next(tiff.pages(data))
+        page = next(tiff.pages(data)) if name == "TIFF" else None
     except ImageError:
         raise
     except Exception:  # Pillow forgives more, and says what is wrong
-        return None
-    return None if tiff.suits_pillow(page) else tiff.raster(page)
+        pass
+    if page and not tiff.suits_pillow(page):
+        return tiff.raster(page)
+    image = by_pillow(data, name, max_pixels)
+    if page and page.index:
+        image.seek(page.index)
+    return image
 
 
 def by_pillow(data: bytes, name: str, max_pixels: int) -> Image.Image:
@@ -166,8 +170,7 @@ def check_size(image: Opened, max_pixels: int) -> None:
 def _check_codestream(inner: deep_colour.Codestream, max_pixels: int) -> None:
     if inner.pixels * max(inner.channels, 4) > 4 * max_pixels:
         raise ImageTooLargeError(f"the image is over {_limit(max_pixels)}")
-    if inner.tiles > _MOST_TILES:
-        raise ImageTooLargeError(f"the image has over {_MOST_TILES:,} tiles")
+    inner.check_tiles()
 
 
 def _limit(max_pixels: int) -> str:

@@ -27,21 +27,24 @@ class Period(Reply):
 class Periods:
     """Those of every replica. Its start, to the microsecond, tells one's period from another's."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, gate: str) -> None:
+        self._database, self._gate = database, gate
 
     def save(self, periods: Sequence[Period]) -> None:
         """In the place of any earlier counts of them."""
-        rows = [x.model_dump() | {"start": x.start.timestamp()} for x in periods]
+        rows = [
+            x.model_dump() | {"start": x.start.timestamp(), "gate": self._gate} for x in periods
+        ]
         start = timeline.c.start
         outdated = start.in_([x["start"] for x in rows]) | (start < time.time() - _KEPT_SECONDS)
         with self._database.writing() as connection:
-            connection.execute(timeline.delete().where(outdated))
+            connection.execute(timeline.delete().where(outdated, timeline.c.gate == self._gate))
             connection.execute(timeline.insert(), rows)
 
     def before(self, end: float) -> list[Period]:
         """Of the day up to that Unix time, the oldest first."""
         query = sql.select(timeline).where(timeline.c.start.between(end - _KEPT_SECONDS, end))
+        query = query.where(timeline.c.gate == self._gate)
         with self._database.reading() as connection:
             rows = connection.execute(query.order_by(timeline.c.start)).mappings().all()
         return [Period(**{**x, "start": datetime.fromtimestamp(x["start"], UTC)}) for x in rows]

@@ -1,5 +1,6 @@
 """The records in a database: adding, finding, labelling and deleting them."""
 
+import copy
 import itertools
 import json
 import time
@@ -11,7 +12,9 @@ from typing import Any, Self
 import sqlalchemy as sql
 from pydantic import TypeAdapter, ValidationError
 
+from oodgate.defaults import GATE
 from oodgate.errors import ImageError, NoRecordError, UsageError
+from oodgate.gate_names import checked_name
 from oodgate.imaging.image_set import ImageSet
 from oodgate.records.database import Database
 from oodgate.records.entries import (
@@ -55,10 +58,24 @@ class Records:
     ...     records.label({x.id: "outlier" for x in records.page(Filter(flagged=True), 10)})
     """
 
-    def __init__(self, location: str | Path, create: bool = False) -> None:
-        """`location` is a SQLite file or a `postgresql://` URL."""
+    def __init__(self, location: str | Path, create: bool = False, gate: str = GATE) -> None:
+        """`location` is a SQLite file or a `postgresql://` URL. It sees only those of one gate."""
+        self.gate = checked_name(gate)
         self._database = Database(location, create)
-        self.periods = Periods(self._database)
+
+    def for_gate(self, name: str) -> Self:
+        """Another gate's, over the same connections."""
+        other = copy.copy(self)
+        other.gate = checked_name(name)
+        return other
+
+    @property
+    def periods(self) -> Periods:
+        return Periods(self._database, self.gate)
+
+    def _own(self, ids: Collection[str]) -> sql.ColumnElement[bool]:
+        # Not as equality, for which SQLite would walk the gate's whole index.
+        return sql.and_(records.c.id.in_(list(ids)), records.c.gate.concat("") == self.gate)
 
     def __str__(self) -> str:
         return str(self._database)
@@ -77,7 +94,7 @@ class Records:
             rows.append(
                 record.model_dump(include={"id", "sampled", "request_id"})
                 | {"label": record.label or UNLABELLED, "flagged": verdict.is_ood}
-                | {"calibration": verdict.calibration, "alpha": verdict.alpha}
+                | {"gate": self.gate, "calibration": verdict.calibration, "alpha": verdict.alpha}
                 | {"size": len(entry.image) + len(entry.signature) + len(details) + _OVERHEAD}
             )
             bodies.append(
@@ -107,7 +124,7 @@ class Records:
     def ids(self, wanted: Filter, limit: int) -> list[str]:
         """The newest first."""
         with self._database.reading() as connection:
-            return list(connection.scalars(_matching(wanted, limit)))
+            return list(connection.scalars(_matching(self.gate, wanted, limit)))
 
     def get(self, record: str) -> ImageRecord:
         if not (rows := self._rows([_checked(record)])):
@@ -116,14 +133,14 @@ class Records:
 
     def labels(self, ids: Collection[str]) -> dict[str, Label | None]:
         """Of those that exist."""
-        query = sql.select(records.c.id, records.c.label).where(records.c.id.in_(list(ids)))
+        query = sql.select(records.c.id, records.c.label).where(self._own(ids))
         with self._database.reading() as connection:
             return {row.id: row.label or None for row in connection.execute(query)}
 
     def image(self, record: str) -> bytes:
         """As it arrived."""
         with self._database.reading() as connection:
-            query = sql.select(contents.c.image).where(contents.c.id == _checked(record))
+            query = sql.select(contents.c.image).join(records).where(self._own([_checked(record)]))
             if (data := connection.scalar(query)) is None:
                 raise _missing(record)
             return bytes(data)
@@ -144,7 +161,7 @@ class Records:
         if wrong := set(labels.values()) - {"normal", "outlier", None}:
             raise UsageError(f"a label is normal or outlier, not {wrong.pop()!r}")
         query = sql.select(records.c.id, records.c.label).where(
-            records.c.id.in_(list(map(_checked, labels)))
+            self._own(list(map(_checked, labels)))
         )
         with self._database.writing() as connection:
             found = connection.execute(query.order_by(records.c.id).with_for_update())
@@ -162,7 +179,7 @@ class Records:
             text = _MARKS.dump_json(_MARKS.validate_python(boxes)).decode()
         except ValidationError as error:
             raise UsageError(explain(error)) from error
-        found = sql.select(records.c.id).where(records.c.id == _checked(record))
+        found = sql.select(records.c.id).where(self._own([_checked(record)]))
         with self._database.writing() as connection:
             if connection.scalar(found.with_for_update()) is None:
                 raise _missing(record)
@@ -179,7 +196,7 @@ class Records:
 
     def delete(self, *ids: str) -> int:
         """All of them, or none if one is missing. Returns how many they were."""
-        chosen = records.c.id.in_(list(map(_checked, ids)))
+        chosen = self._own(list(map(_checked, ids)))
         with self._database.writing() as connection:
             query = sql.select(records).where(chosen).order_by(records.c.id)
             rows = connection.execute(query.with_for_update()).all()
@@ -187,7 +204,7 @@ class Records:
                 raise _missing(min(missing))
             connection.execute(records.delete().where(chosen))
             if holes := [x.id for x in rows if x.sampled and x.flagged and x.label != "outlier"]:
-                connection.execute(gaps.insert(), [{"id": x} for x in holes])
+                connection.execute(gaps.insert(), [{"id": x, "gate": self.gate} for x in holes])
         self._database.shrink()
         return len(set(ids))
 
@@ -200,13 +217,14 @@ class Records:
                     records.delete().where(records.c.id.in_(ids))
                 ).rowcount
         with self._database.writing() as connection:
-            connection.execute(gaps.delete())
+            connection.execute(gaps.delete().where(gaps.c.gate == self.gate))
         self._database.shrink()
         return deleted
 
     def counts(self) -> list[Count]:
         kind = records.c.label, records.c.flagged, records.c.sampled
         query = sql.select(*kind, sql.func.count(), sql.func.sum(records.c.size)).group_by(*kind)
+        query = query.where(records.c.gate == self.gate)
         with self._database.reading() as connection:
             return [
                 Count(label=label or None, flagged=flagged, sampled=sampled, records=n, bytes=size)
@@ -216,11 +234,11 @@ class Records:
     def labelled(self) -> list[Draw]:
         """The oldest first."""
         with self._database.reading() as connection:
-            return find_labelled(connection)
+            return find_labelled(connection, self.gate)
 
     def stretches(self) -> list[Stretch]:
         with self._database.reading() as connection:
-            return find_stretches(connection)
+            return find_stretches(connection, self.gate)
 
     def prune(self, limits: Retention) -> Iterator[int]:
         """Delete the oldest unlabelled records, a few at each step. Yields how many."""
@@ -228,7 +246,7 @@ class Records:
         expired = id_at(time.time() - limits.seconds)
         oldest = sql.select(records.c.id, records.c.size, records.c.sampled).order_by(records.c.id)
         oldest = oldest.where(
-            records.c.id.in_(_matching(Filter(label="none"), _STEP, newest=False))
+            records.c.id.in_(_matching(self.gate, Filter(label="none"), _STEP, newest=False))
         )
         while True:
             with self._database.writing() as connection:
@@ -244,7 +262,7 @@ class Records:
                 deleted = connection.execute(records.delete().where(*spare)).rowcount
                 if horizon := max((x.id for x in doomed if x.sampled), default=None):
                     # What is left of the sample up to there was chosen by the labelling.
-                    left = _kinds(Filter(label="any", sampled=True, before=horizon))
+                    left = _kinds(self.gate, Filter(label="any", sampled=True, before=horizon))
                     connection.execute(records.update().where(sql.or_(*left)).values(sampled=False))
             yield deleted
 
@@ -253,11 +271,11 @@ class Records:
         query = query.select_from(records.join(contents).outerjoin(marks))
         with self._database.reading() as connection:
             return connection.execute(
-                query.where(records.c.id.in_(ids)).order_by(records.c.id.desc())
+                query.where(self._own(ids)).order_by(records.c.id.desc())
             ).all()
 
 
-def _kinds(wanted: Filter) -> list[sql.ColumnElement[bool]]:
+def _kinds(gate: str, wanted: Filter) -> list[sql.ColumnElement[bool]]:
     """The filter as alternatives, each of which is one unbroken range of an index."""
     column = records.c
     labels = {None: _LABELS, "none": _LABELS[:1], "any": _LABELS[1:]}.get(
@@ -269,6 +287,7 @@ def _kinds(wanted: Filter) -> list[sql.ColumnElement[bool]]:
     shared = [
         column[x] == getattr(wanted, x) for x in ("calibration", "request_id") if getattr(wanted, x)
     ]
+    shared += [column.gate == gate]
     shared += [column.id < wanted.before] if wanted.before else []
     shared += [column.id > wanted.after] if wanted.after else []
     return [
@@ -277,13 +296,13 @@ def _kinds(wanted: Filter) -> list[sql.ColumnElement[bool]]:
     ]
 
 
-def _matching(wanted: Filter, limit: int, newest: bool = True) -> sql.Select[str]:
+def _matching(gate: str, wanted: Filter, limit: int, newest: bool = True) -> sql.Select[str]:
     """However rare the matches are, it reads no more than `limit` entries for each alternative."""
 
     def first(ids: sql.ColumnElement[str]) -> sql.Select[str]:
         return sql.select(ids).order_by(ids.desc() if newest else ids).limit(limit)
 
-    parts = [first(records.c.id).where(kind).subquery().select() for kind in _kinds(wanted)]
+    parts = [first(records.c.id).where(kind).subquery().select() for kind in _kinds(gate, wanted)]
     return first(sql.union_all(*parts).subquery().c.id)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from oodgate.defaults import GATE
 from oodgate.gate.proportions import Share
 from oodgate.records.tables import UNLABELLED, gaps, records
 from oodgate.verdict import Reply
@@ -40,9 +41,11 @@ class Stretch:
     """The last flagged one between them that was deleted. Up to there, the stretch is biased."""
 
 
-def find_labelled(connection: sql.Connection) -> list[Draw]:
+def find_labelled(connection: sql.Connection, gate: str = GATE) -> list[Draw]:
     """Whether they are in the sample or not. The oldest first."""
-    query = sql.select(records).where(records.c.label.in_(["normal", "outlier"]))
+    query = sql.select(records).where(
+        records.c.gate == gate, records.c.label.in_(["normal", "outlier"])
+    )
     return [_draw(row) for row in connection.execute(query.order_by(records.c.id))]
 
 
@@ -50,19 +53,22 @@ def _draw(row: sql.Row[Any]) -> Draw:
     return Draw(row.id, row.label == "normal", row.flagged, row.calibration, row.alpha)
 
 
-def find_stretches(connection: sql.Connection) -> list[Stretch]:
+def find_stretches(connection: sql.Connection, gate: str = GATE) -> list[Stretch]:
     """The newest first. Flagged records alone, however many, make none."""
     other = records.alias().c
 
     def unlabelled(flagged: bool) -> sql.ColumnElement[bool]:
         return sql.and_(
-            other.label == UNLABELLED, other.flagged == flagged, other.sampled == sql.true()
+            other.gate == gate,
+            other.label == UNLABELLED,
+            other.flagged == flagged,
+            other.sampled == sql.true(),
         )
 
     own = records.c
     fence = sql.select(sql.func.max(other.id)).where(unlabelled(False), other.id < own.id)
     labelled = sql.select(records, fence.scalar_subquery().label("fence")).where(
-        own.label.in_(["normal", "outlier"]), own.sampled == sql.true()
+        own.gate == gate, own.label.in_(["normal", "outlier"]), own.sampled == sql.true()
     )
     rows = connection.execute(labelled.order_by(own.id.desc()).limit(_NEWEST)).all()
     found = []
@@ -73,7 +79,7 @@ def find_stretches(connection: sql.Connection) -> list[Stretch]:
             skipped = connection.scalar(
                 sql.select(sql.func.count()).where(unlabelled(True), between)
             )
-            last = sql.select(sql.func.max(gaps.c.id))
+            last = sql.select(sql.func.max(gaps.c.id)).where(gaps.c.gate == gate)
             deleted = connection.scalar(last.where(gaps.c.id.between(draws[0].id, draws[-1].id)))
             found.append(Stretch(draws, skipped or 0, deleted or ""))
     return found

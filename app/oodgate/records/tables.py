@@ -2,6 +2,8 @@
 
 import sqlalchemy as sql
 
+from oodgate.defaults import GATE
+
 UNLABELLED = ""  # not NULL, so that one index serves every filter
 
 VERSION_TABLE = "oodgate_records_format"
@@ -9,6 +11,13 @@ VERSION_TABLE = "oodgate_records_format"
 metadata = sql.MetaData()
 
 _ID = sql.String(24).with_variant(sql.String(24, collation="C"), "postgresql")
+
+
+def _gate(primary_key: bool = False) -> sql.Column[str]:
+    return sql.Column(
+        "gate", sql.String(64), nullable=False, server_default=GATE, primary_key=primary_key
+    )
+
 
 records = sql.Table(
     "oodgate_records",
@@ -21,7 +30,8 @@ records = sql.Table(
     sql.Column("alpha", sql.Double, nullable=False),
     sql.Column("request_id", sql.String(128)),
     sql.Column("size", sql.BigInteger, nullable=False),
-    sql.Index("oodgate_records_by_kind", "label", "flagged", "sampled", "id", "size"),
+    _gate(),
+    sql.Index("oodgate_records_by_kind", "gate", "label", "flagged", "sampled", "id", "size"),
     sql.Index("oodgate_records_by_calibration", "calibration", "label", "flagged", "sampled", "id"),
     sql.Index("oodgate_records_by_request", "request_id", "label", "flagged", "sampled", "id"),
 )
@@ -44,11 +54,12 @@ marks = sql.Table(
 )
 
 # Flagged records of the sample that were deleted by hand, and may have been false alarms.
-gaps = sql.Table("oodgate_record_gaps", metadata, sql.Column("id", _ID, primary_key=True))
+gaps = sql.Table("oodgate_record_gaps", metadata, sql.Column("id", _ID, primary_key=True), _gate())
 
 timeline = sql.Table(
     "oodgate_timeline",
     metadata,
+    _gate(primary_key=True),
     sql.Column("start", sql.Double, primary_key=True),
     sql.Column("calibration", sql.String(12), primary_key=True),
     sql.Column("alpha", sql.Double, nullable=False),

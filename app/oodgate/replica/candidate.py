@@ -1,6 +1,7 @@
 """A candidate version, which judges a share of the traffic while the replica is idle."""
 
 import asyncio
+import functools
 import logging
 import math
 import random
@@ -16,6 +17,7 @@ from oodgate.features.models import ImageOrError, ModelInputs
 from oodgate.gate import Gate
 from oodgate.gate.proportions import Share
 from oodgate.gate.seen import SeenImages
+from oodgate.replica.background import in_background
 from oodgate.replica.limits import MIB
 from oodgate.replica.metrics import Metrics
 from oodgate.replica.recorder import Recorder, Sighting
@@ -126,7 +128,7 @@ class Candidate:
             ):
                 self._trial = await asyncio.to_thread(self._load, active, wanted)
             else:
-                await asyncio.to_thread(trial.window.share, self._versions.store)
+                await in_background(functools.partial(trial.window.share, self._versions.store))
 
     async def work(self) -> None:
         """Until cancelled. It begins an image only while no request holds a place."""

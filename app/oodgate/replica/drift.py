@@ -61,6 +61,7 @@ class DriftWindow:
         self._expected = gate.calibration.manifest.false_alarm_range(gate.alpha)
         self._size = window_size(gate.alpha)
         topic = f"drift:{gate.calibration.id}:{gate.rule}:{gate.alpha}"
+        self.topic = topic
         self._window = Window(topic, self._size, self._is_record)
 
     def add(self, verdict: Verdict) -> None:

@@ -2,9 +2,11 @@
 
 import contextlib
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 from oodgate.errors import OodgateError
+from oodgate.gate_names import NAME
 from oodgate.schema import digest
 from oodgate.store import Calibration, Store
 from oodgate.store.folder import FolderStore, write_atomically
@@ -66,3 +68,27 @@ class LastGood:
                 self._copies.restore_controls(controls)
         except OodgateError as error:
             log.warning("Cannot keep the switches to restart from: %s", error)
+
+
+class KnownGates:
+    """The names that a remote store has listed, for when it is down or has been flushed."""
+
+    def __init__(self, store: Store, cache: Path) -> None:
+        self._wanted, self._names = store.remote, set[str]()
+        self._store, self._cache = store, cache
+        self._file = cache / "last-good" / f"{digest(str(store))[:16]}.gates"
+        with contextlib.suppress(OSError, ValueError):
+            self._names = set(filter(NAME.fullmatch, self._file.read_text().split()))
+
+    def with_these(self, listed: Iterable[str]) -> set[str]:
+        """And those that are missing from them, of which a version is kept here."""
+        names = set(listed)
+        if not self._wanted:
+            return names
+        missing = self._names - names
+        names |= {x for x in missing if LastGood(self._store.for_gate(x), self._cache).exists}
+        if names != self._names:
+            self._names = names
+            with contextlib.suppress(OSError):
+                write_atomically(self._file, "\n".join(sorted(names)).encode())
+        return set(names)

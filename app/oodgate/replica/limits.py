@@ -25,6 +25,8 @@ class Limits:
     """Seconds for a request's body to arrive, and then for each of its images."""
     max_tiles: int = 768
     """Of the frames that are being judged. Batch requests get half of them."""
+    max_gates_bytes: int = 1024 * MIB
+    """Of the loaded gates, as it is reckoned. Past it, idle ones are unloaded."""
 
     def seconds_for(self, tiles: int) -> float:
         """The timeout for one frame. It is given once for every hundred tiles."""

@@ -1,6 +1,19 @@
 """What a server counts and times, for Prometheus. docs/operations.md lists the metrics."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
 
 from oodgate.verdict import Verdict
 
@@ -8,53 +21,104 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 
 class Metrics:
+    """The process's are in `registry`. A gate's are apart, and get its name when they are shown."""
+
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        self.registry = self._into = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.stages = self._histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
+        self.batch_size = self._histogram(
+            "batch_size", "Images in a run.", (1, 2, 4, 8, 16, 32, 64)
+        )
+        self.queue_requests = self._gauge("queue_requests", "Requests that hold a place.")
+        self.queue_bytes = self._gauge("queue_bytes", "Bytes of requests in memory.")
+        self.queue_images = self._gauge("queue_images", "Decoded images waiting for the models.")
+        self.connections_closed = self._counter(
+            "connections_closed", "Connections that held the server up.", "reason"
+        )
+        self._add_requests()  # those of no gate
+        self._add_a_gates()
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(name, text, labels, "oodgate", registry=registry)
+    def for_a_gate(self) -> Self:
+        own = copy.copy(self)
+        own._into = CollectorRegistry()
+        own._add_requests()
+        own._add_a_gates(own._into)
+        return own
 
-        def gauge(name: str, text: str, *labels: str) -> Gauge:
-            return Gauge(name, text, labels, "oodgate", registry=registry)
+    def count(self, verdict: Verdict) -> None:
+        self.verdicts.labels(verdict.verdict).inc()
+        for model in verdict.active_models:
+            self.active_models.labels(model).inc()
 
-        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(name, text, labels, "oodgate", registry=registry, buckets=buckets)
-
-        self.requests = counter("requests", "Requests answered.", "route", "status")
-        self.verdicts = counter("verdicts", "Images judged.", "verdict")
-        self.active_models = counter("active_models", "Images that a model flagged.", "model")
-        self.sidecar = counter(
+    def _add_requests(self) -> None:
+        self.requests = self._counter("requests", "Requests answered.", "route", "status")
+        self.sidecar = self._counter(
             "sidecar_requests", "Requests to the sidecar.", "action", "verdict", "reason"
         )
-        self.stages = histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
-        self.batch_size = histogram("batch_size", "Images in a run.", (1, 2, 4, 8, 16, 32, 64))
-        self.queue_requests = gauge("queue_requests", "Requests that hold a place.")
-        self.queue_bytes = gauge("queue_bytes", "Bytes of requests in memory.")
+
+    def _add_a_gates(self, registry: CollectorRegistry | None = None) -> None:
+        self.own = self._into = registry or CollectorRegistry()
+        counter, gauge = self._counter, self._gauge
+        self.verdicts = counter("verdicts", "Images judged.", "verdict")
+        self.active_models = counter("active_models", "Images that a model flagged.", "model")
+        self.loaded = gauge("gate_loaded", "0 while the gate is unloaded, or does not load.")
         self.models_up = gauge("models_up", "1 unless the models fail or hang.")
-        self.queue_images = gauge("queue_images", "Decoded images waiting for the models.")
         self.calibration = gauge("calibration_info", "The calibration in use.", "id", "zoo")
         self.load_failed = gauge("calibration_load_failed", "1 if the active one cannot be loaded.")
         self.store_up = gauge("store_up", "1 if the store answers, and takes writes.")
         self.restored = counter("calibration_restored", "Times that a lost one was put back.")
-        self.connections_closed = counter(
-            "connections_closed", "Connections that held the server up.", "reason"
-        )
         self.drift_alarm = gauge("drift_alarm", "1 if recent traffic does not fit.")
         self.drift_rate = gauge("drift_flagged_ratio", "The share of recent images flagged.")
         self.alpha = gauge("alpha", "The server's false-alarm budget.")
         self.records = counter("records", "Images to be recorded.", "outcome")
         self.records_pruned = counter("records_pruned", "Records deleted for their age or size.")
         self.records_up = gauge("records_up", "0 if records cannot be written.")
-        self.records_up.set(1)
         self.candidate = counter("candidate_images", "Images drawn for the candidate.", "outcome")
         self.enforcing = gauge("enforcing", "1 if the mode is enforce, and 0 if it is shadow.")
+        for until_known in (self.records_up, self.models_up, self.store_up):
+            until_known.set(1)
         for outcome in ("written", "dropped"):
             self.records.labels(outcome)
         for verdict in ("id", "ood"):
             self.verdicts.labels(verdict)
 
-    def count(self, verdict: Verdict) -> None:
-        self.verdicts.labels(verdict.verdict).inc()
-        for model in verdict.active_models:
-            self.active_models.labels(model).inc()
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(name, text, labels, "oodgate", registry=self._into)
+
+    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+        return Gauge(name, text, labels, "oodgate", registry=self._into)
+
+    def _histogram(
+        self, name: str, text: str, buckets: tuple[float, ...], *labels: str
+    ) -> Histogram:
+        return Histogram(name, text, labels, "oodgate", registry=self._into, buckets=buckets)
+
+
+def exposition(process: Metrics, gates: Mapping[str, Metrics]) -> bytes:
+    """In Prometheus's text format. A gate under the name "" gets no label."""
+    return generate_latest(
+        _Merged([("", process.registry), *((x, y.own) for x, y in gates.items())])
+    )
+
+
+@dataclass(frozen=True)
+class _Merged:
+    parts: list[tuple[str, CollectorRegistry]]
+
+    def collect(self) -> Iterator[Metric]:
+        families, places = dict[str, Metric](), dict[object, int]()
+        for gate, registry in self.parts:
+            for part in registry.collect():
+                whole = families.setdefault(
+                    part.name, Metric(part.name, part.documentation, part.type)
+                )
+                for sample in part.samples:
+                    labels = ({"gate": gate} if gate else {}) | sample.labels
+                    place = places.setdefault((sample.name, *labels.items()), len(whole.samples))
+                    if place == len(whole.samples):
+                        whole.samples.append(sample._replace(labels=labels))
+                    elif sample.name.endswith("_total"):  # counted with and without a gate
+                        total = whole.samples[place].value + sample.value
+                        whole.samples[place] = sample._replace(value=total)
+        return iter(families.values())

@@ -44,6 +44,8 @@ _RETRY_SECONDS, _PATIENT_SECONDS = 1, 600  # for a record whose id has been give
 class Origin:
     source: Source = "detect"
     request_id: str | None = None
+    traffic: bool = True
+    """False for an image that somebody is trying out. It is in no sample, and shows no drift."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Recorder:
         self._held, self._accepted, self._settled, self._awaited = 0, 0, 0, 0
         self._last_time, self._busy_since = 0.0, math.inf
         self._failure: str | None = None
+        self._open = True
         metrics.records_up.set_function(lambda: self.error is None)
         threading.Thread(target=self._work, name="oodgate-records", daemon=True).start()
 
@@ -99,7 +102,7 @@ class Recorder:
 
     def offer(self, sighting: Sighting) -> str | None:
         """The record's id, if the image is flagged or drawn for the sample, and can be kept."""
-        sampled = random.random() < self.recording.sample
+        sampled = sighting.origin.traffic and random.random() < self.recording.sample
         return self.keep(sighting, sampled) if sampled or sighting.verdict.is_ood else None
 
     def keep(self, sighting: Sighting, sampled: bool = False) -> str | None:
@@ -131,10 +134,14 @@ class Recorder:
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._settled >= awaited or self.error, seconds)
 
+    def close(self) -> None:
+        """Its thread ends, once the queue is written."""
+        self._open = False
+
     def _work(self) -> None:
         pruning, next_prune, written = None, 0.0, 0
         retention = self.recording.retention
-        while True:
+        while self._open or self._queue:
             if pruning is None and (
                 time.monotonic() >= next_prune or written > retention.size / 20
             ):

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _RECENT, _FEWEST_FLAGGED, _TIMES_ALPHA = 100, 10, 3
 _TRIED, _FEWEST_EXPLAINED = 10, 3
 _MOST_BYTES = 16 * MIB
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _IDLE_SECONDS = 0.1, 0.5
 _REFRESH_SECONDS = 15
 _REST = 4  # times as long as a try took, while requests are waiting
 
@@ -68,7 +68,7 @@ class SlipWatch:
         """Until cancelled."""
         start = end = 0.0
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS if self._waiting else _IDLE_SECONDS)
             rest = _REFRESH_SECONDS if len(self._found) == _TRIED else 0
             if (
                 self._waiting

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from oodgate.errors import OodgateError
 from oodgate.records.periods import Period, Periods
+from oodgate.replica.background import in_background
 from oodgate.verdict import Verdict
 
 __all__ = ["Period", "Timeline"]
@@ -32,7 +33,7 @@ class Timeline:
     async def keep(self) -> None:
         """Until cancelled."""
         while self._stored:
-            await asyncio.to_thread(self.save)
+            await in_background(self.save)
             await asyncio.sleep(_SAVE_SECONDS)
 
     def save(self) -> None:
@@ -61,6 +62,11 @@ class Timeline:
     def periods(self) -> list[Period]:
         every = [*(self._earlier or ()), *list(self._periods)]
         return [period for period in every if period.images][-_PERIODS:]
+
+    def totals(self, seconds: float) -> tuple[int, int]:
+        """The images judged and flagged of late."""
+        recent = [x for x in self.periods() if x.start.timestamp() > time.time() - seconds]
+        return sum(x.images for x in recent), sum(x.flagged for x in recent)
 
     def above_since(self, calibration: str, rate: float) -> datetime | None:
         """The start of the latest stretch with the most flagged images beyond this rate."""

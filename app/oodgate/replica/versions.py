@@ -13,7 +13,8 @@ from oodgate.errors import OodgateError, StoreError, UsageError
 from oodgate.features.models import Models
 from oodgate.gate import Gate
 from oodgate.gate.promotion import Promotion, promote, roll_back, rollback_target, switch
-from oodgate.replica.drift import DriftWindow
+from oodgate.replica.background import in_background
+from oodgate.replica.drift import Drift, DriftWindow
 from oodgate.replica.last_good import LastGood
 from oodgate.store import Calibration, Store
 from oodgate.store.history import Controls
@@ -43,6 +44,8 @@ class Failure:
 
 
 class Versions:
+    live: LoadedVersion
+
     def __init__(
         self, store: Store, runtime: Runtime, build: Callable[[Calibration, Runtime | Models], Gate]
     ) -> None:
@@ -82,17 +85,30 @@ class Versions:
         while True:
             await asyncio.sleep(self.store.poll_seconds)
             try:
-                await asyncio.to_thread(self.poll)
-                await asyncio.to_thread(self.live.drift.share, self.store)
-                drift = await asyncio.to_thread(self.live.drift.report)
+                drift = await in_background(self._catch_up)
             except Exception as error:  # a replica that stopped following would never say so
                 if not failing:
                     log.exception("Cannot follow %s", self.store)
                 self.store_error, failing = f"cannot follow {self.store}: {error!r}", True
                 continue
             if drift.alarm and not alarm:
-                log.warning("Drift: %d of the last %d images flagged.", drift.flagged, drift.images)
+                log.warning(
+                    "Drift: %d of the last %d images flagged, by %s.",
+                    drift.flagged,
+                    drift.images,
+                    drift.calibration,
+                )
             alarm, failing = drift.alarm, False
+
+    def _catch_up(self) -> Drift:
+        self.poll()
+        self.live.drift.share(self.store)
+        return self.live.drift.report()
+
+    def go_on_from(self, drift: DriftWindow | None) -> None:
+        """Take over the window that the gate had when it was unloaded, if that still fits."""
+        if drift and drift.topic == self.live.drift.topic:
+            self.live = LoadedVersion(self.live.gate, drift)
 
     def poll(self) -> None:
         """Swap to the store's active version, if that is another one and it loads."""

@@ -16,6 +16,7 @@ from oodgate.imaging.image_set import ImageSet
 from oodgate.replica.service import Service
 from oodgate.schema import Record
 from oodgate.server.bodies import admitted, json_body, json_schema
+from oodgate.server.choosing import Chosen, Served, choosing
 from oodgate.server.comparing import objection
 from oodgate.server.problems import documented
 from oodgate.server.queries import ignored_parameters
@@ -77,11 +78,17 @@ class OneJob:
             self._running = None
 
 
-def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
-    router = APIRouter(tags=["admin"], responses=documented(400, 401, 409, 500, 503))
+def admin_routes(service: Served, one_job: OneJob | None = None) -> APIRouter:
+    router = APIRouter(
+        tags=["admin"],
+        dependencies=[choosing(service)],
+        responses=documented(400, 401, 409, 500, 503),
+    )
     alone = one_job or OneJob()
 
-    async def promoted(version: str, note: str, force: bool, after: str | None = None) -> Promotion:
+    async def promoted(
+        service: Service, version: str, note: str, force: bool, after: str | None = None
+    ) -> Promotion:
         against = await objection(service, version, force)
         return await asyncio.to_thread(
             service.activate, version, note=note, force=force, after=after, objection=against
@@ -91,6 +98,7 @@ def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
         "/recalibrate", openapi_extra=request_body(many=True), responses=documented(408, 413, 429)
     )
     async def recalibrate(
+        service: Chosen,
         request: Request,
         activate: Annotated[bool, Query(description="Whether replicas swap to it.")] = True,
         note: Note = "",
@@ -100,12 +108,12 @@ def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
         with alone("recalibration"):
             gate, before = service.current.gate, service.active_version
             async with admitted(request, service) as uploads:
-                images = service.budget(gate)(ImageSet.in_memory("the request", uploads))
+                images = service.within_memory(gate)(ImageSet.in_memory("the request", uploads))
                 outcome = await asyncio.to_thread(refresh.recalibrate, gate, images)
             new, result = outcome.calibration.with_note(note), Promotion(False, [])
             await asyncio.to_thread(service.save, new)
             if activate:
-                result = await promoted(new.id, note, force, after=before)
+                result = await promoted(service, new.id, note, force, after=before)
         return Recalibrated(
             calibration=new.id,
             active=result.active,
@@ -119,13 +127,16 @@ def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
         )
 
     @router.post("/calibrations/{version}/activate", responses=documented(404))
-    async def activate(version: str, note: Note = "", force: Force = False) -> Activated:
+    async def activate(
+        service: Chosen, version: str, note: Note = "", force: Force = False
+    ) -> Activated:
         """Swap every replica to a stored version. It must first load here."""
-        result = await promoted(version, note, force)
+        result = await promoted(service, version, note, force)
         return Activated(calibration=version, active=result.active, warnings=result.warnings)
 
     @router.post("/calibrations/rollback", responses=documented(404))
     def rollback(
+        service: Chosen,
         note: Note = "",
         to: Annotated[str | None, Query(description="Refuse, unless it leads to this one.")] = None,
     ) -> Activated:
@@ -134,14 +145,16 @@ def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
         return Activated(calibration=service.active_version, active=True, warnings=warnings)
 
     @router.get("/history")
-    def history() -> History:
+    def history(
+        service: Chosen,
+    ) -> History:
         """What was active when, and what was switched."""
         return History(events=service.history())
 
     @router.patch(
         "/switches", openapi_extra=json_schema(Switch), responses=documented(404, 408, 413, 429)
     )
-    async def switch(request: Request) -> Switches:
+    async def switch(service: Chosen, request: Request) -> Switches:
         """Change the mode, alpha, candidate or protection, for every replica."""
         wanted = await json_body(request, service, Switch)
         changes = wanted.model_dump(exclude_unset=True, exclude={"note"})
@@ -149,7 +162,7 @@ def admin_routes(service: Service, one_job: OneJob | None = None) -> APIRouter:
         return switches_of(service)
 
     @router.delete("/calibrations/{version}", status_code=204, responses=documented(404))
-    def delete(version: str) -> None:
+    def delete(service: Chosen, version: str) -> None:
         """Delete a version other than the active one."""
         service.delete(version)
 

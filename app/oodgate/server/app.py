@@ -7,20 +7,22 @@ from fastapi.telemetry import TelemetryConfig
 from fastapi_offline import FastAPIOffline
 
 from oodgate import __version__
-from oodgate.replica.service import Service
+from oodgate.replica.gates import Gates
 from oodgate.server.admin import OneJob, admin_routes
+from oodgate.server.choosing import NAMED, PREFIX, Served, name_in
 from oodgate.server.console import console_routes
 from oodgate.server.detection import detection_routes
-from oodgate.server.keys import Keys, requiring
+from oodgate.server.keys import Keys, requiring_one_of
 from oodgate.server.learning import learning_routes
+from oodgate.server.overview import overview_routes
 from oodgate.server.problems import documented, handle_errors
 from oodgate.server.records import record_routes
-from oodgate.server.status import status_routes
+from oodgate.server.status import gate_status_routes
 
 _NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 
 
-def create_app(service: Service, keys: Keys, samples: list[Path]) -> FastAPI:
+def create_app(service: Served, keys: Keys, samples: list[Path]) -> FastAPI:
     app = FastAPIOffline(  # whose /docs loads nothing from other hosts
         title="oodgate",
         summary="Says whether an image is out of distribution, within a false-alarm budget.",
@@ -30,19 +32,26 @@ def create_app(service: Service, keys: Keys, samples: list[Path]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     handle_errors(app)
-    app.include_router(
-        detection_routes(service),
-        dependencies=[requiring(keys.api, keys.admin)] if keys.api else [],
-        responses=documented(401) if keys.api else {},
-    )
-    app.include_router(status_routes(service))
-    app.include_router(console_routes(samples))
-    if keys.admin:
-        alone = OneJob()
-        routers = [admin_routes(service, alone), learning_routes(service, alone)]
-        routers += [record_routes(service, service.recorder)] if service.recorder else []
-        for router in routers:
-            app.include_router(router, dependencies=[requiring(keys.admin)])
+    gates, alone = Gates.around(service), OneJob()
+    app.include_router(overview_routes(gates))
+    # Each router, with the keys that open it.
+    routers = [(detection_routes(gates), keys.for_detection), (gate_status_routes(gates), [])]
+    if admin := keys.for_admin:
+        routers += [(admin_routes(gates, alone), admin), (learning_routes(gates, alone), admin)]
+        routers += [(record_routes(gates), admin)] if gates.records else []
+    for router, accepted in routers:
+        guard = [requiring_one_of(accepted, lambda x: name_in(x, gates))] if accepted else []
+        refusals = documented(401, 403) if accepted else {}
+        app.include_router(router, dependencies=guard, responses=refusals | documented(404, 503))
+        app.include_router(
+            router,
+            prefix=PREFIX,
+            dependencies=[*guard, NAMED],
+            responses=refusals | documented(404, 503),
+            generate_unique_id_function=lambda route: f"{route.name}_of_gate",
+        )
+    app.include_router(console := console_routes(samples))
+    app.include_router(console, prefix=PREFIX, include_in_schema=False)
     _drop_default_errors(app)
     return app
 

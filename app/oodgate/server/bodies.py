@@ -15,8 +15,8 @@ from starlette.requests import ClientDisconnect, Request
 from oodgate.errors import DeadlineError, RequestTooLargeError, SlowClientError, UsageError
 from oodgate.imaging.decoding import format_of
 from oodgate.replica.admission import MemoryAccount
+from oodgate.replica.intake import Intake
 from oodgate.replica.limits import MIB, Limits
-from oodgate.replica.service import Service
 from oodgate.schema import explain
 from oodgate.server.connections import departure_of
 from oodgate.server.uploads import Upload, find_uploads
@@ -34,7 +34,7 @@ PARSED = 12  # bytes of memory for a byte of JSON, if it is all numbers
 class Body:
     """A request's body. What has been read of it is kept, so it can still be passed on whole."""
 
-    def __init__(self, request: Request, service: Service, hold: MemoryAccount) -> None:
+    def __init__(self, request: Request, service: Intake, hold: MemoryAccount) -> None:
         self._request, self._service, self._account = request, service, hold
         self._read = io.BytesIO()  # which, unlike a list of chunks, gives its bytes without a copy
         self.complete = False
@@ -115,7 +115,7 @@ class Body:
 
 
 @contextlib.asynccontextmanager
-async def admitted(request: Request, service: Service) -> AsyncIterator[list[Upload]]:
+async def admitted(request: Request, service: Intake) -> AsyncIterator[list[Upload]]:
     """The images in a request to the API. While they are in use, they count against the limits."""
     content_type, most = request.headers.get("content-type", ""), service.limits.max_images
     with service.place(), service.memory() as account:
@@ -123,7 +123,7 @@ async def admitted(request: Request, service: Service) -> AsyncIterator[list[Upl
         yield await body.unpack(lambda data: find_uploads(data, content_type, most))
 
 
-async def json_body(request: Request, service: Service, kind: type[M]) -> M:
+async def json_body(request: Request, service: Intake, kind: type[M]) -> M:
     """Read only once the key has been checked, and whatever its Content-Type says."""
     with service.memory() as account:
         data = await Body(request, service, account).read(_MOST_JSON)

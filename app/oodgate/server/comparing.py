@@ -5,19 +5,16 @@ import asyncio
 from oodgate import defaults
 from oodgate.evaluation.comparison import Comparison, compare, objection_to, recorded_sets
 from oodgate.evaluation.labelled import recorded_truth
-from oodgate.replica.recorder import Recorder
 from oodgate.replica.service import Service
 
 
-async def compared(
-    service: Service, recorder: Recorder, version: str, limit: int = defaults.COMPARED
-) -> Comparison:
-    gate, records = service.current.gate, recorder.recording.records
-    within = service.budget(gate)
+async def compared(service: Service, version: str, limit: int = defaults.COMPARED) -> Comparison:
+    gate, records = service.current.gate, service.records
+    within = service.within_memory(gate)
 
     def run() -> Comparison:
         other = service.load(version)
-        recorder.flush()
+        service.flush_records()
         sets = {name: within(x) for name, x in recorded_sets(records, limit).items()}
         truth = recorded_truth(records, service.store, gate.calibration, other.calibration)
         return compare(gate, other, sets, truth=truth)
@@ -30,7 +27,7 @@ async def objection(service: Service, version: str, force: bool) -> str | None:
     gate, store, recorder = service.current.gate, service.store, service.recorder
     if force or not recorder or not (await asyncio.to_thread(store.controls)).protected:
         return None
-    records, within = recorder.recording.records, service.budget(gate)
+    records, within = service.records, service.within_memory(gate)
     return await asyncio.to_thread(
         lambda: objection_to(gate, service.load(version), records, store, within)
     )

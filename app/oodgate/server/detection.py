@@ -11,8 +11,9 @@ from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.selection import Selector
 from oodgate.imaging.pages import Place, numbered
 from oodgate.replica.recorder import Origin
-from oodgate.replica.service import Failed, Service
+from oodgate.replica.service import Failed
 from oodgate.server.bodies import admitted, unless_abandoned
+from oodgate.server.choosing import Chosen, Served, choosing
 from oodgate.server.logs import note, request_id
 from oodgate.server.paging import paged
 from oodgate.server.problems import Problem, documented, problem_for
@@ -44,6 +45,9 @@ Explain = Annotated[
 Pages = Annotated[
     Literal["first", "all"],
     Query(description="With `all`, each page of a TIFF or DICOM is judged as an image."),
+]
+Traffic = Annotated[
+    bool, Query(description="False for an image that is only being tried: it shows no drift.")
 ]
 Side = Annotated[int, Query(ge=16, le=8192, description="The most pixels on its longer side.")]
 Select = Annotated[
@@ -87,16 +91,22 @@ def _most_unusual(results: list[Verdict | Failed], places: list[Place | None]) -
     return worst.model_copy(update={"warnings": [*worst.warnings, warning]})
 
 
-def detection_routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["detection"], responses=documented(400, 408, 413, 429, 500, 503))
+def detection_routes(service: Served) -> APIRouter:
+    router = APIRouter(
+        tags=["detection"],
+        dependencies=[choosing(service)],
+        responses=documented(400, 408, 413, 429, 500, 503),
+    )
 
     @router.post("/detect", openapi_extra=request_body(many=False), responses=documented(415))
     async def detect(
+        service: Chosen,
         request: Request,
         alpha: Alpha = None,
         rule: RuleName = None,
         explain: Explain = False,
         pages: Pages = "first",
+        traffic: Traffic = True,
     ) -> Verdict:
         """Say whether one image is out of distribution. Both verdicts have status 200.
 
@@ -111,7 +121,7 @@ def detection_routes(service: Service) -> APIRouter:
             if len(files) != 1:
                 raise UsageError(f"expected one image, not {len(files)}: use /detect/batch")
             work = service.judge(
-                live, images, alpha, rule, explain, Origin("detect", request_id.get())
+                live, images, alpha, rule, explain, Origin("detect", request_id.get(), traffic)
             )
             _, results = await unless_abandoned(request, work)
         result = _most_unusual(results, places)
@@ -123,6 +133,7 @@ def detection_routes(service: Service) -> APIRouter:
 
     @router.post("/detect/batch", openapi_extra=request_body(many=True))
     async def detect_batch(
+        service: Chosen,
         request: Request,
         alpha: Alpha = None,
         rule: RuleName = None,
@@ -130,6 +141,7 @@ def detection_routes(service: Service) -> APIRouter:
         select: Select = None,
         score: NestedScore = "energy",
         pages: Pages = "first",
+        traffic: Traffic = True,
     ) -> BatchReply:
         """Judge each image on its own. One that cannot be judged gets an error in its place."""
         if select and (rule or explain):
@@ -143,7 +155,7 @@ def detection_routes(service: Service) -> APIRouter:
         ):
             # With `select` too, the metrics and the drift window get the gate's own verdicts.
             work = service.judge(
-                live, images, alpha, rule, explain, Origin("detect", request_id.get())
+                live, images, alpha, rule, explain, Origin("detect", request_id.get(), traffic)
             )
             batch, results = await unless_abandoned(request, work)
         selection = None
@@ -178,7 +190,7 @@ def detection_routes(service: Service) -> APIRouter:
         response_class=Response,
         responses=documented(415) | {200: {"content": {"image/jpeg": {}}}},
     )
-    async def preview(request: Request, side: Side = _PREVIEW_SIDE) -> Response:
+    async def preview(service: Chosen, request: Request, side: Side = _PREVIEW_SIDE) -> Response:
         """The upright image as a JPEG, for a format that a browser cannot show."""
         async with admitted(request, service) as images:
             if len(images) != 1:

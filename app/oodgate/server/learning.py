@@ -11,34 +11,43 @@ from oodgate.evaluation.comparison import Comparison
 from oodgate.learning import LearntReply, learn
 from oodgate.learning.readiness import Readiness, readiness
 from oodgate.replica.candidate import CandidateReport
-from oodgate.replica.service import Service
+from oodgate.replica.gates import Gates
 from oodgate.server.admin import Note, OneJob
+from oodgate.server.choosing import Chosen, Served, choosing
 from oodgate.server.comparing import compared
 from oodgate.server.problems import documented
 
 
-def learning_routes(service: Service, alone: OneJob) -> APIRouter:
-    router = APIRouter(tags=["admin"], responses=documented(400, 401, 409, 500, 503))
+def learning_routes(service: Served, alone: OneJob) -> APIRouter:
+    router = APIRouter(
+        tags=["admin"],
+        dependencies=[choosing(service)],
+        responses=documented(400, 401, 409, 500, 503),
+    )
 
     @router.get("/candidate", responses=documented(404))
-    def candidate() -> CandidateReport:
+    def candidate(
+        service: Chosen,
+    ) -> CandidateReport:
         """How the candidate's verdicts on live traffic differ from the active version's."""
         if (report := service.candidate.report()) is None:
             raise NoCalibrationError("no candidate is running: set one with PATCH /switches")
         return report
 
-    if (recorder := service.recorder) is None:
+    if not Gates.around(service).records:
         return router
-    records, store = recorder.recording.records, service.store
 
     @router.get("/learn")
-    def labels_so_far() -> Readiness:
+    def labels_so_far(
+        service: Chosen,
+    ) -> Readiness:
         """What the labels would teach the version in service, and what is still wanted."""
         gate = service.current.gate
-        return readiness(gate.calibration, records, store, gate.alpha)
+        return readiness(gate.calibration, service.records, service.store, gate.alpha)
 
     @router.post("/learn")
     async def learn_from_labels(
+        service: Chosen,
         note: Note = "",
         keep_tables: Annotated[bool, Query(description="Keep the calibration images.")] = False,
         other_lineages: Annotated[
@@ -52,15 +61,15 @@ def learning_routes(service: Service, alone: OneJob) -> APIRouter:
         """Build an inactive version from the one in service, and the labelled records."""
         with alone("learning run"):
             gate = service.current.gate
-            within = service.budget(gate)
+            within = service.within_memory(gate)
             learnt = await asyncio.to_thread(
                 learn,
                 gate,
-                records,
+                service.records,
                 keep_tables=keep_tables,
                 within=within,
                 note=note,
-                store=store,
+                store=service.store,
                 other_lineages=other_lineages,
                 older_sample=older_sample,
             )
@@ -69,6 +78,7 @@ def learning_routes(service: Service, alone: OneJob) -> APIRouter:
 
     @router.post("/calibrations/{version}/compare", responses=documented(404))
     async def compare_on_records(
+        service: Chosen,
         version: str,
         limit: Annotated[
             int, Query(ge=1, le=2000, description="Records of each kind.")
@@ -76,6 +86,6 @@ def learning_routes(service: Service, alone: OneJob) -> APIRouter:
     ) -> Comparison:
         """Whether this version is better than the one in service, on the newest records."""
         with alone("comparison"):
-            return await compared(service, recorder, version, limit)
+            return await compared(service, version, limit)
 
     return router

@@ -8,7 +8,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from email.utils import formatdate
@@ -25,6 +25,7 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 _PLAIN_ID = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII)
 # What probes, scrapers and the console poll. These are logged only when they fail.
 _ROUTINE = {
+    "/gates",
     "/healthz",
     "/readyz",
     "/metrics",
@@ -62,6 +63,12 @@ def note(scope: Scope, **fields: object) -> None:
     scope.setdefault("oodgate.log", {}).update(fields)
 
 
+def count_for(scope: Scope, gate: str, count: Callable[[str, str], None]) -> None:
+    """The request is this gate's, in its log line and in the metrics."""
+    note(scope, gate=gate)
+    scope["oodgate.count"] = count
+
+
 def begin_request(given: str) -> str:
     """Its id: the client's own, if that is plain."""
     request_id.set(identity := given if _PLAIN_ID.fullmatch(given) else secrets.token_hex(8))
@@ -92,7 +99,11 @@ def observed(app: ASGIApp, metrics: Metrics, listener: str) -> ASGIApp:
         finally:
             # A route's pattern, not its path, so that clients cannot multiply the series.
             route = getattr(scope.get("route"), "path", "other") if listener == "api" else listener
-            metrics.requests.labels(route, status).inc()
+            route = route.removeprefix("/gates/{name}")
+            if count := scope.get("oodgate.count"):
+                count(route, str(status))
+            else:
+                metrics.requests.labels(route, status).inc()
             if route not in _ROUTINE or status != 200:
                 log_request(scope["oodgate.log"], status, start)
 

@@ -41,7 +41,9 @@ async def paged(
 async def _pages(service: Service, file: ImageOrError) -> list[tuple[ImageOrError, Place | None]]:
     def split() -> list[tuple[ImageOrError, Place | None]]:
         found, size = [], 0
-        for page, place in placed_pages(file, service.limits.max_pixels):
+        for page, place in placed_pages(
+            file, service.limits.max_pixels, service.current.gate.is_deep
+        ):
             _check_size(size := size + size_of(page), service)
             found.append((page, place))
         return found

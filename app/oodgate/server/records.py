@@ -22,6 +22,7 @@ from oodgate.replica.recorder import Recorder
 from oodgate.replica.service import Service
 from oodgate.schema import Record
 from oodgate.server.bodies import json_body, json_schema
+from oodgate.server.choosing import Chosen, Served, choosing
 from oodgate.server.problems import documented
 from oodgate.server.queries import ignored_parameters
 from oodgate.verdict import Reply
@@ -84,27 +85,31 @@ class Deleted(Reply):
     deleted: int
 
 
-def record_routes(service: Service, recorder: Recorder) -> APIRouter:
-    router = APIRouter(tags=["records"], responses=documented(400, 401, 500, 503))
-    records = recorder.recording.records
+async def _found(service: Service, ids: Collection[str], action: Callable[[], T]) -> T:
+    """A verdict names its record a moment before that is written."""
+    if any(map(_is_fresh, ids)):
+        await run_in_threadpool(service.flush_records)
+    deadline = time.monotonic() + _FRESH_SECONDS
+    while True:
+        try:
+            return await run_in_threadpool(action)
+        except NoRecordError:
+            if (recorder := service.recorder) and recorder.error and any(map(recorder.holds, ids)):
+                raise StoreError(f"the record is not written yet: {recorder.error}") from None
+            if time.monotonic() > deadline or not any(map(_is_fresh, ids)):
+                raise
+        await asyncio.sleep(0.1)
 
-    async def found(ids: Collection[str], action: Callable[[], T]) -> T:
-        """A verdict names its record a moment before that is written."""
-        if any(map(_is_fresh, ids)):
-            await run_in_threadpool(recorder.flush)
-        deadline = time.monotonic() + _FRESH_SECONDS
-        while True:
-            try:
-                return await run_in_threadpool(action)
-            except NoRecordError:
-                if recorder.error and any(map(recorder.holds, ids)):
-                    raise StoreError(f"the record is not written yet: {recorder.error}") from None
-                if time.monotonic() > deadline or not any(map(_is_fresh, ids)):
-                    raise
-            await asyncio.sleep(0.1)
+
+def record_routes(service: Served, recorder: Recorder | None = None) -> APIRouter:
+    """Each gate has its own recorder, so `recorder` is not needed."""
+    router = APIRouter(
+        tags=["records"], dependencies=[choosing(service)], responses=documented(400, 401, 500, 503)
+    )
 
     @router.get("/records")
     def list_records(
+        service: Chosen,
         request: Request,
         verdict: Literal["id", "ood"] | None = None,
         label: Label | Literal["none", "any"] | None = None,
@@ -124,40 +129,44 @@ def record_routes(service: Service, recorder: Recorder) -> APIRouter:
         ] = "newest",
     ) -> Page:
         """A page of records."""
-        recorder.flush(1)
+        service.flush_records(1)
         after = id_at(since.replace(tzinfo=since.tzinfo or UTC).timestamp()) if since else None
         flagged = verdict and verdict == "ood"
         wanted = Filter(flagged, sampled, label, calibration, request_id, before, after)
         if order == "newest":
-            page = records.page(wanted, limit + 1)
+            page = service.records.page(wanted, limit + 1)
             more = page[limit - 1].id if page[limit:] else None
         elif sampled:
             raise UsageError("the uniform sample counts only without gaps, so it has one order")
         else:
-            page, more = most_useful_first(records.page(wanted, _LONGEST_PAGE)), None
+            page, more = most_useful_first(service.records.page(wanted, _LONGEST_PAGE)), None
         return Page(records=page[:limit], next=more, warnings=ignored_parameters(request))
 
     @router.get("/records/summary")
-    def records_summary() -> RecordsSummary:
+    def records_summary(
+        service: Chosen,
+    ) -> RecordsSummary:
         """How many there are, and the false alarms and misses that the labels show."""
-        recorder.flush(1)
-        return summarise(records)
+        service.flush_records(1)
+        return summarise(service.records)
 
     @router.put("/records/labels", openapi_extra=json_schema(NewLabels), responses=_WITH_BODY)
-    async def label_records(request: Request) -> Relabelled:
+    async def label_records(service: Chosen, request: Request) -> Relabelled:
         """Label many at once: all of them, or none."""
         labels = (await json_body(request, service, NewLabels)).labels
-        return Relabelled(previous=await found(labels, lambda: records.label(labels)))
+        return Relabelled(
+            previous=await _found(service, labels, lambda: service.records.label(labels))
+        )
 
     @router.get("/records/{id}", responses=documented(404))
-    async def get_record(id: str) -> ImageRecord:
+    async def get_record(service: Chosen, id: str) -> ImageRecord:
         """One record."""
-        return await found([id], lambda: records.get(id))
+        return await _found(service, [id], lambda: service.records.get(id))
 
     @router.get("/records/{id}/image", response_class=Response, responses=documented(404) | _BINARY)
-    async def record_image(id: str) -> Response:
+    async def record_image(service: Chosen, id: str) -> Response:
         """The image's bytes, as they arrived. A tensor is kept as a PNG."""
-        data = await found([id], lambda: records.image(id))
+        data = await _found(service, [id], lambda: service.records.image(id))
         name = {"Content-Disposition": f'attachment; filename="{id}.{suffix_of(data)}"'}
         return Response(data, headers=_INERT | name, media_type=f"image/{format_of(data)}".lower())
 
@@ -165,30 +174,32 @@ def record_routes(service: Service, recorder: Recorder) -> APIRouter:
         "/records/{id}/thumbnail", response_class=Response, responses=documented(404, 413) | _BINARY
     )
     async def record_thumbnail(
-        id: str, side: Annotated[int, Query(ge=32, le=1024)] = 224
+        service: Chosen, id: str, side: Annotated[int, Query(ge=32, le=1024)] = 224
     ) -> Response:
         """The upright image as a small JPEG, whatever its own format."""
-        small = await service.thumbnail(await found([id], lambda: records.image(id)), side)
+        small = await service.thumbnail(
+            await _found(service, [id], lambda: service.records.image(id)), side
+        )
         return Response(small, headers=_INERT, media_type="image/jpeg")
 
     @router.put("/records/{id}/label", openapi_extra=json_schema(NewLabel), responses=_WITH_BODY)
-    async def label_record(id: str, request: Request) -> Labelled:
+    async def label_record(service: Chosen, id: str, request: Request) -> Labelled:
         """Say what the image is. The label is on disk when this answers."""
         label = (await json_body(request, service, NewLabel)).label
-        previous = await found([id], lambda: records.label({id: label}))
+        previous = await _found(service, [id], lambda: service.records.label({id: label}))
         return Labelled(id=id, label=label, previous=previous[id])
 
     @router.put("/records/{id}/marks", openapi_extra=json_schema(NewMarks), responses=_WITH_BODY)
-    async def mark_record(id: str, request: Request) -> Marked:
+    async def mark_record(service: Chosen, id: str, request: Request) -> Marked:
         """Say where an outlier's flaws are, in the place of any earlier marks."""
         marks = (await json_body(request, service, NewMarks)).marks
-        await found([id], lambda: records.mark(id, marks))
+        await _found(service, [id], lambda: service.records.mark(id, marks))
         return Marked(id=id, marks=marks)
 
     @router.delete("/records/{id}", status_code=204, responses=documented(404))
-    async def delete_record(id: str) -> None:
+    async def delete_record(service: Chosen, id: str) -> None:
         """Delete one record, and its image."""
-        await found([id], lambda: records.delete(id))
+        await _found(service, [id], lambda: service.records.delete(id))
 
     @router.delete("/records/", include_in_schema=False)
     async def delete_nameless() -> None:
@@ -196,12 +207,12 @@ def record_routes(service: Service, recorder: Recorder) -> APIRouter:
         raise NoRecordError("the record's id is missing")
 
     @router.delete("/records")
-    def delete_records(request: Request) -> Deleted:
+    def delete_records(service: Chosen, request: Request) -> Deleted:
         """Delete every record, the labelled ones too."""
         if request.query_params:
             raise UsageError("this route deletes every record, and takes no filter")
-        recorder.flush()
-        return Deleted(deleted=records.delete_all())
+        service.flush_records()
+        return Deleted(deleted=service.records.delete_all())
 
     return router
 

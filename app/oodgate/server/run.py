@@ -15,8 +15,9 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from oodgate.errors import UsageError
-from oodgate.replica.service import Service
+from oodgate.replica.gates import Gates
 from oodgate.server.app import create_app
+from oodgate.server.choosing import Served
 from oodgate.server.connections import Connections, accept, descriptor_limit
 from oodgate.server.keys import Keys
 from oodgate.server.logs import observed
@@ -68,7 +69,7 @@ class _Accepting:
 
 
 def run(
-    service: Service,
+    service: Served,
     keys: Keys,
     api: socket.socket,
     sidecar: tuple[socket.socket, SidecarSettings] | None,
@@ -77,8 +78,9 @@ def run(
     grpc_sidecar: tuple[socket.socket, SidecarSettings] | None = None,
 ) -> None:
     """Serve until SIGINT or SIGTERM. Then go on, unready, for `drain_seconds`, and finish up."""
-    app = create_app(service, keys, samples)
-    apps = {api.getsockname()[1]: observed(app, service.metrics, "api")}
+    gates = Gates.around(service)
+    app, pipeline = create_app(gates, keys, samples), gates.pipeline
+    apps = {api.getsockname()[1]: observed(app, pipeline.metrics, "api")}
 
     grpc_servers: list[Any] = []
     proxy: Any = None
@@ -99,22 +101,19 @@ def run(
                 self.servers.append(cast(asyncio.Server, _Accepting(task)))
 
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-            service.draining = True
+            pipeline.draining = True
             super().handle_exit(sig, frame)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             async def finish_grpc(server: Any) -> None:
                 await asyncio.sleep(drain_seconds)
-                await server.stop(service.limits.timeout)
+                await server.stop(pipeline.limits.timeout)
 
             await asyncio.gather(super().shutdown(sockets), *map(finish_grpc, grpc_servers))
-            if service.recorder:
-                await asyncio.to_thread(service.recorder.flush)
-                if not service.recorder.error:
-                    await asyncio.to_thread(service.timeline.save)
+            await asyncio.to_thread(gates.flush)
 
     upstream_seconds = sidecar[1].upstream_timeout if sidecar else 0
-    connections = Connections(descriptor_limit(), service.limits.timeout, service.metrics)
+    connections = Connections(descriptor_limit(), pipeline.limits.timeout, pipeline.metrics)
     config = uvicorn.Config(
         by_port,
         lifespan="off",
@@ -129,7 +128,7 @@ def run(
         proxy_headers=False,
         timeout_keep_alive=75,  # longer than load balancers', which would otherwise meet a close
         timeout_lame_duck=drain_seconds,
-        timeout_graceful_shutdown=math.ceil(service.limits.timeout + upstream_seconds),
+        timeout_graceful_shutdown=math.ceil(pipeline.limits.timeout + upstream_seconds),
     )
 
     async def serve() -> None:
@@ -141,17 +140,17 @@ def run(
 
                 upstream = await stack.enter_async_context(connect(sidecar[1]))
                 # The other quarter is room for probes, however slow the classifier is.
-                proxy = Sidecar(service, sidecar[1], upstream, connections.capacity * 3 // 4)
-                apps[sidecar[0].getsockname()[1]] = observed(proxy, service.metrics, "sidecar")
+                proxy = Sidecar(gates, sidecar[1], upstream, connections.capacity * 3 // 4)
+                apps[sidecar[0].getsockname()[1]] = observed(proxy, pipeline.metrics, "sidecar")
             if grpc_sidecar:
                 from oodgate.server.sidecar.grpc_proxy import serving
 
                 with grpc_sidecar[0] as reserved:  # gRPC opens a socket of its own
                     address = address_of(reserved)
                 grpc_servers.append(
-                    await stack.enter_async_context(serving(service, grpc_sidecar[1], address))
+                    await stack.enter_async_context(serving(gates, grpc_sidecar[1], address))
                 )
-            stack.callback(asyncio.create_task(service.look_after()).cancel)
+            stack.callback(asyncio.create_task(gates.look_after()).cancel)
             stack.callback(asyncio.create_task(connections.sweep()).cancel)
             await Server(config).serve([api])
 

@@ -4,27 +4,28 @@ import contextlib
 from dataclasses import asdict
 
 from fastapi import APIRouter, HTTPException
-from fastapi.responses import PlainTextResponse, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from fastapi.responses import Response
 
-from oodgate import __version__
+from oodgate import __version__, defaults
+from oodgate.aliases import former_names
 from oodgate.errors import CalibrationError, ConflictError
 from oodgate.gate import Gate
 from oodgate.gate.promotion import rollback_target
 from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.replica.drift import Drift
+from oodgate.replica.gates import Gates
 from oodgate.replica.service import Service
 from oodgate.replica.timeline import Period
+from oodgate.server.choosing import Chosen, Served, choosing
+from oodgate.server.overview import overview_routes
 from oodgate.server.problems import documented
 from oodgate.store.history import Mode
 from oodgate.store.listing import StoredVersion
 from oodgate.text import printable
 from oodgate.verdict import Range, Reply
 
-
-class Status(Reply):
-    status: str
+__getattr__ = former_names(__name__)
 
 
 class ModelInfo(Reply):
@@ -107,6 +108,7 @@ class Info(Reply):
     """The sidecar's, if there is one."""
     switches: Switches | None = None
     recording: RecordingInfo | None = None
+    gate: str = defaults.GATE
 
 
 def switches_of(service: Service) -> Switches:
@@ -162,26 +164,21 @@ def _store(service: Service) -> StoreInfo:
     )
 
 
-def status_routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["status"])
+def status_routes(service: Served) -> APIRouter:
+    """Those of the process, and those of a gate."""
+    router = overview_routes(Gates.around(service))
+    router.include_router(gate_status_routes(service))
+    return router
+
+
+def gate_status_routes(served: Served) -> APIRouter:
+    router = APIRouter(tags=["status"], dependencies=[choosing(served)])
     release = __version__
 
-    @router.get("/healthz", responses=documented(503))
-    async def healthz() -> Status:
-        """The process is alive, and needs no restart."""
-        if trouble := service.needs_restart:
-            raise HTTPException(503, trouble)
-        return Status(status="alive")
-
-    @router.get("/readyz", responses=documented(503))
-    async def readyz() -> Status:
-        """The server takes requests. It listens only once its models are loaded and warm."""
-        if trouble := service.not_ready:
-            raise HTTPException(503, trouble)
-        return Status(status="ready")
-
     @router.get("/info")
-    async def info() -> Info:
+    async def info(
+        service: Chosen,
+    ) -> Info:
         """The zoo, engine, device, calibration and settings in use."""
         gate = service.current.gate
         return Info(
@@ -198,6 +195,7 @@ def status_routes(service: Service) -> APIRouter:
             mode=service.mode,
             switches=switches_of(service),
             recording=_recording(service),
+            gate=service.name,
         )
 
     @router.get(
@@ -205,19 +203,25 @@ def status_routes(service: Service) -> APIRouter:
         response_class=Response,
         responses=documented(404) | {200: {"content": {"image/png": {}}}},
     )
-    async def mask() -> Response:
+    async def mask(
+        service: Chosen,
+    ) -> Response:
         """The calibration's mask, in which black is ignored."""
         if (found := service.current.gate.calibration.manifest.zoo.mask) is None:
             raise HTTPException(404, "the calibration has no mask")
         return Response(found.file, media_type="image/png")
 
     @router.get("/drift")
-    def drift() -> Drift:
+    def drift(
+        service: Chosen,
+    ) -> Drift:
         """Whether recent traffic still fits the calibration."""
         return service.drift()
 
     @router.get("/traffic")
-    def traffic() -> list[Period]:
+    def traffic(
+        service: Chosen,
+    ) -> list[Period]:
         """How many images this replica judged and flagged, in each of its last 1,440 minutes.
 
         With records, it begins with what any replica judged in the day before this one started.
@@ -225,17 +229,14 @@ def status_routes(service: Service) -> APIRouter:
         return service.timeline.periods()
 
     @router.get("/calibrations", responses=documented(503))
-    def calibrations() -> Calibrations:
+    def calibrations(
+        service: Chosen,
+    ) -> Calibrations:
         """The store's versions, the oldest first."""
         serving, earlier = service.current.gate.calibration.id, None
         versions = service.stored_versions()
         with contextlib.suppress(CalibrationError, ConflictError):
             _, earlier = rollback_target(service.store)
         return Calibrations(serving=serving, calibrations=versions, rollback_to=earlier)
-
-    @router.get("/metrics", response_class=PlainTextResponse)
-    def metrics() -> PlainTextResponse:
-        """In Prometheus's text format."""
-        return PlainTextResponse(service.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from oodgate import defaults
 from oodgate.aliases import former_names
 from oodgate.buckets import as_url
 from oodgate.errors import UsageError
@@ -16,8 +17,12 @@ __all__ = ["Calibration", "Manifest", "Store", "open_store"]
 __getattr__ = former_names(__name__)
 
 
-def open_store(location: str | Path) -> Store:
+def open_store(location: str | Path, gate: str = defaults.GATE) -> Store:
     """The store in Redis, in a bucket such as `s3://…`, or in a folder, which may be new."""
+    return _whole_store(location).for_gate(gate)
+
+
+def _whole_store(location: str | Path) -> Store:
     if url := as_url(location):
         return BucketStore(url)
     scheme, is_url, _ = str(location).partition("://")

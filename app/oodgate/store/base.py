@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
+from oodgate import defaults
 from oodgate.errors import (
     CalibrationError,
     ConflictError,
@@ -17,6 +18,7 @@ from oodgate.errors import (
     StoreError,
     UsageError,
 )
+from oodgate.gate_names import NAME, checked_name
 from oodgate.schema import explain
 from oodgate.store.calibration import Calibration
 from oodgate.store.format import id_of, read_manifest
@@ -35,6 +37,15 @@ class Store(ABC):
     """Whether the store can be out of reach while the server is well."""
     poll_seconds: ClassVar[float] = 0.5
     """How often a replica asks it. A poll cannot be lost in a reconnect, as a message can."""
+
+    def for_gate(self, name: str) -> "Store":
+        """That gate's part of the store, which is a store itself. `default` has the top."""
+        return self if name == defaults.GATE else self._of_gate(checked_name(name))
+
+    def gates(self) -> list[str]:
+        """Those that have an active version, by name."""
+        named = [x for x in self._gate_names() if NAME.fullmatch(x) and x != defaults.GATE]
+        return sorted(named + [defaults.GATE] * (self.active() is not None))
 
     def save(self, calibration: Calibration, *, activate: bool = True) -> None:
         """A reader finds the whole version or none of it, whenever the writer dies."""
@@ -202,6 +213,14 @@ class Store(ABC):
     @abstractmethod
     def _remove(self, version: str) -> bool:
         """In one step: unless the version is the active one, delete it."""
+
+    # A store that leaves out these two has only the gate `default`.
+
+    def _of_gate(self, name: str) -> "Store":
+        raise UsageError(f"{self} cannot hold named gates")
+
+    def _gate_names(self) -> list[str]:
+        return []
 
     # A store that leaves out these four has no history and no controls.
 

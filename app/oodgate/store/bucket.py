@@ -53,6 +53,14 @@ class BucketStore(Store):
     def exclusive(self) -> AbstractContextManager[object]:
         return self._lock(".lock")
 
+    def _of_gate(self, name: str) -> Store:
+        return BucketStore(self._url / "gates" / name)
+
+    def _gate_names(self) -> list[str]:
+        with self._errors():
+            keys = [x["path"] for page in self._bucket.list(self._key("gates")) for x in page]
+        return [key.split("/")[-2] for key in keys if key.endswith(f"/{_ACTIVE}")]
+
     def _write(self, version: str, data: bytes) -> None:
         with self._errors():
             self._bucket.put(self._key(version + _SUFFIX), data)

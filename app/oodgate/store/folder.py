@@ -81,6 +81,13 @@ class FolderStore(Store):
         finally:
             lock.release()
 
+    def _of_gate(self, name: str) -> Store:
+        return FolderStore(self._folder / "gates" / name)
+
+    def _gate_names(self) -> list[str]:
+        with self._errors():
+            return [x.parent.name for x in self._folder.glob("gates/*/active")]
+
     def _write(self, version: str, data: bytes) -> None:
         with self._errors():
             write_atomically(self._file(version), data)

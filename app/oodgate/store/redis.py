@@ -10,9 +10,11 @@
 <prefix>:pool:<topic>   a list that the replicas add to
 <prefix>:health         written now and then, to see that Redis takes writes
 <prefix>:lock
+<prefix>:gates          the set of named gates. Each has the keys above, under <prefix>:gate:<name>
 """
 
 import contextlib
+import copy
 import logging
 import os
 import secrets
@@ -106,6 +108,8 @@ class RedisStore(Store):
                 "with special characters percent-encoded"
             ) from error
         self._address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self._listed_as: tuple[str, str] | None = None
+        """For a named gate, the key of the set that lists it, and its name."""
 
     def __str__(self) -> str:
         return f"the store {self._address}?prefix={self._prefix}"
@@ -160,6 +164,15 @@ class RedisStore(Store):
             with contextlib.suppress(redis.RedisError):
                 lock.release()
 
+    def _of_gate(self, name: str) -> Store:
+        own = copy.copy(self)  # with the same connections
+        own._prefix, own._listed_as = self._key("gate", name), (self._key("gates"), name)
+        return own
+
+    def _gate_names(self) -> list[str]:
+        with self._errors():
+            return [x.decode(errors="replace") for x in self._redis.smembers(self._key("gates"))]
+
     def _write(self, version: str, data: bytes) -> None:
         upload, starts = self._key("upload", secrets.token_hex(8)), range(0, len(data), _CHUNK)
         self.check_writable()  # which fails sooner than a chunk would
@@ -189,7 +202,10 @@ class RedisStore(Store):
     def _point_to(self, version: str, *expected: str) -> bool:
         keys = self._key("active"), self._key("versions"), self._key("activated")
         with self._errors():
-            return bool(self._redis.eval(_POINT_TO, 3, *keys, version, *expected))
+            moved = bool(self._redis.eval(_POINT_TO, 3, *keys, version, *expected))
+            if moved and self._listed_as and not self._redis.sismember(*self._listed_as):
+                self._redis.sadd(*self._listed_as)
+            return moved
 
     def _point_from(self, expected: str | None, version: str) -> bool:
         return self._point_to(version, expected or "")

@@ -10,10 +10,12 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
+from oodgate.errors import ImageTooLargeError
 from oodgate.imaging.readers.raster import Raster
 
 _SIZE = struct.Struct(">8IHB")
 _TILE_BYTES = 16_384  # that OpenJPEG takes for each, before it reads any
+_MOST_TILES = 16_384
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Codestream:
         right, bottom, left, top, wide, high, _, _, channels, bits = _SIZE.unpack_from(data, start)
         tiles = -(-right // wide) * -(-bottom // high)
         return cls(max(0, (right - left) * (bottom - top)), tiles, channels, bits + 1)
+
+    def check_tiles(self, most: int = _MOST_TILES) -> None:
+        if self.tiles > most:
+            raise ImageTooLargeError(f"the image has over {most:,} tiles")
 
     @property
     def memory(self) -> int:

@@ -5,6 +5,7 @@ A file's tags name its patient. So no message quotes the file, or what pydicom s
 
 import io
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -15,13 +16,17 @@ from PIL import Image
 
 from oodgate.arrays import Array, in_chunks
 from oodgate.errors import ImageError, NotAnImageError
+from oodgate.imaging.readers.deep_colour import Codestream
 from oodgate.imaging.readers.raster import Metered, Raster, unsupported
 
 HEADER = 132
 
 _PIXELS = "PixelData", "FloatPixelData", "DoubleFloatPixelData"
 _COLOUR = "RGB", "PALETTE COLOR", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT"
-_DEFLATED = b"1.2.840.10008.1.2.1.99"  # pydicom would inflate it without a limit
+# As the transfer syntax. pydicom would inflate such a file without a limit.
+_DEFLATED = re.compile(rb"\x02\0\x10\0.{4,8}1\.2\.840\.10008\.1\.2\.1\.99", re.S)
+_NOWHERE = logging.NullHandler()
+_MOST_TILES = 1024  # of a frame in JPEG 2000
 _ROWS = 64  # that are held as floats at once
 
 
@@ -29,14 +34,15 @@ def announces(data: bytes) -> bool:
     return data[HEADER - 4 : HEADER] == b"DICM"
 
 
-def frames(data: bytes) -> Iterator[Raster]:
+def frames(data: bytes, measured: bool = False) -> Iterator[Raster]:
+    """With `measured`, a frame without a window has its rescaled values, such as Hounsfield's."""
     if not find_spec("pydicom"):
         raise ImageError("DICOM needs a reader: install oodgate with its `dicom` extra")
     import pydicom
 
     warnings.filterwarnings("ignore", module="pydicom")
-    logging.getLogger("pydicom").disabled = True
-    if _DEFLATED in data:
+    (logger := logging.getLogger("pydicom")).propagate, logger.handlers = False, [_NOWHERE]
+    if _DEFLATED.search(data):
         raise unsupported("DICOM", "that is deflated as a whole")
     file = pydicom.dcmread(Metered(data))
     if not any(name in file for name in _PIXELS):
@@ -53,10 +59,10 @@ def frames(data: bytes) -> Iterator[Raster]:
     if space not in ("MONOCHROME1", "MONOCHROME2", *_COLOUR):
         raise unsupported("DICOM", "in this colour space")
     for index in range(max(1, int(file.get("NumberOfFrames") or 1))):
-        yield _frame(file, index)
+        yield _frame(file, index, measured)
 
 
-def _frame(file: Any, index: int) -> Raster:
+def _frame(file: Any, index: int, measured: bool) -> Raster:
     from pydicom import pixels
 
     size, colour = (int(file.Columns), int(file.Rows)), file.PhotometricInterpretation in _COLOUR
@@ -64,7 +70,15 @@ def _frame(file: Any, index: int) -> Raster:
     view = _group(file, index, "FrameVOILUTSequence")
     windowed = bool(view.get("VOILUTSequence")) or bool(_first(view.get("WindowWidth")))
     floats, bits = "PixelData" not in file, int(file.get("BitsStored") or file.BitsAllocated)
-    dtype = np.uint8 if colour or windowed or bits <= 8 else np.float32 if floats else np.uint16
+    rescaled = (
+        float(modality.get("RescaleSlope") or 1),
+        float(modality.get("RescaleIntercept") or 0),
+    )
+    floats |= bits > 16 or (measured and (rescaled != (1, 0) or bool(file.PixelRepresentation)))
+    plain = (
+        file.PhotometricInterpretation == "PALETTE COLOR" or (windowed and not colour) or bits <= 8
+    )
+    dtype = np.uint8 if plain else np.float32 if floats else np.uint16
     inverted = file.PhotometricInterpretation == "MONOCHROME1" or (
         file.get("PresentationLUTShape") == "INVERSE"
     )
@@ -76,15 +90,16 @@ def _frame(file: Any, index: int) -> Raster:
             return np.asarray(colours / np.iinfo(colours.dtype).max)
         if windowed and not colour:
             share = _through_window(_measured(stored, modality, file), view, file)
-        elif floats:
-            return stored
+        elif dtype == np.float32:
+            share = _measured(stored, modality, file)
+            return -share if inverted and "PixelData" in file else share
         elif modality.get("ModalityLUTSequence"):
             share = _measured(stored, modality, file) / _highest(modality.ModalityLUTSequence)
         else:  # all that the stored bits can hold
             share = (stored.astype(float) + file.PixelRepresentation * 2 ** (bits - 1)) / (
                 2**bits - 1
             )
-            share = 1 - share if float(modality.get("RescaleSlope") or 1) < 0 else share
+            share = 1 - share if rescaled[0] < 0 else share
         return 1 - share if inverted else share
 
     def read() -> Array:
@@ -106,7 +121,8 @@ def _frame(file: Any, index: int) -> Raster:
 
 def _group(file: Any, index: int, name: str) -> Any:
     """Where these tags are: with the frame, with all frames, or else at the top."""
-    own = list(file.get("PerFrameFunctionalGroupsSequence") or ())[index : index + 1]
+    each = file.get("PerFrameFunctionalGroupsSequence") or ()
+    own = [each[index]] if index < len(each) else []
     for group in (*own, *(file.get("SharedFunctionalGroupsSequence") or ())):
         if group.get(name):
             return group.get(name)[0]
@@ -162,3 +178,7 @@ def _check_inner_size(file: Any, index: int, size: tuple[int, int]) -> None:
             raise unsupported("DICOM", "in 12-bit JPEG")
         if Image.open(io.BytesIO(frame), formats=["JPEG", "JPEG2000"]).size != size:
             raise ValueError("its frame has another size")
+        if syntax in uid.JPEG2000TransferSyntaxes:
+            (inner := Codestream.of(frame)).check_tiles(_MOST_TILES)
+            if inner.pixels * inner.channels > size[0] * size[1] * file.SamplesPerPixel:
+                raise ValueError("its frame has another size")

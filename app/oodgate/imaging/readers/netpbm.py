@@ -10,10 +10,10 @@ import numpy as np
 from oodgate.arrays import Array
 from oodgate.imaging.readers.raster import Raster
 
+_COMMENT = rb"#[^\r\n]*+[\r\n]"
+_GAP = rb"(?:\s|%b)++" % _COMMENT
 # Stricter than Pillow's two letters, with which text can begin too.
-SIGNATURE = re.compile(rb"P[1-6fF]\s+(#[^\r\n]*[\r\n]|\d+\s+\d+\s)")
-
-_GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
+SIGNATURE = re.compile(rb"P[1-6fF](\s*+%b|\s++\d++%b\d++[\s#])" % (_COMMENT, _GAP))
 _HEADER = re.compile(
     rb"P([2356fF])%b(\d{1,9})%b(\d{1,9})%b([-+.\deE]{1,20})\s" % (_GAP, _GAP, _GAP)
 )
@@ -26,7 +26,7 @@ def raster(data: bytes) -> Raster | None:
         return None
     kind, width, height, top = header[1], int(header[2]), int(header[3]), float(header[4])
     text, floats, channels = kind in b"23", kind in b"fF", 3 if kind in b"36F" else 1
-    if top == 255 and not (text or floats):
+    if top == 255 and not (text or floats) and data[2:3].isspace():
         return None
     if not (floats or 1 <= top <= 65535):
         raise ValueError("its highest value is not from 1 to 65,535")
@@ -35,7 +35,9 @@ def raster(data: bytes) -> Raster | None:
 
     def read() -> Array:
         if text:
-            stored = np.fromstring(data[header.end() :], dtype, sep=" ")[:count]
+            stored = np.fromstring(re.sub(_COMMENT, b" ", data[header.end() :]), dtype, sep=" ")[
+                :count
+            ]
         else:
             as_stored = dtype.newbyteorder("<" if floats and top < 0 else ">")
             stored = np.frombuffer(data, as_stored, count, header.end())

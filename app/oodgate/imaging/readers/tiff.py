@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,29 +34,60 @@ def _opening(record: logging.LogRecord) -> bool:
 
 
 def pages(data: bytes) -> Iterator[Any]:
-    """Without thumbnails, the smaller levels of a pyramid, and masks. Damage ends them."""
-    special = {"is_lsm": False, "is_ndpi": False, "is_scanimage": False}
-    file, tags = tifffile.TiffFile(Metered(data), name="oodgate", **special), 0  # type: ignore[arg-type]
+    """Without thumbnails, a pyramid's smaller levels and masks, unless it has nothing else."""
+    first, found = None, False
+    for page in _directories(data):
+        first = first or page
+        if not (page.is_reduced or page.is_mask):
+            found = True
+            yield page
+    if first and not found:
+        yield first
+
+
+def _directories(data: bytes) -> Iterator[Any]:
+    """Damage ends them, and so does a file that would take too long."""
+    special: Any = {"is_lsm": False, "is_ndpi": False, "is_scanimage": False}
+    file, work = tifffile.TiffFile(Metered(data), name="oodgate", **special), 0
     for place in range(MOST_PAGES):
         try:
             page: Any = file.pages[place]
         except (IndexError, tifffile.TiffFileError):
             return
-        if (tags := tags + len(page.tags)) > _MOST_TAGS:
+        yield page
+        if (work := work + len(page.tags) + len(page.dataoffsets) // 20) > _MOST_TAGS:
             return
-        if not (place and (page.is_reduced or page.is_mask)):
-            yield page
+
+
+def stated_pages(data: bytes) -> int:
+    """ImageJ may give a whole stack one directory, and say only in words how many it holds."""
+    found = re.match(r"ImageJ=.*?^images=(\d{1,9})$", next(pages(data)).description, re.M | re.S)
+    return int(found[1]) if found else 1
+
+
+def is_packed(page: Any) -> bool:
+    return bool(page.bitspersample == 12 and page.samplesperpixel == 1)
+
+
+def packed_copy(page: Any) -> bytes:
+    """A PNG would not keep that its values have 12 bits."""
+    tifffile.imwrite(file := io.BytesIO(), page.asarray(maxworkers=1), bitspersample=12)
+    return file.getvalue()
 
 
 def suits_pillow(page: Any) -> bool:
     """Whether Pillow reads it rightly, if at all. It goes wrong on planes and deep values."""
     plain = page.photometric in (*_GREY, PHOTOMETRIC.RGB)
     layers = page.samplesperpixel > 1 and page.planarconfig == PLANARCONFIG.SEPARATE
-    if page.compression not in COMPRESSION_INFO or page.imagedepth > 1:
+    if (
+        page.compression not in COMPRESSION_INFO
+        or page.compression == COMPRESSION.WEBP
+        or page.imagedepth > 1
+    ):
         return False
     if _compression(page) not in _BOUNDED or not (plain or layers):
         return True
-    if page.bitspersample == 12 and page.samplesperpixel == 1:
+    if is_packed(page):
         return bool(page.photometric == PHOTOMETRIC.MINISBLACK and page.parent.byteorder == "<")
     bands = page.photometric in _GREY and page.samplesperpixel > 2
     odd_header = page.parent.is_bigtiff and page.parent.byteorder == ">"
@@ -86,7 +118,7 @@ def raster(page: Any) -> Raster:
         values: Array = stored[0] if len(stored) == 1 else np.moveaxis(stored[..., 0], 0, -1)
         values = values[..., : colours + alpha]
         if page.dtype == np.int8:
-            values = values.clip(0).astype(np.uint8)
+            values = values.view(np.uint8)
         elif dtype.kind == "u" and bits < 8 * dtype.itemsize <= 16:
             values <<= 16 - bits
         if page.photometric == PHOTOMETRIC.MINISWHITE:

@@ -38,11 +38,11 @@ def console_routes(samples: list[Path]) -> APIRouter:
         for x in samples
     ]
 
-    @router.get("/console/{name}", include_in_schema=False)
-    async def asset(name: str) -> Response:
-        if name not in files:
+    @router.get("/console/{file}", include_in_schema=False)
+    async def asset(file: str) -> Response:
+        if file not in files:
             raise HTTPException(404)
-        content, media_type = files[name]
+        content, media_type = files[file]
         return Response(content, headers=_HEADERS, media_type=media_type)
 
     @router.get("/", response_class=HTMLResponse)

@@ -24,6 +24,9 @@ async function call(path, options = {}, read = (reply) => reply.json()) {
   throw new Refusal(`${cause[0].toUpperCase()}${cause.slice(1)}.`, reply.status);
 }
 
+/** The server's own path. A gate's console is at gates/NAME/ below it. */
+export const ROOT = location.pathname.replace(/gates\/[^/]+\/$/, "");
+export const getOfServer = (path) => get(ROOT + path);
 export const get = (path) => call(path, { signal: AbortSignal.timeout(10_000) });
 
 /** In a form, so that the gate takes it for a file, whatever it begins with. */
@@ -33,7 +36,7 @@ function upload(path, file, read) {
   return call(path, { method: "POST", body, headers: currentKey() ? { "X-API-Key": currentKey() } : {} }, read);
 }
 
-export const detect = (file) => upload("detect?explain=true", file);
+export const detect = (file) => upload("detect?explain=true&traffic=false", file);
 export const preview = (file, side = 640) => upload(`preview?side=${side}`, file, (reply) => reply.blob());
 export const mask = () => call("mask", {}, (reply) => reply.blob());
 

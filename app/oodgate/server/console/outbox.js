@@ -2,7 +2,7 @@
 
 import { admin } from "./api.js";
 
-const KEY = "oodgate-unsaved";
+const KEY = `oodgate-unsaved ${location.pathname}`;
 const RETRY_MILLISECONDS = 2000;
 const PATIENCE_MILLISECONDS = 20_000;
 const AT_ONCE = 200;

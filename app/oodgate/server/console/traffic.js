@@ -1,6 +1,6 @@
 // The view of live traffic: whether the gate is healthy, what to do if not, and the store's versions.
 
-import { admin, get, hasAdminKey } from "./api.js";
+import { admin, get, getOfServer, hasAdminKey } from "./api.js";
 import { histograms, rateChart } from "./charts.js";
 import { byId, html, percent, plural, say, update } from "./dom.js";
 import { picture } from "./tile.js";
@@ -55,7 +55,7 @@ async function showExamples(wanted) {
 
 export async function showTraffic(info) {
   showVersions(info); // not awaited: it needs the store, which may hang while the gate is well
-  const [drift, periods] = await Promise.all([get("drift"), get("traffic"), get("readyz")]);
+  const [drift, periods] = await Promise.all([get("drift"), get("traffic"), getOfServer("readyz")]);
   const high = drift.flagged_rate > drift.expected_rate[1];
   mark(...drift.alarm ? ["Drift alarm", "ood"] : high ? ["More flagged than expected", "warn"]
     : drift.alarm_rate === null ? ["Too few images to tell", ""] : ["Healthy", "id"]);
@@ -87,7 +87,7 @@ async function showVersions({ store }) {
     }));
     say(byId("store-trouble"), unloaded ?? (store.error && blame(store.error)));
   } catch (error) {
-    const gateAnswers = await get("healthz").then(() => true, () => false);
+    const gateAnswers = await getOfServer("healthz").then(() => true, () => false);
     say(byId("store-trouble"), gateAnswers ? blame(error.status ? error.message : "It does not answer.") : null);
   } finally {
     listing = false;

@@ -69,12 +69,21 @@ def _classes() -> dict[str, Any]:
 _CLASSES = _classes()
 
 
-def stream_error(request: bytes, words: str) -> bytes:
-    """The ModelStreamInferResponse that refuses this request. Its id says which that is."""
+def _names_in(request: bytes) -> Any:
     names = _CLASSES["Names"]()
     with contextlib.suppress(DecodeError):
         names.ParseFromString(request)
     names.DiscardUnknownFields()
+    return names
+
+
+def model_of(request: bytes) -> str:
+    return str(_names_in(request).model_name.decode(errors="replace"))
+
+
+def stream_error(request: bytes, words: str) -> bytes:
+    """The ModelStreamInferResponse that refuses this request. Its id says which that is."""
+    names = _names_in(request)
     return bytes(
         _CLASSES["Streamed"](error_message=words, infer_response=names).SerializeToString()
     )

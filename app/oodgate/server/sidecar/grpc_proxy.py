@@ -12,11 +12,12 @@ import grpc
 
 from oodgate import errors
 from oodgate.replica.admission import MemoryAccount
-from oodgate.replica.service import Service
+from oodgate.replica.gates import Gates
 from oodgate.server.bodies import PARSED, check_size, size_of
+from oodgate.server.choosing import Served
 from oodgate.server.logs import begin_request, log_request
 from oodgate.server.sidecar.finders import at_least_one
-from oodgate.server.sidecar.grpc_messages import in_infer_request, stream_error
+from oodgate.server.sidecar.grpc_messages import in_infer_request, model_of, stream_error
 from oodgate.server.sidecar.grpc_upstream import (
     Context,
     Ending,
@@ -25,7 +26,8 @@ from oodgate.server.sidecar.grpc_upstream import (
     open_channel,
     relay,
 )
-from oodgate.server.sidecar.screening import Decision, Finding, Screening, failure
+from oodgate.server.sidecar.routing import Routing, path_of_model
+from oodgate.server.sidecar.screening import Decision, Finding, failure
 from oodgate.server.sidecar.settings import SidecarSettings
 
 _MOST_CALLS = 1024
@@ -33,6 +35,7 @@ _ORDER_SECONDS = (
     10  # that a refusal waits for earlier replies. A decoupled model may never send one
 )
 _CODES = {
+    404: grpc.StatusCode.NOT_FOUND,
     408: grpc.StatusCode.DEADLINE_EXCEEDED,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
     422: grpc.StatusCode.FAILED_PRECONDITION,
@@ -53,9 +56,9 @@ _SEVERITY = ("id", "unchecked", "ood")
 
 @contextlib.asynccontextmanager
 async def serving(
-    service: Service, settings: SidecarSettings, address: str
+    service: Served, settings: SidecarSettings, address: str
 ) -> AsyncIterator["grpc.aio.Server"]:
-    limits = service.limits
+    limits = service.pipeline.limits
     options = [
         # Past the limit on bodies, a message has to arrive whole for shadow mode to pass it on.
         (
@@ -85,10 +88,10 @@ async def serving(
 
 class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
     def __init__(
-        self, service: Service, settings: SidecarSettings, channel: grpc.aio.Channel
+        self, service: Served, settings: SidecarSettings, channel: grpc.aio.Channel
     ) -> None:
-        self._service, self._settings, self._channel = service, settings, channel
-        self._screening = Screening(service, settings)
+        gates, self._settings, self._channel = Gates.around(service), settings, channel
+        self._service, self._routing = gates.front, Routing(gates, settings)
 
     def service(self, handler_call_details: Any) -> Any:
         handle = functools.partial(self._handle, handler_call_details.method)
@@ -126,9 +129,7 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
             return message
 
         with self._service.memory() as account:
-            decisions.append(
-                decision := self._screening.decide(await self._check(read, account), method)
-            )
+            decisions.append(decision := await self._decide(method, read, account))
             if decision.refusal:
                 return _refused(decision)
             if message is None:  # the gate was overloaded, or the client slow
@@ -145,8 +146,7 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
             owed = 0
             async for message in _messages(context):
                 with self._service.memory() as account:
-                    finding = await self._check(message, account)
-                    decision = self._screening.decide(finding, method)
+                    decision = await self._decide(method, message, account)
                     decisions[:] = [max([decision, *decisions], key=_severity)]
                     if decision.refusal:
                         await replies.reach(owed, _ORDER_SECONDS)
@@ -161,7 +161,9 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
     async def _other(self, method: str, context: Context, decisions: list[Decision]) -> Ending:
         if _UNREADABLE.match(method):
             error = errors.NotAnImageError("over gRPC, the gate reads Open Inference alone")
-            decisions.append(decision := self._screening.decide(Finding(error=error), method))
+            decisions.append(
+                decision := self._routing.before_a_choice.decide(Finding(error=error), method)
+            )
             if decision.refusal:
                 return _refused(decision)
         marks = decisions[-1].marks if decisions else {}
@@ -170,14 +172,19 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
         )
         return await relay(self._channel, method, messages, context, marks)
 
-    async def _check(
-        self, message: bytes | Callable[[], Awaitable[bytes]], account: MemoryAccount
-    ) -> Finding:
-        """A message that has yet to be read is read only once it has a place."""
-        service, tensors = self._service, self._settings.tensors
+    async def _decide(
+        self, method: str, message: bytes | Callable[[], Awaitable[bytes]], account: MemoryAccount
+    ) -> Decision:
+        """A message that has yet to be read is read only once it has a place. It names its gate."""
+        screening, tensors = self._routing.before_a_choice, self._settings.tensors
         try:
-            with service.place():
+            with self._service.place():
                 data = message if isinstance(message, bytes) else await message()
+            model = model_of(data) if self._routing.has_choices else "any"
+            screening, no_gate = await self._routing.screening_for(path_of_model(model or "-"))
+            if no_gate:
+                return screening.decide(no_gate, method)
+            with (service := screening.intake).place():
                 check_size(len(data), service.limits)
                 account.add(len(data))
                 images = await service.off_loop(
@@ -185,9 +192,10 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
                     PARSED * len(data),
                 )
                 account.add(sum(map(size_of, images)))
-                return await self._screening.judge(images)
+                finding = await screening.judge(images)
         except Exception as error:
-            return failure(error)
+            finding = failure(error)
+        return screening.decide(finding, method)
 
 
 async def _messages(context: Context) -> AsyncIterator[bytes]:

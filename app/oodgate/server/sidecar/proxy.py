@@ -9,12 +9,14 @@ from starlette.types import Receive, Scope, Send
 
 from oodgate import errors
 from oodgate.aliases import former_names
-from oodgate.replica.service import Service
+from oodgate.replica.gates import Gates
 from oodgate.server.bodies import Body, unless_abandoned
+from oodgate.server.choosing import Served
 from oodgate.server.connections import departure_of
-from oodgate.server.logs import note
+from oodgate.server.logs import count_for, note
 from oodgate.server.problems import problem_for, respond
 from oodgate.server.sidecar.finders import find_images
+from oodgate.server.sidecar.routing import Routing
 from oodgate.server.sidecar.screening import Finding, Screening, failure
 from oodgate.server.sidecar.settings import SidecarSettings
 from oodgate.server.sidecar.upstream import Upstream
@@ -29,20 +31,20 @@ class Sidecar:
 
     def __init__(
         self,
-        service: Service,
+        service: Served,
         settings: SidecarSettings,
         upstream: Upstream,
         room: float = math.inf,
     ) -> None:
         """`room` is how many requests there are descriptors for."""
-        self._service, self._settings, self._upstream = service, settings, upstream
-        self._screening, self._room = Screening(service, settings), room
+        self._settings, self._upstream = settings, upstream
+        self._routing, self._room = Routing(Gates.around(service), settings), room
         self._freed = asyncio.Condition()
 
     @property
     def takes_connections(self) -> bool:
         """Shadow mode refuses nobody. So when it is full, new connections wait to be accepted."""
-        return self._room > 0 or not self._screening.in_shadow
+        return self._room > 0 or not self._routing.before_a_choice.in_shadow
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -50,15 +52,20 @@ class Sidecar:
             async with self._freed:
                 await self._freed.wait_for(lambda: self._room > 0)
         if self._room <= 0:
-            self._service.count_sidecar("refused", "unchecked", "overloaded")
+            self._routing.before_a_choice.intake.count_sidecar("refused", "unchecked", "overloaded")
             full = errors.OverloadedError("the sidecar has no descriptors for another request")
             await respond(problem_for(full), Finding(error=full).marks())(scope, receive, send)
             return
         self._room -= 1
         try:
+            screening, no_gate = await self._routing.screening_for(scope["path"])
+            if (intake := screening.intake).name:
+                count_for(scope, intake.name, intake.count_request)
             # The body stays in memory until the classifier has answered.
-            with self._service.memory() as account:
-                await self._handle(request, Body(request, self._service, account), send)
+            with intake.memory() as account:
+                body = Body(request, intake, account)
+                finding = await self._check(screening, request, body, no_gate)
+                await self._answer(screening, finding, request, body, send)
         except ClientDisconnect:
             return
         finally:
@@ -66,15 +73,17 @@ class Sidecar:
             async with self._freed:
                 self._freed.notify()
 
-    async def _handle(self, request: Request, body: Body, send: Send) -> None:
-        decision = self._screening.decide(await self._check(request, body), request.scope["path"])
+    async def _answer(
+        self, screening: Screening, finding: Finding, request: Request, body: Body, send: Send
+    ) -> None:
+        decision = screening.decide(finding, request.scope["path"])
         refusal, marks = decision.refusal, decision.marks
         note(request.scope, **decision.logged)
         if refusal is None:
             forward = self._upstream.forward(request, body, marks, send)
             watched = body.complete or departure_of(request.scope)
             try:
-                with self._service.timed("upstream"):
+                with screening.intake.timed("upstream"):
                     await (unless_abandoned(request, forward) if watched else forward)
                 return
             except errors.OodgateError as error:
@@ -84,11 +93,15 @@ class Sidecar:
                     log.error("%s", error)
         await respond(refusal, marks)(request.scope, request.receive, send)
 
-    async def _check(self, request: Request, body: Body) -> Finding:
-        service, headers = self._service, request.headers
+    async def _check(
+        self, screening: Screening, request: Request, body: Body, no_gate: Finding | None
+    ) -> Finding:
+        service, headers = screening.intake, request.headers
         if "transfer-encoding" not in headers and int(headers.get("content-length", 0)) == 0:
             await body.read()
             return Finding()
+        if no_gate:
+            return no_gate
         tensors = self._settings.tensors
         try:
             with service.place():
@@ -97,7 +110,7 @@ class Sidecar:
                 images = await body.unpack(
                     lambda x: find_images(x, headers, service.limits, tensors)
                 )
-                return await unless_abandoned(request, self._screening.judge(images))
+                return await unless_abandoned(request, screening.judge(images))
         except ClientDisconnect:
             raise
         except Exception as error:

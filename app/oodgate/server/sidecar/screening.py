@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from oodgate import errors
+from oodgate import defaults, errors
 from oodgate.features.models import ImageOrError
+from oodgate.replica.intake import Intake
 from oodgate.replica.recorder import Origin
 from oodgate.replica.service import Service
 from oodgate.server.logs import request_id
@@ -25,6 +26,7 @@ _MARKED_RECORDS = 32  # servers limit the length of a header
 _CLIENT_ERRORS = (
     errors.UsageError,
     errors.ImageError,
+    errors.NoGateError,
     errors.RequestTooLargeError,
     errors.SlowClientError,
 )
@@ -69,7 +71,9 @@ class Finding:
 
 def failure(error: Exception) -> Finding:
     """For a request whose images could not be judged."""
-    if not isinstance(error, (*_CLIENT_ERRORS, errors.OverloadedError)):
+    if not isinstance(
+        error, (*_CLIENT_ERRORS, errors.OverloadedError, errors.GateUnavailableError)
+    ):
         log.error("%s", error, exc_info=not isinstance(error, errors.OodgateError))
     return Finding(error=error.with_traceback(None))  # which leads to the images
 
@@ -83,26 +87,32 @@ class Decision:
 
 
 class Screening:
-    def __init__(self, service: Service, settings: SidecarSettings) -> None:
-        self._service, self._settings = service, settings
+    def __init__(self, service: Intake, settings: SidecarSettings, shadow: bool = False) -> None:
+        """Only a `Service` can judge. Any other stands in where a request has no gate."""
+        self.intake, self._settings, self._shadow = service, settings, shadow
+        self._service = service if isinstance(service, Service) else None
 
     @property
     def in_shadow(self) -> bool:
-        return (self._service.controls.mode or self._settings.mode) == "shadow"
+        switched = self._service.controls.mode if self._service else None
+        return self._shadow or (switched or self._settings.mode) == "shadow"
 
     def decide(self, finding: Finding, path: str) -> Decision:
         """It also counts the request."""
         refusal, marks = self._refusal(finding, path), finding.marks()
+        if self.intake.name not in ("", defaults.GATE):
+            marks["X-OOD-Gate"] = self.intake.name
         if finding.gate_failed:
             marks["X-OOD-Failure"] = "closed" if refusal else "open"
         action, reason = "refused" if refusal else "forwarded", marks.get("X-OOD-Reason")
-        self._service.count_sidecar(action, finding.verdict, reason or "")
+        self.intake.count_sidecar(action, finding.verdict, reason or "")
         logged: dict[str, object] = {"action": action, "verdict": finding.verdict, "reason": reason}
         if finding.verdicts:
             logged |= {"p_value": finding.p_value, "calibration": finding.verdicts[0].calibration}
         return Decision(refusal, marks, logged)
 
     async def judge(self, images: Sequence[ImageOrError]) -> Finding:
+        assert self._service
         live, origin = self._service.current, Origin("sidecar", request_id.get())
         gate = live.gate
         async with paged(self._service, images, self._settings.all_pages) as (pages, _):
@@ -139,6 +149,8 @@ class Screening:
                 results=finding.verdicts,
             )
         if finding.error is None:
+            return None
+        if isinstance(finding.error, errors.NoGateError) and settings.unmatched == "pass":
             return None
         excused = settings.on_failure == "open" if finding.gate_failed else settings.passes(path)
         return None if excused else problem_for(finding.error)

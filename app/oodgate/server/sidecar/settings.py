@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from oodgate import defaults
 from oodgate.errors import UsageError
+from oodgate.gate_names import checked_name
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.schema import explain
 
@@ -24,6 +25,9 @@ class SidecarSettings:
     tensors: Preprocessing | None = None
     """How clients turned pixels into the tensors that they send."""
     all_pages: bool = False
+    routes: tuple[tuple[str, str], ...] = ()
+    """Patterns of paths, each with its gate. The first that matches counts."""
+    unmatched: Literal["default", "pass", "refuse"] = "default"
 
     def __post_init__(self) -> None:
         try:
@@ -40,6 +44,13 @@ class SidecarSettings:
         if ".." in path or "\\" in path or "%" in path:
             return False
         return any(fnmatchcase(path, pattern) for pattern in self.pass_paths)
+
+
+def parse_route(text: str) -> tuple[str, str]:
+    pattern, _, gate = text.rpartition("=")
+    if not pattern.startswith(("/", "*")):
+        raise UsageError(f"a route is written as /path/*=GATE, not {text[:80]!r}")
+    return pattern, checked_name(gate)
 
 
 def tensor_format(layout: str, scale: float, mean: str, std: str, channels: str) -> Preprocessing:

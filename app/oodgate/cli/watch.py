@@ -1,0 +1,156 @@
+"""`oodgate watch`."""
+
+import contextlib
+import json
+import math
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from oodgate import defaults
+from oodgate.cli import options
+from oodgate.cli.terminal import tell, warn
+from oodgate.errors import UsageError
+from oodgate.text import count
+
+if TYPE_CHECKING:
+    from oodgate.gate import Gate
+
+_LONG_HOLD = 10
+
+
+def watch(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            envvar="OODGATE_SOURCE",
+            help="A video file, a camera such as /dev/video0, or a URL such as rtsp://host/path.",
+        ),
+    ],
+    normal: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Normal film that the gate has not seen. Repeatable."),
+    ] = None,
+    false_events: Annotated[
+        float, typer.Option(metavar="N", help="The budget: false events an hour, on --normal.")
+    ] = 1.0,
+    hold: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="For how long an event must be flagged, if known."),
+    ] = None,
+    every: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How often a frame is taken. 0 takes all.")
+    ] = 0.2,
+    webhook: Annotated[
+        str | None, options.setting("webhook", "Post each report here, as JSON.", metavar="URL")
+    ] = None,
+    pictures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each event's worst frame here.")
+    ] = None,
+    notices: Annotated[
+        bool, typer.Option("--notices", help="Also print when events begin, and trouble, as JSON.")
+    ] = False,
+    patience: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Until a stream counts as frozen or lost.")
+    ] = 10,
+    alpha: options.Alpha = defaults.ALPHA,
+    rule: options.Rule = defaults.RULE,
+    calibration: options.Version = None,
+    store: options.Store = defaults.STORE,
+    gate_name: options.GateName = defaults.GATE,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    precision: options.Precision = None,
+    threads: options.Threads = None,
+    cache: options.Cache = None,
+) -> None:
+    """Follow a video file, a camera or a stream, and print its events as JSON lines.
+
+    An event is a time in which frames keep being flagged. A stream is followed until you stop it.
+
+    \b
+    Examples:
+      oodgate watch shift.mp4
+      oodgate watch rtsp://camera/line-1 --normal monday.mp4 --false-events 0.5
+    """
+    from oodgate.gate import Gate
+    from oodgate.watching.sources import FileSource, LiveSource, is_live, shown
+    from oodgate.watching.watcher import Watcher
+    from oodgate.watching.webhook import Webhook
+
+    options.checked_every(every)
+    for flag, value in {"false-events": false_events, "hold": hold, "patience": patience}.items():
+        if value is not None and not 0 < value < math.inf:
+            raise UsageError(f"--{flag} takes a number above 0")
+    if hold and normal:
+        raise UsageError("give either --normal, which measures the hold, or --hold")
+    if pictures:
+        try:
+            pictures.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot write to {pictures}: {error.strerror}") from error
+    hook = Webhook(webhook) if webhook else None
+    frames = (
+        LiveSource(source, every, patience) if is_live(source) else FileSource(Path(source), every)
+    )
+    runtime = options.runtime(device, engine, precision, threads, cache)
+    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime, gate=gate_name)
+    warn(gate.warnings())
+    watcher = Watcher(
+        gate, frames, hold or _measured_hold(gate, normal or [], every, false_events), pictures
+    )
+
+    def report(found: dict[str, Any]) -> None:
+        found |= {"gate": gate_name}
+        if found["kind"] == "event" or notices:
+            print(json.dumps(found), flush=True)
+        if found["kind"] not in ("event", "began"):
+            cause = f": {found['cause']}" if "cause" in found else ""
+            tell(f"At {found['time']:.1f} s, {shown(source)} is {found['kind']}{cause}.")
+        if hook:
+            hook.send(found)
+
+    tell(f"Watching {shown(source)}.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with hook or contextlib.nullcontext():
+        with contextlib.suppress(KeyboardInterrupt):  # which is how a stream's watch ends
+            for found in watcher:
+                report(found)
+        for found in watcher.finish():
+            report(found)
+    tell(
+        f"{count(watcher.events, 'event')}. Judged {count(watcher.frames, 'frame')}, flagged "
+        f"{watcher.flagged:,}, and dropped {frames.dropped:,} to stay current."
+    )
+
+
+def _measured_hold(gate: "Gate", films: list[Path], every: float, budget: float) -> float:
+    from oodgate.watching.events import USUAL_HOLD
+    from oodgate.watching.measuring import measure
+
+    if not films:
+        tell(
+            f"An event is {USUAL_HOLD:g} s of flagged frames. Its false events an hour are not "
+            "measured: give normal film with --normal."
+        )
+        return USUAL_HOLD
+    found = measure(gate, films, every, budget)
+    tell(
+        f"Of {found.seconds / 60:.1f} minutes of normal film, {found.flagged:.1%} is flagged. An "
+        f"event is {found.hold:g} s of flagged frames: --hold {found.hold:g} skips this next time."
+    )
+    if found.false_events > budget * 1.001:
+        warn(
+            [
+                f"the normal film is too short for {budget:g} false events an hour. It supports "
+                f"{found.false_events:.3g}. That budget takes {60 / budget:,.0f} minutes of film."
+            ]
+        )
+    else:
+        tell(f"Expect {found.false_events:.2g} false events an hour at most, on film like it.")
+    if found.hold > _LONG_HOLD:
+        warn(["shorter events are missed. Calibrate on film that is more like the normal film."])
+    return found.hold
