@@ -23,7 +23,7 @@ nav:
   - Tutorial: tutorial.md
   - glossary.md
   - Trust: [guarantee.md, detection.md, benchmarks.md, limits.md]
-  - Your images: [calibrating.md, zoos.md, engines.md, scale.md, matryoshka.md]
+  - Your images: [calibrating.md, video.md, zoos.md, engines.md, scale.md, matryoshka.md]
   - Calling it: [http-api.md, python.md, reference.md, sidecar.md]
-  - Running it: [deployment.md, settings.md, operations.md, console.md, records.md, improving.md]
+  - Running it: [deployment.md, settings.md, operations.md, gates.md, console.md, records.md, improving.md]
   - architecture.md

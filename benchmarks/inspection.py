@@ -1,19 +1,26 @@
-"""`fine` and `default` on flaws that no public set has: thin scratches, and misplaced parts."""
+"""`fine` and `default` on flaws that no public set has, thin scratches and misplaced parts.
+
+`cost` times `fine` beside PatchCore, and measures a server that is sent frames of 20 megapixels.
+"""
 
 import argparse
+import io
 import math
+import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance
 
-from oodgate import Gate, Runtime
+from harness import OODGATE, load, serving
+from oodgate import Gate, Runtime, open_store
 from oodgate.calibrate import calibrate, trial
 from oodgate.features.extraction import extract
 from oodgate.imaging.image_set import ImageSet, image_set
 from oodgate.stats.metrics import fpr95
 from pools import deal, folders
-from tasks import commutators
+from tasks import circuits, commutators
 
 SCRATCH, WIDTH, SHADE = 80, 2, 30
 SLOT, PART = 100, 80
@@ -74,15 +81,49 @@ def trays(data, random):
     return given, normal, {x: [tray(kinds, random, x) for _ in range(30)] for x in faults}
 
 
+def cost(data, runtime):
+    from baselines.patchcore import PatchCore
+
+    def seconds(judge, paths):
+        judge(paths[0])
+        start = time.perf_counter()
+        for path in paths[1:]:
+            judge(path)
+        return (time.perf_counter() - start) / len(paths[1:])
+
+    for task in (circuits, commutators):
+        paths = list(task(data).normal)
+        gate = Gate(calibrate(paths[:40], "fine", split=True, runtime=runtime).calibration, runtime)
+        peer = PatchCore(size=max(x.frame.size for x in gate.models.fingerprints.values()))
+        peer.fill(paths[:2])
+        ours, theirs = (seconds(x, paths[40:46]) for x in (gate.detect, lambda x: peer.afresh([x])))  # noqa: B023
+        print(f"{task.__name__}, {gate.tiles} tiles: {ours:.2f} s a frame, PatchCore {theirs:.2f}")
+
+    def large(path, kind):
+        Image.open(path).convert("RGB").resize((5472, 3648)).save(file := io.BytesIO(), kind)
+        return file.getvalue()
+
+    with tempfile.TemporaryDirectory() as store:
+        frames = [large(x, "JPEG") for x in paths[:20]]
+        open_store(store).save(calibrate(frames, "fine", runtime=runtime).calibration)
+        with serving([*OODGATE, "serve", "--store", store]) as server:
+            times = load(f"{server.url}/detect", [*frames[:3], large(paths[0], "PNG")], 8, 16)
+            each, peak = np.ptp(times) / len(times), server.mib("VmHWM")
+            print(f"20 megapixels, 8 clients: {each:.2f} s a frame, and a peak of {peak:.0f} MiB")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("kind", choices=["scratches", "trays"])
+    parser.add_argument("kind", choices=["scratches", "trays", "cost"])
     parser.add_argument("--threads", type=int, default=Runtime().threads)
     options = parser.parse_args()
+    runtime = Runtime(threads=options.threads)
+    if options.kind == "cost":
+        cost(options.data, runtime)
+        return
     make = {"scratches": scratches, "trays": trays}[options.kind]
     given, normal, outliers = make(options.data, np.random.default_rng(0))
-    runtime = Runtime(threads=options.threads)
     for zoo in ("fine", "default"):
         report(Gate(calibrate(given, zoo, runtime=runtime).calibration, runtime), normal, outliers)
 

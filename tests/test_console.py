@@ -190,7 +190,7 @@ def test_a_changed_rule_is_marked(visit, server, normal):
     page.route(
         "**/info", lambda route: route.fulfill(json=server.get("/info").json() | {"rule": "by"})
     )
-    expect(page.locator(".caution")).to_contain_text(
+    expect(page.locator(".card .caution")).to_contain_text(
         "under the rule calibrated-bh. The gate now has"
     )
 
@@ -227,7 +227,7 @@ def test_the_traffic_view_from_an_alarm_to_an_outage(visit, calibration, normal,
             assert server.get("/drift").json()["alarm"]
 
             server.admin("POST", f"/calibrations/{other.id}/activate")
-            expect(words).to_contain_text("this replica judged 154 images")
+            expect(words).to_contain_text("the gate judged 154 images")
             send(normal, 1)
             expect(page.locator("#rate .version")).to_have_count(1)
             expect(page.locator("#versions tr", has_text="serving")).to_contain_text(other.id)

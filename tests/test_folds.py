@@ -195,7 +195,7 @@ def test_a_small_class_is_not_taken_for_outliers():
 
 def test_the_trial_damages_images_that_its_detectors_do_not_know(digits, zoo, monkeypatch):
     """Undamaged, they are then flagged about as often as new images, and not never."""
-    monkeypatch.setattr(ImageSet, "corrupted", lambda images, kind: images)
+    monkeypatch.setattr(ImageSet, "corrupted", lambda images, kind, side: images)
     monkeypatch.setattr("oodgate.calibrate.trial._EACH", 16)
     lines = calibrate(digits, zoo, alpha=0.5).trial
     assert 3 <= int(re.search(r"caught (\d+) of 16", lines[1])[1]) <= 13

@@ -67,7 +67,17 @@ def classifier():
 
 @pytest.fixture(scope="module")
 def served(stocked, classifier, tmp_path_factory):
-    flags = "--upstream", classifier.url, "--proxy-port", 0, "--route", "/weather/*=sky", *ADMIN
+    flags = (
+        "--upstream",
+        classifier.url,
+        "--proxy-port",
+        0,
+        "--route",
+        "/weather/*=sky",
+        "--pass-path",
+        "/v2/*",
+        *ADMIN,
+    )
     records = tmp_path_factory.mktemp("records") / "r.sqlite"
     with Server("--store", stocked, "--record", records, *flags) as server:
         yield server
@@ -203,6 +213,9 @@ def test_a_new_gate_is_served_at_once_and_the_commands_name_it(served, stocked, 
         ("/v2/models/sky/versions/3/infer", "sky", 200),
         ("/v1/models/sky:predict", "sky", 200),
         ("/predictions/sky/1.0", "sky", 200),
+        ("/V1/models/sky:predict", "sky", 200),
+        ("/models/sky/invoke", "sky", 200),
+        ("/v2/models/digits/infer;a", None, 400),
         ("/weather/today", "sky", 200),
         ("/predictions/digits", "digits", 422),
         ("/predictions/other", None, 422),
@@ -263,6 +276,28 @@ def test_keys_unloading_and_a_store_without_a_default(
                 for x in (b"sky", b"other", b"line-2")
             ]
         assert codes == ["FAILED_PRECONDITION", "NOT_FOUND", "UNAVAILABLE"]
+
+
+def test_a_lone_named_gate_outlives_its_folder_and_anothers_shadow(
+    sky, classifier, normal, tmp_path
+):
+    open_store(home := tmp_path / "store", "sky").save(sky)
+    flags = "--upstream", classifier.url, "--proxy-port", 0, "--unmatched", "pass"
+    flags += "--grpc-upstream", f"127.0.0.1:{free_port()}", "--grpc-port", 0
+    with Server("--store", home, *flags) as server:
+        assert server.proxy.post("/predictions/sky", content=normal).status_code == 422
+        assert server.proxy.post("/predictions/other", content=normal).status_code == 200
+        home.rename(tmp_path / "away")
+        assert_problem(server.get("/gates/nobody/info"), 404, "no gate")  # after two listings
+        assert server.proxy.post("/predictions/sky", content=normal).status_code == 422
+
+        (tmp_path / "away").rename(home)
+        open_store(home, "trial").save(sky)
+        open_store(home, "trial").switch({"mode": "shadow"})
+        wait_for(lambda: server.get("/gates/trial/info").json().get("mode") == "shadow")
+        with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as server.channel:
+            unreadable = ask(server, normal, "/tensorflow.serving.PredictionService/Predict")
+        assert unreadable.code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
 def test_gates_outlive_a_flush_and_a_restart_without_redis(calibration, sky, tmp_path):

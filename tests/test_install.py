@@ -29,7 +29,7 @@ def test_it_runs_offline_beside_the_users_own_modules(installed, gate, normal, t
     there["HF_HOME"] = str(tmp_path / "no weights")  # the cached graphs are enough
 
     unknown = oodgate("calibrate", "photos", "--zoo", "huge", **there)
-    assert "(default, fast, large, tiny)" in unknown.stderr
+    assert "(default, fast, fine, large, tiny)" in unknown.stderr
     assert oodgate("calibrate", "photos", "--zoo", "tiny", **there).returncode == 0
     (tmp_path / "digit.png").write_bytes(normal)
     line = json.loads(oodgate("detect", "digit.png", "--json", **there).stdout)

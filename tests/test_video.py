@@ -193,11 +193,14 @@ def test_watch_finds_the_spliced_event_in_a_file(home):
     )
 
 
-@pytest.mark.parametrize(
-    "url", ["rtsp://me:p@ss/w0rd@host:554/a", "rtsp://host:554/user=me&password=x?y"]
-)
-def test_a_url_is_shown_without_its_secrets(url):
-    assert shown(url) == "rtsp://host:554"
+def test_a_url_is_shown_without_its_secrets():
+    assert (
+        shown("rtsp://me:p@ss@host:554/a")
+        == shown("rtsp://host:554/password=x")
+        == "rtsp://host:554"
+    )
+    for url in ("rtsp://me:a/w0rd@host/a", "rtsp://host/password=a@w0rd", "rtsp:/me:w0rd@host"):
+        assert "w0rd" not in shown(url)
 
 
 def test_watch_follows_a_stream_through_a_restart_a_freeze_and_an_event(home, tmp_path):

@@ -14,6 +14,7 @@ MOVED = {
     "server.sidecar.proxy:Blocked": "server.sidecar.screening:Blocked",
     "server.status:Status": "server.overview:Status",
     "bundle": "gate.bundles",
+    "calibrate.dividing:ALSO_A_REFERENCE": "calibrate.enough:ALSO_A_REFERENCE",
     "calibrate.duplicates": "features.lookalikes",
     "calibrate.learning": "learning",
     "calibrate.lessons": "learning.preview",

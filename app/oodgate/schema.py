@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 
-class Record(BaseModel):
+class Strict(BaseModel):
     """Frozen, and strict about unknown keys: a typing mistake is an error, not a default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -29,3 +29,6 @@ def explain(error: ValidationError) -> str:
             message = "unknown key"
         findings.append(f"{place.lstrip('.')}: {message}" if place else message)
     return "; ".join(findings)
+
+
+Record = Strict  # its earlier name

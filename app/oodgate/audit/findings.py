@@ -8,7 +8,8 @@ import numpy as np
 
 from oodgate import defaults
 from oodgate.arrays import Floats, Ints
-from oodgate.calibrate.dividing import ImageFiles, grouped
+from oodgate.calibrate.dividing import grouped
+from oodgate.calibrate.enough import Enough
 from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import framed
 from oodgate.calibrate.split import MIN_REFERENCE
@@ -67,7 +68,7 @@ def audit(
     source, runtime = image_set(folder, channels=channels), runtime or Runtime()
     if runtime.precision == INT8:
         raise UsageError("int8 is for a calibration: audit in another precision")
-    files = ImageFiles.of(source, MIN_REFERENCE, "to tell which are unusual")
+    files = Enough(source, MIN_REFERENCE, "to tell which are unusual")
     models = Models(framed(masked(load_zoo(zoo), mask, source), source), runtime)
     images, left_out = files.distinct(models, "Reading images", progress)
     classes = images.files.labels() if labels else None

@@ -1,32 +1,32 @@
 """Sets of normal images, read and divided into reference and calibration images."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
-from oodgate import defaults
+from oodgate.aliases import former_names
 from oodgate.arrays import Ints
+from oodgate.calibrate.enough import ALSO_AN_OUTLIER, Enough, ImageFiles
 from oodgate.calibrate.folds import MOST_FOLDED, deal
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.calibrate.stretches import stretches_of
 from oodgate.errors import CalibrationError, UsageError
-from oodgate.features.extraction import Extracted, Progress, Skipped, extract
-from oodgate.features.lookalikes import SKETCH, embed, group_twins, is_appearance, sketch
+from oodgate.features.extraction import Extracted, Progress, Skipped
+from oodgate.features.lookalikes import SKETCH, embed, group_twins
 from oodgate.features.models import Models, Outputs
 from oodgate.features.patches import vectors_of
 from oodgate.imaging.alignment import Glance
-from oodgate.imaging.folders import Labels, read_file
-from oodgate.imaging.image_set import Images, ImageSet, image_set, joined
+from oodgate.imaging.folders import Labels
+from oodgate.imaging.image_set import Images, image_set, joined
 from oodgate.imaging.pixel_arrays import Channels
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
 
 FEWEST_OUTLIERS = 5
-ALSO_A_REFERENCE = "it is also a reference image"
-ALSO_AN_OUTLIER = "it is also a known outlier"
+
+__getattr__ = former_names(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,83 +54,6 @@ class Samples:
     """At the reference images, if the zoo's detail was chosen by them."""
 
 
-@dataclass(frozen=True)
-class ImageFiles:
-    """A set of images that has to be large enough: an error at once, before any model loads."""
-
-    name: str
-    paths: list[Path]
-    needed: int
-    why: str
-    read: Callable[[Path], bytes] = read_file
-    max_pixels: int = defaults.MAX_PIXELS
-    source: ImageSet | None = None
-    """The set that the fields above came from, which knows the images' classes."""
-
-    @classmethod
-    def of(cls, images: ImageSet, needed: int, why: str) -> Self:
-        paths = list(images.paths)
-        return cls(images.name, paths, needed, why, images.read, images.max_pixels, images)
-
-    @classmethod
-    def to_calibrate(cls, images: ImageSet, alpha: float) -> Self:
-        return cls.of(images, images_needed(alpha), f"to calibrate an alpha of {alpha:g}")
-
-    def __post_init__(self) -> None:
-        self._require(len(self.paths), "file")
-
-    def distinct(
-        self,
-        models: Models,
-        task: str,
-        progress: Progress,
-        reference: Collection[bytes] = (),
-        outliers: Collection[bytes] = (),
-    ) -> tuple[Extracted, list[Skipped]]:
-        """Leave out repeats, `reference` images and `outliers`. Ordered by content, not by name."""
-        # Images that come beside reference images are calibration images, and are all scored.
-        images, skipped = extract(
-            models,
-            self.source or self.paths,
-            task,
-            progress,
-            self.read,
-            self.max_pixels,
-            keep_patches=bool(reference),
-        )
-        rows: dict[bytes, int] = {}
-        for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):
-            if pixels in outliers:
-                skipped.append(Skipped(path, ALSO_AN_OUTLIER))
-            elif pixels in reference:
-                skipped.append(Skipped(path, ALSO_A_REFERENCE))
-            elif rows.setdefault(pixels, row) != row:
-                skipped.append(
-                    Skipped(path, "it repeats another image", images.paths[rows[pixels]])
-                )
-        self._require(len(rows), "usable image", skipped)
-        images = images.take([rows[pixels] for pixels in sorted(rows)])
-        if not any(map(is_appearance, images.outputs)):
-            sketches, decoding, zoo = [], images.files.decoding, models.zoo
-            for done, path in enumerate(images.paths, start=1):
-                with decoding(data := self.read(path)):
-                    sketches.append(sketch(data, self.max_pixels, zoo.deep_range, zoo.mask))
-                progress(f"{task}, for near-duplicates", done, len(images))
-            images.outputs[SKETCH] = np.stack(sketches)
-        return images, skipped
-
-    def _require(self, found: int, noun: str, skipped: Sequence[Skipped] = ()) -> None:
-        if found < self.needed:
-            example = "".join(
-                f". Skipped {count(len(skipped), 'file')}, such as {x.path}: {x.reason}"
-                for x in skipped[:1]
-            )
-            raise CalibrationError(
-                f"{self.name} has {count(found, noun)}, and at least {self.needed:,} images "
-                f"are needed {self.why}{example}"
-            )
-
-
 def model_vectors(images: Extracted) -> Outputs:
     """Without patches, and without the sketch that only the search for twins reads."""
     return {name: x for name, x in vectors_of(images.outputs).items() if name != SKETCH}
@@ -151,8 +74,8 @@ def _grouped(
     return groups, _kept_twins(groups, how)
 
 
-def calibration_files(name: str, paths: list[Path], alpha: float) -> ImageFiles:
-    return ImageFiles.to_calibrate(ImageSet(name, paths), alpha)
+def calibration_files(name: str, paths: list[Path], alpha: float) -> Enough:
+    return ImageFiles(name, paths, images_needed(alpha), f"to calibrate an alpha of {alpha:g}")
 
 
 class Sources:
@@ -175,7 +98,7 @@ class Sources:
         if outliers:
             normal = [folder] if second is None else [folder, second]
             known = joined([image_set(x, normal, channels) for x in outliers])
-            self._outliers = ImageFiles.of(known, FEWEST_OUTLIERS, "to learn outliers from")
+            self._outliers = Enough(known, FEWEST_OUTLIERS, "to learn outliers from")
         if second is None:
             self._divide(split or len(self.sets[0]) > max(MOST_FOLDED, 3 * images_needed(alpha)))
             return
@@ -183,8 +106,8 @@ class Sources:
         roots = [x.root.resolve() for x in self.sets if x.root]
         if len(set(roots)) < len(roots):
             raise UsageError("the calibration images must be others than the reference images")
-        self._first = ImageFiles.of(self.sets[0], MIN_REFERENCE, "for reference")
-        self._second = ImageFiles.to_calibrate(self.sets[1], alpha)
+        self._first = Enough(self.sets[0], MIN_REFERENCE, "for reference")
+        self._second = Enough.to_calibrate(self.sets[1], alpha)
 
     def split_instead(self, why: str) -> None:
         self._divide(split=True, because=f". They have to be split, because {why}")
@@ -193,12 +116,10 @@ class Sources:
         self.in_folds, needed = not split, images_needed(self._alpha)
         self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {self._alpha:g}"
         if split:
-            self._first = ImageFiles.of(
-                self.sets[0], MIN_REFERENCE + needed, f"({self._why}){because}"
-            )
+            self._first = Enough(self.sets[0], MIN_REFERENCE + needed, f"({self._why}){because}")
         else:
             why = f"for an alpha of {self._alpha:g}" if needed > MIN_REFERENCE else "to calibrate"
-            self._first = ImageFiles.of(self.sets[0], max(MIN_REFERENCE, needed), why)
+            self._first = Enough(self.sets[0], max(MIN_REFERENCE, needed), why)
 
     @property
     def paths(self) -> list[Path]:
@@ -269,7 +190,7 @@ class Sources:
         held_out = hold_out(groups, numbers, size, seed)
         if held_out.sum() < images_needed(self._alpha):
             raise CalibrationError(
-                f"the {len(images):,} images in {self._first.name} are near-duplicates of only "
+                f"the {len(images):,} images in {self.sets[0].name} are near-duplicates of only "
                 f"{count(groups.max() + 1, 'scene')}, which cannot be divided into {self._why}"
             )
         reference, calibration = (

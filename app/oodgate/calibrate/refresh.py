@@ -8,7 +8,8 @@ import numpy as np
 from oodgate.arrays import Bools, Floats, unit_length
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
-from oodgate.calibrate.dividing import ALSO_A_REFERENCE, ImageFiles, grouped, model_vectors
+from oodgate.calibrate.dividing import grouped, model_vectors
+from oodgate.calibrate.enough import ALSO_A_REFERENCE, Enough
 from oodgate.calibrate.folds import FOLDS
 from oodgate.calibrate.stray_masks import mask_warnings
 from oodgate.calibrate.tables import standouts_of, table_facts
@@ -50,7 +51,7 @@ def recalibrate(
     old, alpha = gate.calibration, gate.alpha if alpha is None else alpha
     check_alpha(alpha)
     source = gate.limited(image_set(folder, channels=channels))
-    files = ImageFiles.to_calibrate(source, alpha)
+    files = Enough.to_calibrate(source, alpha)
     own = old.calibration_hashes if old.folds is not None else frozenset()
 
     def read(without: frozenset[bytes]) -> tuple[Extracted, list[Skipped]]:

@@ -112,7 +112,7 @@ def activate(
     source, runtime = open_store(store, gate_name), options.runtime("auto", None, None, None, cache)
     calibration = source.load(version)  # which refuses a damaged one
     load = functools.partial(Gate, calibration, runtime, alpha=calibration.manifest.alpha)
-    guarded = source.controls().protected and not force
+    guarded = source.switches().protected and not force
     if check is None and guarded:
         check = True
     gate = load() if check else None
@@ -198,7 +198,7 @@ def _objection(store: "Store", new: "Gate", record: str, gate_name: str) -> str 
 
     active = store.load()
     models = new.models if new.shares_models_with(active) else new.runtime
-    old = Gate(active, models, alpha=store.controls().alpha or active.manifest.alpha)
+    old = Gate(active, models, alpha=store.switches().alpha or active.manifest.alpha)
     with Records(record, gate=gate_name) as records:
         return objection_to(old, new, records, store)
 

@@ -119,6 +119,6 @@ def _switch(location: str, gate: str, changes: dict[str, Any], note: str) -> Non
     from oodgate.store import open_store
 
     (store := open_store(location, gate)).resolve(None)  # a mistyped store would take any switch
-    controls = promotion.switch(store, changes, note)
-    hidden = {"changed"} if controls.candidate else {"changed", "candidate_share"}
-    say(f"In {store}: {describe_switches(controls.model_dump(exclude=hidden))}.")
+    switches = promotion.switch(store, changes, note)
+    hidden = {"changed"} if switches.candidate else {"changed", "candidate_share"}
+    say(f"In {store}: {describe_switches(switches.model_dump(exclude=hidden))}.")

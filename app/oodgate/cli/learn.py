@@ -19,7 +19,7 @@ _NAMED = 10
 
 
 def learn(
-    record: options.Record,
+    record: options.RecordsAt,
     as_json: options.Json = False,
     note: options.Note = "",
     keep_tables: Annotated[
@@ -67,7 +67,7 @@ def learn(
         old = (destination := open_store(store, gate_name)).load(calibration)
         destination.check_writable()
         runtime = options.runtime(device, engine, precision, threads, cache)
-        gate = Gate(old, runtime, alpha=destination.controls().alpha or old.manifest.alpha)
+        gate = Gate(old, runtime, alpha=destination.switches().alpha or old.manifest.alpha)
         learnt = learn(
             gate,
             records,
@@ -150,7 +150,7 @@ def compare(
     source = open_store(store, gate_name)
     a, b = (source.load(None if x == "active" else x) for x in (first, second))
     if alpha is None:
-        alpha = source.controls().alpha or a.manifest.alpha
+        alpha = source.switches().alpha or a.manifest.alpha
     with contextlib.ExitStack() as stack:
         if record:
             sets |= comparison.recorded_sets(

@@ -92,9 +92,10 @@ Mask = Annotated[
 GateName = Annotated[str, flag("gate")]
 Every = Annotated[float | None, flag("every")]
 Exclude = Annotated[list[str] | None, flag("exclude")]
-Record = Annotated[
+RecordsAt = Annotated[
     str, setting("record", "The records' SQLite file, or postgresql:// URL.", metavar="FILE|URL")
 ]
+Record = RecordsAt  # its earlier name
 
 
 def checked_every(seconds: float | None) -> float | None:

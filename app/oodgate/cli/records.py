@@ -27,7 +27,7 @@ def manage() -> None:
 
 @records.command()
 def summary(
-    record: options.Record,
+    record: options.RecordsAt,
     as_json: options.Json = False,
     gate_name: options.GateName = defaults.GATE,
 ) -> None:
@@ -59,7 +59,7 @@ def label(
         typer.Argument(metavar="LABEL", help="normal, outlier or none."),
     ],
     ids: Annotated[list[str], typer.Argument(metavar="ID...")],
-    record: options.Record,
+    record: options.RecordsAt,
     gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Label records, or take their labels off."""
@@ -73,7 +73,7 @@ def label(
 @records.command()
 def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    record: options.Record,
+    record: options.RecordsAt,
     label: Annotated[
         Literal["normal", "outlier", "none", "any"] | None, typer.Option(help="Only these.")
     ] = None,
@@ -90,7 +90,7 @@ def export(
 
 @records.command()
 def delete(
-    record: options.Record,
+    record: options.RecordsAt,
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
     everything: Annotated[bool, typer.Option("--all", help="The labelled ones too.")] = False,
     gate_name: options.GateName = defaults.GATE,

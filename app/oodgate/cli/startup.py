@@ -215,7 +215,7 @@ def announce(
         log.info(
             "Sidecar at %s, in %s mode, for %s",
             listen(listener),
-            (main and main.controls.mode) or settings.mode,
+            (main and main.switches.mode) or settings.mode,
             settings.upstream,
         )
     if others:
@@ -236,11 +236,11 @@ def _announce_main(versions: Versions, url: str) -> None:
     used = gate.runtime
     log.info("The models run on %s, with %s in %s.", used.device, used.engine, used.precision)
     log.info("Serving calibration %s at %s, which is also the console.", gate.calibration.id, url)
-    if versions.controls.mode or versions.controls.alpha:
+    if versions.switches.mode or versions.switches.alpha:
         log.warning(
             "The store's switches hold over the flags: %s.",
             describe_switches(
-                versions.controls.model_dump(include={"mode", "alpha"}, exclude_none=True)
+                versions.switches.model_dump(include={"mode", "alpha"}, exclude_none=True)
             ),
         )
 

@@ -14,14 +14,14 @@ from pydantic import Field, ValidationError
 
 from oodgate.export.taps import Tap
 from oodgate.imaging.preprocessing import Preprocessing
-from oodgate.schema import Record
+from oodgate.schema import Strict
 
 GRAPH_FILE = "model.onnx"
 CARD_FILE = "card.json"
 _LONGEST_EXPORT = 24 * 3600  # seconds
 
 
-class ModelCard(Record):
+class ModelCard(Strict):
     """What has to be known about a graph without loading the model behind it."""
 
     weights: str

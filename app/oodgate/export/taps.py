@@ -6,10 +6,10 @@ from typing import Any, Literal
 from pydantic import model_validator
 
 from oodgate.errors import ZooError
-from oodgate.schema import Record
+from oodgate.schema import Strict
 
 
-class Tap(Record):
+class Tap(Strict):
     layer: str
     """A torch module's name, a key of what the model returns, or a tensor of an ONNX graph."""
     pool: Literal["mean", "first", "moments", "patches"] = "mean"

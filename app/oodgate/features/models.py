@@ -24,7 +24,7 @@ from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.image_set import Decoding
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.imaging.tiling import Tiling
-from oodgate.schema import Record, digest
+from oodgate.schema import Strict, digest
 from oodgate.scores import State
 from oodgate.zoo.devices import settle
 from oodgate.zoo.engines import Engine, engine_class
@@ -53,7 +53,7 @@ Outputs = dict[str, Floats]
 _AsGrid = Callable[[Floats, tuple[int, int]], Floats]
 
 
-class Fingerprint(Record):
+class Fingerprint(Strict):
     """Everything that decides what a model makes of an image."""
 
     origin: str

@@ -17,7 +17,7 @@ from oodgate.features.models import Outputs
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge
 from oodgate.store import Calibration, Store
-from oodgate.store.history import Action, Controls, version_before
+from oodgate.store.history import Action, Switches, version_before
 
 OVERTAKEN = "It was not activated, since another version was while it was being built."
 _SAMPLE = 500
@@ -46,17 +46,17 @@ def promote(
     A protected store refuses instead, unless forced. With `after`, that one must still be active.
     `objection` is what the caller has found against it, in words.
     """
-    current, controls = store.active(), store.controls()
+    current, switches = store.active(), store.switches()
     if after not in (None, current) and current != new.id:
         return Promotion(False, [])
-    found = objection or _objection(store, current, new, controls.alpha)
-    if found and controls.protected and not force:
+    found = objection or _objection(store, current, new, switches.alpha)
+    if found and switches.protected and not force:
         raise ConflictError(
             f"{store} is protected, and calibration {new.id} is not activated. {found} "
             "See what it changes with `oodgate calibrations compare`, or force its activation"
         )
-    action: Action = "force" if found and controls.protected else "activate"
-    if after is None and not controls.protected:
+    action: Action = "force" if found and switches.protected else "activate"
+    if after is None and not switches.protected:
         store.point_to(new.id, action, note)
     elif not store.point_from(current, new.id, action, note):
         return Promotion(False, [])
@@ -91,8 +91,8 @@ def roll_back(store: Store, active: str, earlier: Calibration, note: str = "") -
     return Promotion(True, [found] if found else [])
 
 
-def switch(store: Store, changes: Mapping[str, Any], note: str = "") -> Controls:
-    """Change the controls, unless the replicas could not follow."""
+def switch(store: Store, changes: Mapping[str, Any], note: str = "") -> Switches:
+    """Change the switches, unless the replicas could not follow."""
     if (alpha := changes.get("alpha")) is not None:
         Judge(store.load()).check(alpha, defaults.RULE)
     candidate = changes.get("candidate")

@@ -13,7 +13,7 @@ from PIL import Image
 from pydantic import model_validator
 
 from oodgate.arrays import Array, Pixels
-from oodgate.schema import Record
+from oodgate.schema import Strict
 
 _ABOVE, _BELOW = (255, 0, 0), (0, 0, 255)
 _SPECKS = 0.0005  # the share of an image, at either end, that may be dead or hot pixels
@@ -23,7 +23,7 @@ Extent = tuple[float, float, float]
 """One image's lowest and highest value, and the top of the scale that it would be shown on."""
 
 
-class DeepRange(Record):
+class DeepRange(Strict):
     low: float
     high: float
 

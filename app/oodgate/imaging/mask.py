@@ -10,12 +10,12 @@ from PIL import Image, ImageFilter
 from pydantic import field_validator
 
 from oodgate.arrays import Bools
-from oodgate.schema import Record
+from oodgate.schema import Strict
 
 FILL = 128
 
 
-class Mask(Record):
+class Mask(Strict):
     png: str
     """In base64, at one bit a pixel. Black is ignored."""
 

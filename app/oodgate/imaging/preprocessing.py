@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 
 from oodgate.arrays import Floats, Pixels
 from oodgate.imaging.decoding import WORKING_SIDE
-from oodgate.schema import Record
+from oodgate.schema import Strict
 
 
 def _repeated(times: int) -> BeforeValidator:
@@ -24,7 +24,7 @@ def _repeated(times: int) -> BeforeValidator:
 Side = Annotated[int, Field(gt=0, le=4096)]
 
 
-class Preprocessing(Record):
+class Preprocessing(Strict):
     """The defaults are ImageNet's, for models that do not describe their own."""
 
     size: Annotated[tuple[Side, Side], _repeated(2)] = (224, 224)

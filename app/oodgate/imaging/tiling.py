@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from oodgate.errors import UsageError
 from oodgate.imaging.preprocessing import Preprocessing
-from oodgate.schema import Record
+from oodgate.schema import Strict
 
 LARGEST_FLAW = 1024
 MOST_TILES = 700  # 24 megapixels, in tiles of 224
@@ -22,7 +22,7 @@ Size = tuple[int, int]
 """Height and width, or rows and columns."""
 
 
-class Tiling(Record):
+class Tiling(Strict):
     FLAW_PIXELS: ClassVar[int] = 4
     """How wide a flaw should still be on the canvas."""
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from oodgate.schema import Record
+from oodgate.schema import Strict
 
 MOMENTUM = 0.9
 WEIGHT_DECAY = 1e-4
@@ -17,7 +17,7 @@ def _whole_blocks(depth: int) -> int:
     return depth
 
 
-class Recipe(Record):
+class Recipe(Strict):
     epochs: PositiveInt = 100
     batch_size: int = Field(default=64, ge=2)
     learning_rate: PositiveFloat = 0.1

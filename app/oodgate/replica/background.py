@@ -12,3 +12,7 @@ _threads = ThreadPoolExecutor(8, "oodgate-background")
 
 async def in_background(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_threads, work)
+
+
+def soon(work: Callable[[], object]) -> None:
+    _threads.submit(work)

@@ -87,7 +87,7 @@ class Batcher:
         quiet = counts.keys() - crowded
         self._last_quiet |= dict.fromkeys(quiet, now)
         expected = {x for x, then in self._last_quiet.items() if now - then < _QUIET_SECONDS}
-        if not crowded or len(crowded) + len(quiet) > 2 + len(crowded):
+        if not crowded:
             return set(counts), None
         if quiet and not self._crowded_is_next:
             self._crowded_is_next = True

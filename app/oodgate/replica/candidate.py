@@ -83,7 +83,7 @@ class Candidate:
 
     def offer(self, sighting: Sighting, record: str | None) -> None:
         trial = self._trial
-        if not (trial and trial.gate and random.random() < self._versions.controls.candidate_share):
+        if not (trial and trial.gate and random.random() < self._versions.switches.candidate_share):
             return
         held = sum(x.size for x, _ in self._waiting) + sighting.size
         if self._waiting and (len(self._waiting) >= _MOST_IMAGES or held > _MOST_BYTES):
@@ -99,7 +99,7 @@ class Candidate:
         return CandidateReport(
             active=trial.active.calibration.id,
             candidate=trial.wanted,
-            share=self._versions.controls.candidate_share,
+            share=self._versions.switches.candidate_share,
             error=trial.error,
             scope=scope,
             active_flags=Share.counted(pairs[b"10"] + pairs[b"11"], len(entries)),
@@ -115,7 +115,7 @@ class Candidate:
             await asyncio.sleep(_POLL_SECONDS)
             active, wanted, trial = (
                 self._versions.live.gate,
-                self._versions.controls.candidate,
+                self._versions.switches.candidate,
                 self._trial,
             )
             if wanted is None or wanted == active.calibration.id:

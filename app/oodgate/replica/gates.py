@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import math
 import time
@@ -13,7 +14,7 @@ from typing import Self
 from oodgate import defaults
 from oodgate.errors import GateUnavailableError, NoGateError, OodgateError, StoreError
 from oodgate.gate_names import NAME
-from oodgate.replica.background import in_background
+from oodgate.replica.background import in_background, soon
 from oodgate.replica.drift import DriftWindow
 from oodgate.replica.intake import Intake
 from oodgate.replica.last_good import KnownGates
@@ -118,7 +119,14 @@ class Gates:
         if (slot := self.slots.get(name)) is None:
             raise NoGateError(f"there is no gate {name[:80]!r}: GET /gates lists them")
         slot.used = time.monotonic()
-        return slot.service or await asyncio.shield(self._load(slot))
+        if slot.service:
+            return slot.service
+        try:
+            return await asyncio.wait_for(
+                asyncio.shield(self._load(slot)), self.pipeline.limits.timeout
+            )
+        except TimeoutError:
+            raise GateUnavailableError(f"the gate {name} is still loading") from None
 
     def scrape(self) -> bytes:
         """Call it off the loop. A store's only gate, `default`, goes without its name."""
@@ -159,9 +167,9 @@ class Gates:
             self._listed = asyncio.Event()
 
     def _names(self, fleet: Fleet) -> set[str]:
-        """A remote store that is down, or has been flushed, takes no gate away."""
+        """A store that is down, unmounted or flushed takes no gate away."""
         try:
-            return fleet.known.with_these(fleet.store.gates())
+            return fleet.known.with_these(fleet.store.gates() or self.slots.copy())
         except StoreError:
             return fleet.known.with_these(self.slots.copy())
 
@@ -172,6 +180,7 @@ class Gates:
                 recording = replace(recording, records=recording.records.for_gate(name))
             self.slots[name] = Slot(GateState(self.pipeline, recording, name))
         for name in self.slots.keys() - names - {self.main}:
+            log.warning("The gate %s is no longer in %s.", name, self._fleet.store)
             self._unload(gone := self.slots.pop(name))
             if gone.state.recorder:
                 gone.state.recorder.close()
@@ -242,7 +251,9 @@ class Gates:
     def _unload(self, slot: Slot) -> None:
         if slot.service:
             slot.drift, slot.active = slot.service.current.drift, slot.service.active_version
-            self._loader.submit(slot.state.timeline.save)
+            soon(slot.state.timeline.save)
+            # A service refers to itself, so only a collection frees it.
+            asyncio.get_running_loop().call_later(1, gc.collect)
         if slot.tending:
             slot.tending.cancel()
         slot.service = slot.tending = None

@@ -10,7 +10,7 @@ from oodgate.gate_names import NAME
 from oodgate.schema import digest
 from oodgate.store import Calibration, Store
 from oodgate.store.folder import FolderStore, write_atomically
-from oodgate.store.history import Controls, Event, read_events
+from oodgate.store.history import Event, Switches, read_events
 
 log = logging.getLogger(__name__)
 
@@ -57,17 +57,19 @@ class LastGood:
             except OSError as error:
                 log.warning("Cannot keep a copy of the history: %s", error)
 
-    def controls(self) -> Controls:
+    def switches(self) -> Switches:
         with contextlib.suppress(OodgateError):
-            return self._copies.controls() if self._wanted else Controls()
-        return Controls()
+            return self._copies.switches() if self._wanted else Switches()
+        return Switches()
 
-    def keep_controls(self, controls: Controls) -> None:
+    def keep_switches(self, controls: Switches) -> None:
         try:
             if self._wanted:
-                self._copies.restore_controls(controls)
+                self._copies.restore_switches(controls)
         except OodgateError as error:
             log.warning("Cannot keep the switches to restart from: %s", error)
+
+    controls, keep_controls = switches, keep_switches  # their earlier names
 
 
 class KnownGates:

@@ -28,7 +28,7 @@ from oodgate.replica.slips import SlipWatch
 from oodgate.replica.state import GateState
 from oodgate.replica.versions import Failure, LoadedVersion, Versions
 from oodgate.store import Calibration, Store
-from oodgate.store.history import Controls, Event, Mode
+from oodgate.store.history import Event, Mode, Switches
 from oodgate.store.listing import StoredVersion, list_versions
 from oodgate.verdict import Slip, Verdict
 
@@ -109,12 +109,14 @@ class Service(Intake):
             self.recorder.flush(seconds)
 
     @property
-    def controls(self) -> Controls:
-        return self.versions.controls
+    def switches(self) -> Switches:
+        return self.versions.switches
+
+    controls = switches  # its earlier name
 
     @property
     def mode(self) -> Mode:
-        return self.controls.mode or self._mode
+        return self.switches.mode or self._mode
 
     def drift(self) -> Drift:
         """Call it off the loop."""

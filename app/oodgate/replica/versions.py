@@ -17,7 +17,7 @@ from oodgate.replica.background import in_background
 from oodgate.replica.drift import Drift, DriftWindow
 from oodgate.replica.last_good import LastGood
 from oodgate.store import Calibration, Store
-from oodgate.store.history import Controls
+from oodgate.store.history import Switches
 from oodgate.zoo.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -59,11 +59,11 @@ class Versions:
         self._activated_at, self._next_health_check = 0.0, 0.0
         self._up_to_date = True
         self._restore_at: float | None = None
-        self.controls = self._last_good.controls()
+        self.switches = self._last_good.switches()
         try:
             calibration = store.load()
             with contextlib.suppress(StoreError):  # the first poll reports it
-                self.controls = self._latest_controls()
+                self.switches = self._latest_switches()
             self._serve(build(calibration, runtime))
         except OodgateError as error:
             if not self._last_good.exists:
@@ -74,6 +74,11 @@ class Versions:
                 self.store_error, self._up_to_date = str(error), False
             else:
                 self.poll()
+
+    @property
+    def controls(self) -> Switches:
+        """The earlier name of `switches`."""
+        return self.switches
 
     @property
     def wanted(self) -> str:
@@ -116,7 +121,7 @@ class Versions:
             try:
                 self._restore_if_lost()
                 self._swap_to(self.store.resolve(None))
-                self._follow_controls()
+                self._follow_switches()
                 self._check_health()
             except OodgateError as error:
                 if self.store_error is None:
@@ -156,7 +161,7 @@ class Versions:
     def switch(self, changes: Mapping[str, Any], note: str) -> None:
         with self._swapping:
             switch(self.store, changes, note)
-            self._follow_controls()
+            self._follow_switches()
 
     def load(self, version: str) -> Gate:
         """Beside the one in service, whose models it shares if it can."""
@@ -175,21 +180,21 @@ class Versions:
             log.warning("%s", warning)
         return result
 
-    def _latest_controls(self) -> Controls:
+    def _latest_switches(self) -> Switches:
         """A remote store that has lost a change gets it back: shadow must not turn to enforce."""
-        stored = self.store.controls()
-        if self.store.remote and stored.changed < self.controls.changed:
-            self.store.restore_controls(self.controls)
-            return self.controls
+        stored = self.store.switches()
+        if self.store.remote and stored.changed < self.switches.changed:
+            self.store.restore_switches(self.switches)
+            return self.switches
         return stored
 
-    def _follow_controls(self) -> None:
-        before, self.controls = self.controls, self._latest_controls()
-        if self.controls != before:
-            log.info("The switches are now %s.", self.controls.model_dump_json(exclude={"changed"}))
-            self._last_good.keep_controls(self.controls)
+    def _follow_switches(self) -> None:
+        before, self.switches = self.switches, self._latest_switches()
+        if self.switches != before:
+            log.info("The switches are now %s.", self.switches.model_dump_json(exclude={"changed"}))
+            self._last_good.keep_switches(self.switches)
             self._next_health_check = 0.0
-        if self.controls.alpha != before.alpha:
+        if self.switches.alpha != before.alpha:
             self._go_live()
 
     def _restore_if_lost(self) -> None:
@@ -237,13 +242,13 @@ class Versions:
         log.info("Loaded calibration %s.", gate.calibration.id)
         self._go_live()
         self._last_good.keep(gate.calibration)
-        self._last_good.keep_controls(self.controls)
+        self._last_good.keep_switches(self.switches)
 
     def _go_live(self) -> None:
         """At the store's alpha, if it has one, and otherwise at the replica's own."""
         gate = self._loaded
         try:
-            gate = gate.at(self.controls.alpha) if self.controls.alpha else gate
+            gate = gate.at(self.switches.alpha) if self.switches.alpha else gate
         except UsageError as error:
             log.error("Serving at alpha %g, since %s.", gate.alpha, error)
         self.live = LoadedVersion(gate, DriftWindow(gate))

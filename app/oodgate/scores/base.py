@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from oodgate.arrays import Array, Floats, Ints
-from oodgate.schema import Record
+from oodgate.schema import Strict
 from oodgate.scores.index import ON_CPU, Indexes
 
 State = Mapping[str, Array]
@@ -32,7 +32,7 @@ class Located(ABC):
         return self.locate(outputs)[0]
 
 
-class Score(Record):
+class Score(Strict):
     """A way to score one output of a model. Its fields are its keys in a zoo file.
 
     Calibration, like serving, scores through `load(state)`, so the two cannot differ.

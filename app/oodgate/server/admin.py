@@ -14,7 +14,7 @@ from oodgate.errors import ConflictError
 from oodgate.gate.promotion import OVERTAKEN, Promotion
 from oodgate.imaging.image_set import ImageSet
 from oodgate.replica.service import Service
-from oodgate.schema import Record
+from oodgate.schema import Strict
 from oodgate.server.bodies import admitted, json_body, json_schema
 from oodgate.server.choosing import Chosen, Served, choosing
 from oodgate.server.comparing import objection
@@ -50,7 +50,7 @@ class History(Reply):
     """The oldest first."""
 
 
-class Switch(Record):
+class Switch(Strict):
     """What is left out stays as it is. Null goes back to each replica's own flag."""
 
     mode: Mode | None = None
@@ -62,20 +62,20 @@ class Switch(Record):
 
 
 class OneJob:
-    """For work that runs the models on many images, beside the traffic."""
+    """For work that runs the models on many images, beside the traffic. One a gate."""
 
     def __init__(self) -> None:
-        self._running: str | None = None
+        self._running: dict[str, str] = {}
 
     @contextlib.contextmanager
-    def __call__(self, name: str) -> Iterator[None]:
-        if self._running:
-            raise ConflictError(f"another {self._running} is in progress")
-        self._running = name
+    def __call__(self, name: str, gate: str = "") -> Iterator[None]:
+        if gate in self._running:
+            raise ConflictError(f"another {self._running[gate]} is in progress")
+        self._running[gate] = name
         try:
             yield
         finally:
-            self._running = None
+            del self._running[gate]
 
 
 def admin_routes(service: Served, one_job: OneJob | None = None) -> APIRouter:
@@ -105,7 +105,7 @@ def admin_routes(service: Served, one_job: OneJob | None = None) -> APIRouter:
         force: Force = False,
     ) -> Recalibrated:
         """Build a version from fresh normal images. Never send only what the gate accepted."""
-        with alone("recalibration"):
+        with alone("recalibration", service.name):
             gate, before = service.current.gate, service.active_version
             async with admitted(request, service) as uploads:
                 images = service.within_memory(gate)(ImageSet.in_memory("the request", uploads))

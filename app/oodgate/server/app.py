@@ -1,6 +1,8 @@
 """The gate's own API, as a FastAPI application."""
 
+import functools
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
@@ -52,15 +54,16 @@ def create_app(service: Served, keys: Keys, samples: list[Path]) -> FastAPI:
         )
     app.include_router(console := console_routes(samples))
     app.include_router(console, prefix=PREFIX, include_in_schema=False)
-    _drop_default_errors(app)
+    describe = app.openapi  # which is slow, and so is not done at the start
+    vars(app)["openapi"] = functools.cache(lambda: _without_default_errors(describe()))
     return app
 
 
-def _drop_default_errors(app: FastAPI) -> None:
+def _without_default_errors(document: dict[str, Any]) -> dict[str, Any]:
     """FastAPI documents a 422 of its own for every route with parameters. Ours is a 400."""
-    document = app.openapi()
     for path in document["paths"].values():
         for operation in path.values():
             operation["responses"].pop("422", None)
     for name in ("HTTPValidationError", "ValidationError"):
         document["components"]["schemas"].pop(name, None)
+    return document

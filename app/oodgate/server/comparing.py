@@ -25,7 +25,7 @@ async def compared(service: Service, version: str, limit: int = defaults.COMPARE
 async def objection(service: Service, version: str, force: bool) -> str | None:
     """Why a protected store should refuse it, going by the labels."""
     gate, store, recorder = service.current.gate, service.store, service.recorder
-    if force or not recorder or not (await asyncio.to_thread(store.controls)).protected:
+    if force or not recorder or not (await asyncio.to_thread(store.switches)).protected:
         return None
     records, within = service.records, service.within_memory(gate)
     return await asyncio.to_thread(

@@ -59,7 +59,7 @@ def learning_routes(service: Served, alone: OneJob) -> APIRouter:
         ] = False,
     ) -> LearntReply:
         """Build an inactive version from the one in service, and the labelled records."""
-        with alone("learning run"):
+        with alone("learning run", service.name):
             gate = service.current.gate
             within = service.within_memory(gate)
             learnt = await asyncio.to_thread(
@@ -85,7 +85,7 @@ def learning_routes(service: Served, alone: OneJob) -> APIRouter:
         ] = defaults.COMPARED,
     ) -> Comparison:
         """Whether this version is better than the one in service, on the newest records."""
-        with alone("comparison"):
+        with alone("comparison", service.name):
             return await compared(service, version, limit)
 
     return router

@@ -20,7 +20,7 @@ from oodgate.records.queue import most_useful_first
 from oodgate.records.summary import RecordsSummary, summarise
 from oodgate.replica.recorder import Recorder
 from oodgate.replica.service import Service
-from oodgate.schema import Record
+from oodgate.schema import Strict
 from oodgate.server.bodies import json_body, json_schema
 from oodgate.server.choosing import Chosen, Served, choosing
 from oodgate.server.problems import documented
@@ -50,17 +50,17 @@ class Page(Reply):
     warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
 
 
-class NewLabel(Record):
+class NewLabel(Strict):
     label: Label | None
     """Null takes the label off."""
 
 
-class NewLabels(Record):
+class NewLabels(Strict):
     labels: dict[str, Label | None] = Field(max_length=_LONGEST_PAGE)
     """By the records' ids."""
 
 
-class NewMarks(Record):
+class NewMarks(Strict):
     marks: Marks
     """Boxes of left, top, right and bottom, as shares of the upright image's sides."""
 

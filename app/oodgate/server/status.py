@@ -112,7 +112,7 @@ class Info(Reply):
 
 
 def switches_of(service: Service) -> Switches:
-    return Switches.model_validate(service.controls, from_attributes=True)
+    return Switches.model_validate(service.switches, from_attributes=True)
 
 
 def _recording(service: Service) -> RecordingInfo | None:

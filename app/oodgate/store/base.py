@@ -22,7 +22,7 @@ from oodgate.gate_names import NAME, checked_name
 from oodgate.schema import explain
 from oodgate.store.calibration import Calibration
 from oodgate.store.format import id_of, read_manifest
-from oodgate.store.history import Action, Controls, Event, read_events
+from oodgate.store.history import Action, Event, Switches, read_events
 from oodgate.store.manifest import Manifest
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class Store(ABC):
 
     def activate(self, version: str) -> None:
         """Without the check of `oodgate.gate.promotion.promote`, so a protected store refuses."""
-        if self.active() not in (None, version) and self.controls().protected:
+        if self.active() not in (None, version) and self.switches().protected:
             raise ConflictError(f"{self} is protected: activate with `promote`, which checks first")
         self.point_to(version)
 
@@ -124,16 +124,16 @@ class Store(ABC):
             if event.time not in kept:
                 self._log(event)
 
-    def controls(self) -> Controls:
-        return self._parse_controls(self._read_controls())
+    def switches(self) -> Switches:
+        return self._parse_switches(self._read_controls())
 
-    def switch(self, changes: Mapping[str, Any], note: str = "") -> Controls:
-        """Change some of the controls, for all replicas."""
+    def switch(self, changes: Mapping[str, Any], note: str = "") -> Switches:
+        """Change some of the switches, for all replicas."""
         while True:
-            before = self._parse_controls(stored := self._read_controls())
+            before = self._parse_switches(stored := self._read_controls())
             stamp = {"changed": max(time.time(), before.changed + 0.001)}
             try:
-                after = Controls.model_validate({**dict(before), **changes, **stamp})
+                after = Switches.model_validate({**dict(before), **changes, **stamp})
             except ValidationError as error:
                 raise UsageError(explain(error)) from error
             if not (switched := {x: y for x, y in changes.items() if y != getattr(before, x)}):
@@ -144,16 +144,18 @@ class Store(ABC):
                 )
                 return after
 
-    def restore_controls(self, controls: Controls) -> None:
+    def restore_switches(self, controls: Switches) -> None:
         """Put these in, unless the store has newer ones."""
-        if self._parse_controls(stored := self._read_controls()).changed < controls.changed:
+        if self._parse_switches(stored := self._read_controls()).changed < controls.changed:
             self._replace_controls(stored, controls.model_dump_json().encode())
 
-    def _parse_controls(self, stored: bytes) -> Controls:
+    controls, restore_controls = switches, restore_switches  # their earlier names
+
+    def _parse_switches(self, stored: bytes) -> Switches:
         try:
-            return Controls.model_validate_json(stored or b"{}")
+            return Switches.model_validate_json(stored or b"{}")
         except ValidationError as error:
-            raise StoreError(f"the controls in {self} are damaged: {explain(error)}") from error
+            raise StoreError(f"the switches in {self} are damaged: {explain(error)}") from error
 
     def _log(self, event: Event) -> None:
         try:
@@ -222,7 +224,7 @@ class Store(ABC):
     def _gate_names(self) -> list[str]:
         return []
 
-    # A store that leaves out these four has no history and no controls.
+    # A store that leaves out these four has no history and no switches.
 
     def _read_history(self) -> list[bytes]:
         return []
@@ -236,4 +238,4 @@ class Store(ABC):
 
     def _replace_controls(self, expected: bytes, new: bytes) -> bool:
         """In one step: if they are still `expected`, write `new`."""
-        raise UsageError(f"{self} cannot hold controls")
+        raise UsageError(f"{self} cannot hold switches")

@@ -13,7 +13,7 @@ Mode = Literal["enforce", "shadow"]
 Action = Literal["activate", "force", "rollback", "restore", "switch"]
 
 
-class Controls(Reply):
+class Switches(Reply):
     """They hold for every replica, over its own flags."""
 
     mode: Mode | None = None
@@ -25,6 +25,9 @@ class Controls(Reply):
     """Whether an activation that fails its check is refused."""
     changed: float = 0
     """As Unix time. It only ever rises, so a replica can tell that a store has lost a change."""
+
+
+Controls = Switches  # its earlier name
 
 
 class Event(Reply):

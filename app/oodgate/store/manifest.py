@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from oodgate.features.models import Fingerprint
-from oodgate.schema import Record
+from oodgate.schema import Strict
 from oodgate.stats.budget import false_alarm_range
 from oodgate.store.provenance import Provenance
 from oodgate.zoo.spec import Zoo
@@ -14,7 +14,7 @@ from oodgate.zoo.spec import Zoo
 POOLED = 0
 
 
-class Manifest(Record):
+class Manifest(Strict):
     zoo: Zoo
     models: dict[str, Fingerprint]
     weights: dict[str, NonNegativeFloat]

@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from oodgate.schema import Record
+from oodgate.schema import Strict
 
 
-class Provenance(Record):
+class Provenance(Strict):
     """Records are named by their ids, which begin with their time. The oldest come first."""
 
     lineage: tuple[str, ...] = ()

@@ -101,4 +101,6 @@ def threshold_for(films: Iterable[Iterable[Judged]], budget: float) -> Threshold
     allowed = max(0, math.floor(budget * hours + 1e-9) - 1)
     highest = [*sorted(peaks, reverse=True), *[0.0] * (allowed + 1)][allowed]
     share = sum(flags) / max(len(flags), 1)
-    return Threshold(round(highest + 0.001, 3), seconds, share, (allowed + 1) / hours)
+    # Levels tie at whole steps, and a stream's steps are uneven: so half a step above.
+    margin = min(seconds / max(len(flags), 1), _MOST_STEP) / 2
+    return Threshold(round(highest + max(margin, 0.001), 3), seconds, share, (allowed + 1) / hours)

@@ -1,6 +1,6 @@
 """Frames to judge: all that are wanted of a file, or always the newest of a camera or stream."""
 
-import contextlib
+import logging
 import re
 import sys
 import threading
@@ -15,6 +15,9 @@ from typing import Any, Literal
 from oodgate.errors import ImageError, UsageError
 from oodgate.imaging import video
 from oodgate.imaging.film import open_film
+from oodgate.text import count
+
+log = logging.getLogger(__name__)
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "udp", "tcp", "srt")
 _CAMERAS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
@@ -42,7 +45,11 @@ def is_live(source: str) -> bool:
 def shown(source: str) -> str:
     """Without anything that may be a password. Some cameras take theirs in the path."""
     scheme, is_url, rest = source.partition("://")
-    return f"{scheme}://{re.split('[/?#]', rest.rpartition('@')[2])[0]}" if is_url else source
+    if not is_url:
+        return "the source" if re.search(r":.*@|password", source) else source
+    host, *later = re.split("[/?#]", rest)
+    unsure = any("@" in x for x in later)  # which part is the password?
+    return f"{scheme}://{'…' if unsure else host.rpartition('@')[2]}"
 
 
 class FileSource:
@@ -50,13 +57,18 @@ class FileSource:
 
     def __init__(self, file: Path, every: float) -> None:
         if not file.is_file():
-            raise UsageError(f"{file} is no video file, camera or stream")
+            raise UsageError(f"{shown(str(file))} is no video file, camera or stream")
         self._film, self._every = open_film(file), every
 
     def __iter__(self) -> Iterator[Frame]:
+        damaged = 0
         for number in self._film.numbers(self._every):
-            with contextlib.suppress(ImageError):
+            try:
                 yield Frame(number, float(self._film.times[number]), self._film.read(number))
+            except ImageError:
+                damaged += 1
+        if damaged:
+            log.warning("Warning: %s of the film could not be read.", count(damaged, "frame"))
 
 
 class LiveSource:
@@ -124,11 +136,15 @@ class LiveSource:
 
     def _follow(self, container: Any) -> None:
         stream, due, last, changed_at = video.stream_of(container), 0.0, None, self._now()
-        for packet in container.demux(stream):
+        deadline = self._now() + 3 * self._patience  # a first keyframe may take a while
+        for packet in container.demux():  # sound too, which may go on without any picture
             if self._stop.is_set():
                 return
-            for frame in self._decoded(packet):
+            if self._now() > deadline:
+                raise TimeoutError(0, f"no frame for {self._patience:g} seconds")
+            for frame in self._decoded(packet) if packet.stream.index == stream.index else ():
                 self._count, now = self._count + 1, self._now()
+                deadline = now + self._patience
                 if now < due:
                     continue
                 due = (now // self._every + 1) * self._every if self._every else now

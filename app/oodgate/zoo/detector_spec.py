@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, PositiveFloat, model_validator
 
-from oodgate.schema import Record
+from oodgate.schema import Strict
 from oodgate.scores import SCORES, Score
 from oodgate.scores.base import ALL_VECTORS, OTHER_SCORES
 
@@ -26,7 +26,7 @@ Name = Annotated[str, AfterValidator(_safe_name)]
 Output = Annotated[str, AfterValidator(lambda x: x if x in DERIVED else _safe_name(x))]
 
 
-class DetectorSpec(Record):
+class DetectorSpec(Strict):
     """One output of a model and one score. Any further keys are the score's options."""
 
     model_config = ConfigDict(extra="allow")

@@ -3,7 +3,6 @@
 import itertools
 import os
 import tomllib
-from collections import Counter
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -26,13 +25,14 @@ from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.mask import Mask
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.imaging.tiling import Size, Tiling
-from oodgate.schema import Record, explain
+from oodgate.schema import Strict, explain
 from oodgate.scores import SCORES
 from oodgate.scores.base import ALL_VECTORS
 from oodgate.stats.budget import workable_weights
+from oodgate.zoo import checks
 from oodgate.zoo.detector_spec import DERIVED, HEAD, DetectorSpec, Name
 
-SOURCES = ("hub", "timm", "torchvision", "onnx", "factory")
+SOURCES = checks.SOURCES
 CLASS_COLUMN = "#class"  # with `per_class`, the number of the predicted class
 NESTED_SCORES = ("energy", "msp", "maxlogit")
 
@@ -40,7 +40,7 @@ NESTED_SCORES = ("energy", "msp", "maxlogit")
 Place = Annotated[str, Field(min_length=1)]
 
 
-class ModelSpec(Record):
+class ModelSpec(Strict):
     """A backbone, from exactly one source, and the detectors that read it."""
 
     hub: Place | None = None
@@ -123,58 +123,8 @@ class ModelSpec(Record):
 
     @model_validator(mode="after")
     def _consistent(self, info: ValidationInfo) -> Self:
-        if sum(getattr(self, source) is not None for source in SOURCES) != 1:
-            raise ValueError(f"give exactly one of {', '.join(SOURCES)}")
-        if self.checkpoint and self.source in ("hub", "onnx"):
-            raise ValueError("checkpoint goes with timm, torchvision or factory")
-        if self.revision and (not self.hub or Path(self.hub).is_absolute()):
-            raise ValueError(
-                'revision goes with a name on the hub. For timm, write "hf-hub:timm/NAME@REVISION"'
-            )
-        [(name, count)] = Counter(detector.name for detector in self.detectors).most_common(1)
-        if count > 1:
-            raise ValueError(f"{count} detectors are called '{name}'; give each its own name")
-        if self.whole_frame and self.onnx:
-            raise ValueError(
-                "an ONNX file has its own shape: give `stretch = true`, not whole_frame"
-            )
-        fused = sum(detector.reads_scores for detector in self.detectors)
-        if fused > 1 or not self.needed:
-            raise ValueError(
-                "a model can have one fused score, and needs other detectors beside it"
-            )
-        for detector in self.detectors:
-            if (detector.output in self.patch_outputs) != detector.method.reads_patches:
-                raise ValueError(
-                    f"'{detector.name}' reads '{detector.output}', but the patches score and an "
-                    'output with pool = "patches" go only with each other'
-                )
-            if detector.output == ALL_VECTORS and not self.vector_outputs:
-                raise ValueError(f"'{detector.name}' needs a detector that reads a vector")
-            named = detector.model_extra.get("consensus", ()) if detector.model_extra else ()
-            if info.context and (unknown := set(named) - {x.name for x in self.detectors}):
-                raise ValueError(
-                    f"the consensus names '{min(unknown)}', which is no detector here: "
-                    "take it out of that list too"
-                )
-        self._check_tiles()
-        heads = [HEAD, *(f"{HEAD}-{m}" for m in self.dims)]
-        for detector in self.detectors:
-            if detector.reads_head and detector.output not in heads:
-                raise ValueError(
-                    f"there is no '{detector.output}'; the head has {', '.join(heads)}"
-                )
+        checks.check_model(self, from_a_file=bool(info.context))
         return self
-
-    def _check_tiles(self) -> None:
-        if not self.tiles:
-            return
-        if self.whole_frame or "size" not in self.preprocessing:
-            raise ValueError("tiles go with their `preprocessing.size`, and without whole_frame")
-        if 2 * self.tiles.overlap > min(self.tile):
-            raise ValueError("tiles can overlap by half of their size at most")
-        if self.vector_outputs or any(x.method.needs_alignment for x in self.detectors):
-            raise ValueError("only the patches score can read a model with tiles")
 
     @property
     def tile(self) -> Size:
@@ -220,7 +170,7 @@ def nested_column(model: str, score: str, dimension: int) -> str:
     return f"{model}#{score}-{dimension}"
 
 
-class Zoo(Record):
+class Zoo(Strict):
     name: str
     models: dict[Name, ModelSpec] = Field(min_length=1)
     tune_weights: bool = False

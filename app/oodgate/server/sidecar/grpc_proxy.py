@@ -178,7 +178,9 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
         """A message that has yet to be read is read only once it has a place. It names its gate."""
         screening, tensors = self._routing.before_a_choice, self._settings.tensors
         try:
-            with self._service.place():
+            # A gate in shadow refuses nobody, and only the message says which gate it is for.
+            for_anyone = self._routing.has_choices and self._routing.any_in_shadow
+            with contextlib.nullcontext() if for_anyone else self._service.place():
                 data = message if isinstance(message, bytes) else await message()
             model = model_of(data) if self._routing.has_choices else "any"
             screening, no_gate = await self._routing.screening_for(path_of_model(model or "-"))

@@ -44,7 +44,7 @@ class Sidecar:
     @property
     def takes_connections(self) -> bool:
         """Shadow mode refuses nobody. So when it is full, new connections wait to be accepted."""
-        return self._room > 0 or not self._routing.before_a_choice.in_shadow
+        return self._room > 0 or not self._routing.any_in_shadow
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)

@@ -3,15 +3,13 @@
 import re
 from fnmatch import fnmatchcase
 
-from oodgate.errors import GateUnavailableError, NoGateError, UsageError
+from oodgate.errors import GateUnavailableError, NoGateError
 from oodgate.replica.gates import Gates
-from oodgate.server.sidecar.screening import Finding, Screening, failure
+from oodgate.server.sidecar.screening import Finding, Screening, UnsurePathError, failure
 from oodgate.server.sidecar.settings import SidecarSettings
 
 # Open Inference, TF Serving and KServe v1, and TorchServe.
-_MODEL = re.compile(
-    r"/(?:v2/models/([^/]+)|v1/models/([^/:]+)|(?:predictions|explanations)/([^/]+))"
-)
+_MODEL = re.compile(r"/(?:v1/models/([^/:]+)|(?:models|predictions|explanations)/([^/]+))", re.I)
 _UNSURE = re.compile(r"/\.\.?(/|$)|//|[\\%;]")
 
 
@@ -27,18 +25,21 @@ class Routing:
 
     @property
     def has_choices(self) -> bool:
-        settings = self._settings
-        return (
-            bool(settings.routes) or settings.unmatched != "default" or len(self._gates.slots) > 1
-        )
+        others = self._gates.slots.keys() - {self._gates.main}
+        return bool(others or self._settings.routes or self._settings.unmatched != "default")
+
+    @property
+    def any_in_shadow(self) -> bool:
+        return any(Screening(x, self._settings).in_shadow for x in self._gates.loaded)
 
     @property
     def before_a_choice(self) -> Screening:
-        """For a request that fails before its gate is known. Where any is in shadow, so is it."""
-        each = [Screening(x, self._settings) for x in self._gates.loaded]
+        """For a request that fails before its gate is known. It is in shadow only if all are."""
+        gates, each = self._gates, [Screening(x, self._settings) for x in self._gates.loaded]
         if not self.has_choices and each:
             return each[0]
-        return Screening(self._gates.front, self._settings, any(x.in_shadow for x in each))
+        rest = self._settings.mode == "shadow" or len(each) == len(gates.slots) > 0
+        return Screening(gates.front, self._settings, rest and all(x.in_shadow for x in each))
 
     async def screening_for(self, path: str) -> tuple[Screening, Finding | None]:
         """With a finding, if there is no gate to judge it."""
@@ -54,7 +55,7 @@ class Routing:
         if not self.has_choices:
             return gates.main
         if _UNSURE.search(path):
-            raise UsageError("the classifier might take this path for another model's")
+            raise UnsurePathError("the classifier might take this path for another model's")
         for pattern, name in settings.routes:
             if fnmatchcase(path, pattern):
                 if name not in gates.slots:  # which `--unmatched pass` must not let through

@@ -32,6 +32,10 @@ _CLIENT_ERRORS = (
 )
 
 
+class UnsurePathError(errors.UsageError):
+    """No `--pass-path` excuses it, since the image would have had a gate."""
+
+
 class Blocked(Problem):
     verdict: str
     p_value: float
@@ -87,15 +91,19 @@ class Decision:
 
 
 class Screening:
-    def __init__(self, service: Intake, settings: SidecarSettings, shadow: bool = False) -> None:
+    def __init__(
+        self, service: Intake, settings: SidecarSettings, shadow: bool | None = None
+    ) -> None:
         """Only a `Service` can judge. Any other stands in where a request has no gate."""
         self.intake, self._settings, self._shadow = service, settings, shadow
         self._service = service if isinstance(service, Service) else None
 
     @property
     def in_shadow(self) -> bool:
-        switched = self._service.controls.mode if self._service else None
-        return self._shadow or (switched or self._settings.mode) == "shadow"
+        switched = self._service.switches.mode if self._service else None
+        return (
+            (switched or self._settings.mode) == "shadow" if self._shadow is None else self._shadow
+        )
 
     def decide(self, finding: Finding, path: str) -> Decision:
         """It also counts the request."""
@@ -153,4 +161,5 @@ class Screening:
         if isinstance(finding.error, errors.NoGateError) and settings.unmatched == "pass":
             return None
         excused = settings.on_failure == "open" if finding.gate_failed else settings.passes(path)
+        excused &= not isinstance(finding.error, UnsurePathError)
         return None if excused else problem_for(finding.error)

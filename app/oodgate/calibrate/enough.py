@@ -1,0 +1,108 @@
+"""A set of images that has to be large enough: an error at once, before any model loads."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from oodgate import defaults
+from oodgate.errors import CalibrationError
+from oodgate.features.extraction import Extracted, Progress, Skipped, extract
+from oodgate.features.lookalikes import SKETCH, is_appearance, sketch
+from oodgate.features.models import Models
+from oodgate.imaging.folders import read_file
+from oodgate.imaging.image_set import ImageSet
+from oodgate.stats.budget import images_needed
+from oodgate.text import count
+
+ALSO_A_REFERENCE = "it is also a reference image"
+ALSO_AN_OUTLIER = "it is also a known outlier"
+
+
+class Enough:
+    def __init__(self, images: ImageSet, needed: int, why: str) -> None:
+        self.images, self.needed, self.why = images, needed, why
+        self._require(len(images), "file")
+
+    @staticmethod
+    def to_calibrate(images: ImageSet, alpha: float) -> "Enough":
+        return Enough(images, images_needed(alpha), f"to calibrate an alpha of {alpha:g}")
+
+    def distinct(
+        self,
+        models: Models,
+        task: str,
+        progress: Progress,
+        reference: Collection[bytes] = (),
+        outliers: Collection[bytes] = (),
+    ) -> tuple[Extracted, list[Skipped]]:
+        """Leave out repeats, `reference` images and `outliers`. Ordered by content, not by name."""
+        # Images that come beside reference images are calibration images, and are all scored.
+        images, skipped = extract(
+            models,
+            self.images,
+            task,
+            progress,
+            keep_patches=bool(reference),
+        )
+        rows: dict[bytes, int] = {}
+        for row, (path, pixels) in enumerate(zip(images.paths, images.hashes, strict=True)):
+            if pixels in outliers:
+                skipped.append(Skipped(path, ALSO_AN_OUTLIER))
+            elif pixels in reference:
+                skipped.append(Skipped(path, ALSO_A_REFERENCE))
+            elif rows.setdefault(pixels, row) != row:
+                skipped.append(
+                    Skipped(path, "it repeats another image", images.paths[rows[pixels]])
+                )
+        self._require(len(rows), "usable image", skipped)
+        images = images.take([rows[pixels] for pixels in sorted(rows)])
+        if not any(map(is_appearance, images.outputs)):
+            sketches, decoding, zoo = [], images.files.decoding, models.zoo
+            for done, path in enumerate(images.paths, start=1):
+                with decoding(data := self.images.read(path)):
+                    sketches.append(sketch(data, self.images.max_pixels, zoo.deep_range, zoo.mask))
+                progress(f"{task}, for near-duplicates", done, len(images))
+            images.outputs[SKETCH] = np.stack(sketches)
+        return images, skipped
+
+    def _require(self, found: int, noun: str, skipped: Sequence[Skipped] = ()) -> None:
+        if found < self.needed:
+            example = "".join(
+                f". Skipped {count(len(skipped), 'file')}, such as {x.path}: {x.reason}"
+                for x in skipped[:1]
+            )
+            raise CalibrationError(
+                f"{self.images.name} has {count(found, noun)}, and at least {self.needed:,} images "
+                f"are needed {self.why}{example}"
+            )
+
+
+class ImageFiles(Enough):
+    """Its earlier form, from a set's parts."""
+
+    read: Callable[[Path], bytes] = staticmethod(read_file)
+    max_pixels: int = defaults.MAX_PIXELS
+    source: ImageSet | None = None
+
+    def __init__(
+        self,
+        name: str,
+        paths: list[Path],
+        needed: int,
+        why: str,
+        read: Callable[[Path], bytes] = read_file,
+        max_pixels: int = defaults.MAX_PIXELS,
+        source: ImageSet | None = None,
+    ) -> None:
+        self.name, self.paths, self.read, self.max_pixels = name, paths, read, max_pixels
+        self.source = source
+        whole = ImageSet(name, paths, read, max_pixels=max_pixels) if source is None else source
+        super().__init__(whole, needed, why)
+
+    @classmethod
+    def of(cls, images: ImageSet, needed: int, why: str) -> Self:
+        return cls(
+            images.name, list(images.paths), needed, why, images.read, images.max_pixels, images
+        )
