@@ -125,7 +125,8 @@ def main():
     make = {"scratches": scratches, "trays": trays}[options.kind]
     given, normal, outliers = make(options.data, np.random.default_rng(0))
     for zoo in ("fine", "default"):
-        report(Gate(calibrate(given, zoo, runtime=runtime).calibration, runtime), normal, outliers)
+        made = calibrate(given, zoo, labels=False, runtime=runtime).calibration
+        report(Gate(made, runtime), normal, outliers)
 
 
 if __name__ == "__main__":

@@ -126,6 +126,7 @@ def test_a_calibration_holds_out_stretches_of_time(home):
     worth = int(words.partition("worth about ")[2].split()[0])
     assert 40 <= worth <= 160  # of 300 frames, from 120 scenes
     assert "in stretches of" in words
+    assert made.manifest.independent_images <= worth
     rows = oodgate("detect", "normal.mp4", "--every", 0.5, "--json", cwd=home).stdout.splitlines()
     rows = list(map(json.loads, rows))
     assert [(x["path"], x["frame"], x["time"]) for x in rows[:2]] == [

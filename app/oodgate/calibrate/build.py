@@ -20,6 +20,7 @@ from oodgate.calibrate.layout import layout_warnings
 from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import read_samples
 from oodgate.calibrate.resolution import advise
+from oodgate.calibrate.stretches import allowing_for_film
 from oodgate.calibrate.suspects import (
     MOST_SEARCHED,
     FindSuspects,
@@ -156,6 +157,7 @@ def _build(
     gallery = make_gallery(reference.files, reference.paths, numbers, thumbnails, progress)
     sizes = np.bincount(gallery.labels, minlength=len(names))
     probes = make_probes()
+    facts = table_facts(spec, scores, tested.images.outputs, tested.groups, alpha, sizes)
     manifest = Manifest(
         zoo=spec,
         models=models.fingerprints,
@@ -165,7 +167,7 @@ def _build(
         seed=seed,
         folds=0 if samples.folds is None else len(np.unique(samples.folds)),
         suspects=int(fitted.suspects.sum()),
-        **table_facts(spec, scores, tested.images.outputs, tested.groups, alpha, sizes),
+        **allowing_for_film(facts, tested.images, alpha),
     )
     calibration = Calibration(
         manifest=manifest,

@@ -12,6 +12,7 @@ from oodgate.calibrate.dividing import grouped, model_vectors
 from oodgate.calibrate.enough import ALSO_A_REFERENCE, Enough
 from oodgate.calibrate.folds import FOLDS
 from oodgate.calibrate.stray_masks import mask_warnings
+from oodgate.calibrate.stretches import allowing_for_film
 from oodgate.calibrate.tables import standouts_of, table_facts
 from oodgate.errors import ImageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
@@ -130,6 +131,7 @@ def _with_rows(
     manifest, groups = fitted.manifest, grouped(images, None, alpha)
     sizes = np.bincount(fitted.gallery.labels, minlength=len(manifest.classes))
     facts = table_facts(manifest.zoo, scores, images.outputs, groups, alpha, sizes)
+    facts = allowing_for_film(facts, images, alpha)
     kept = dataclasses.replace(
         fitted.kept, calibration=model_vectors(images), standouts=standouts_of(manifest, images)
     )

@@ -1,6 +1,7 @@
 """A film's frames in stretches of time. Neighbours are near copies, so they stay together."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,13 @@ def stretches_of(images: Extracted, alpha: float) -> Stretches | None:
     places = np.column_stack([films, times // seconds])
     groups = np.unique(places, axis=0, return_inverse=True)[1].ravel()
     return Stretches(groups, seconds, lag * step, max(1, len(times) // lag))
+
+
+def allowing_for_film(facts: dict[str, Any], images: Extracted, alpha: float) -> dict[str, Any]:
+    """A table's facts. Stretches that are too short for the film make it seem worth more."""
+    if (film := stretches_of(images, alpha)) is None:
+        return facts
+    return facts | {"independent_images": min(facts["independent_images"], film.independent)}
 
 
 def _lag(vectors: Floats, films: Ints) -> int:

@@ -29,6 +29,8 @@ class GateSummary(Reply):
     flagged: int
     alpha: float | None
     drift_alarm: bool
+    enough_for_drift: bool
+    """Whether it has judged enough images for an alarm to be possible."""
 
 
 class GateList(Reply):
@@ -53,6 +55,7 @@ def _summary(name: str, slot: Slot) -> GateSummary:
         flagged=flagged,
         alpha=drift.alpha if drift else None,
         drift_alarm=bool(drift and drift.alarm),
+        enough_for_drift=bool(drift and drift.alarm_rate),
     )
 
 

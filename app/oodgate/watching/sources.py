@@ -90,9 +90,10 @@ class LiveSource:
         self._newest: tuple[int, float, Any] | None = None
         self._notices: deque[Notice] = deque()
         self._trouble: str | None = None
-        self._began, self._count = time.monotonic(), 0
+        self._began, self._count = 0.0, 0
 
     def __iter__(self) -> Iterator[Frame | Notice]:
+        self._began = time.monotonic()
         (reader := threading.Thread(target=self._read, daemon=True)).start()
         try:
             while True:

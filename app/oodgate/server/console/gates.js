@@ -3,8 +3,9 @@
 import { getOfServer, ROOT } from "./api.js";
 import { byId, html, percent, update } from "./dom.js";
 
-function state({ error, drift_alarm, loaded }) {
-  const [words, kind] = error ? ["Failing", "ood"] : drift_alarm ? ["Drift alarm", "ood"] : loaded ? ["No alarm", "id"] : ["Idle, unloaded", ""];
+function state({ error, drift_alarm, enough_for_drift, loaded }) {
+  const [words, kind] = error ? ["Failing", "ood"] : drift_alarm ? ["Drift alarm", "ood"]
+    : !loaded ? ["Idle, unloaded", ""] : enough_for_drift ? ["No alarm", "id"] : ["Too few images to tell", ""];
   return html("span", { class: `badge ${kind}` }, words);
 }
 

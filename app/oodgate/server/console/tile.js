@@ -2,8 +2,15 @@
 
 import { thumbnail } from "./api.js";
 import { html, short } from "./dom.js";
-import { offerMarking } from "./marking.js";
-import { heatOutlines, markOutlines } from "./outlines.js";
+import { mostUnusualRegion, offerMarking } from "./marking.js";
+import { heatOutlines, markOutlines, regionOutlines } from "./outlines.js";
+
+function worstOutline(heatmap) {
+  const unusual = heatmap.values.some((row) => row.some((value) => value > heatmap.normal_up_to));
+  return regionOutlines({ regions: unusual ? [{ box: mostUnusualRegion(heatmap) }] : [], size: [1, 1] });
+}
+
+const OUTLINED_FROM = 640; // in a smaller picture, all of the outlines would hide it
 
 /** The upright image, with outlines if it has a heatmap. */
 export function picture({ id, heatmap }, side, signal) {
@@ -12,7 +19,7 @@ export function picture({ id, heatmap }, side, signal) {
   image.onload = () => {
     URL.revokeObjectURL(image.src);
     frame.style.setProperty("--shape", image.naturalWidth / image.naturalHeight);
-    if (heatmap) image.after(heatOutlines(heatmap));
+    if (heatmap) image.after(side < OUTLINED_FROM ? worstOutline(heatmap) : heatOutlines(heatmap));
   };
   thumbnail(id, side, signal).then(
     (blob) => (image.src = URL.createObjectURL(blob)),
