@@ -1,24 +1,95 @@
-"""The wheel, away from the checkout. Its dependencies come from the tests' own environment."""
+"""The wheels, away from the checkout. Their dependencies come from the tests' own environment."""
 
 import json
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import distribution
+from importlib.metadata import distribution, distributions
 
 import pytest
 from packaging.requirements import Requirement
 
 import support
-from support import ROOT, Server, oodgate, write_digits, write_zoo
+from oodgate import __version__
+from oodgate.errors import ImageError
+from oodgate.imaging import heif
+from oodgate.imaging.decoding import decode
+from support import FIXTURES, ROOT, Server, oodgate, write_digits, write_zoo
+
+FOLDERS = {"oodgate": ".", "oodgate_serving": "packages/serving"}
+FOLDERS |= {"oodgate_client": "packages/client"}
+UV = [sys.executable, "-m", "uv", "--quiet", "--offline", "--no-cache"]
+HERE = ["--no-build-isolation", "--python", sys.executable]
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
-    subprocess.run([*pip, "--target", folder, ROOT], check=True, capture_output=True)
+def wheels(tmp_path_factory):
+    """uv builds each from its source archive."""
+    out = tmp_path_factory.mktemp("dist")
+    for folder in FOLDERS.values():
+        subprocess.run([*UV, "build", *HERE, "--out-dir", out, ROOT / folder], check=True)
+    return {name: next(out.glob(f"{name}-*.whl")) for name in FOLDERS}
+
+
+def install(folder, *what):
+    subprocess.run(
+        [*UV, "pip", "install", *HERE, "--no-deps", "--target", folder, *what], check=True
+    )
     return folder
+
+
+@pytest.fixture(scope="module")
+def installed(wheels, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("site"), *wheels.values())
+
+
+def ours_among_the_needs_of(folder, name):
+    [found] = distributions(name=name, path=[str(folder)])
+    return [x for x in found.requires if x.startswith("oodgate")]
+
+
+def test_each_file_has_one_owner_and_none_is_stray(installed):
+    owned = [str(y) for x in distributions(path=[str(installed)]) for y in x.files]
+    tracked = subprocess.check_output(
+        ["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT / "app", text=True
+    )
+    assert sorted(x for x in owned if ".dist-info" not in x) == sorted(
+        ["bin/oodgate", *tracked.split()]
+    )
+    assert sum(x.endswith("licenses/LICENSE") for x in owned) == 3
+    assert ours_among_the_needs_of(installed, "oodgate") == [f"oodgate-serving=={__version__}"]
+    assert ours_among_the_needs_of(installed, "oodgate-serving") == [
+        f"oodgate-client=={__version__}"
+    ]
+
+
+def test_in_a_clone_each_takes_the_next_from_beside_it(tmp_path):
+    install(tmp_path, ROOT, ROOT / "packages/serving")
+    for name, needed in (("oodgate", "serving"), ("oodgate-serving", "client")):
+        place = (ROOT / "packages" / needed).as_uri()
+        assert ours_among_the_needs_of(tmp_path, name) == [f"oodgate-{needed} @ {place}"]
+
+
+@pytest.mark.parametrize(
+    ("python", "system", "machine", "wanted"),
+    [
+        ("3.11", "linux", "x86_64", True),
+        ("3.14", "darwin", "arm64", True),
+        ("3.14", "win32", "AMD64", True),
+        ("3.15", "linux", "x86_64", False),
+        ("3.12", "win32", "ARM64", False),
+    ],
+)
+def test_the_heic_decoder_is_asked_for_only_where_it_has_a_wheel(python, system, machine, wanted):
+    [found] = [Requirement(x) for x in project(".")["dependencies"] if "pi-heif" in x]
+    there = {"python_version": python, "sys_platform": system, "platform_machine": machine}
+    assert found.marker.evaluate(there) == wanted
+
+
+def test_without_that_decoder_a_heic_image_gets_the_remedy(monkeypatch):
+    monkeypatch.setattr(heif, "find_spec", lambda _: None)
+    with pytest.raises(ImageError, match="pip install pillow-heif"):
+        decode((FIXTURES / "red-over-blue.heic").read_bytes())
 
 
 def test_it_runs_offline_beside_the_users_own_modules(installed, gate, normal, tmp_path):
@@ -37,9 +108,6 @@ def test_it_runs_offline_beside_the_users_own_modules(installed, gate, normal, t
         assert server.post("/detect", content=normal).json() | {"path": "digit.png"} == line
         assert server.get("/console/main.js").status_code == 200
 
-    source = {x.relative_to(ROOT / "app") for x in ROOT.glob("app/**/*.*") if x.suffix != ".pyc"}
-    assert {path for path in source if not (installed / path).exists()} == set()
-
 
 def test_a_missing_model_is_named_with_a_remedy(digits, tmp_path):
     text = '[models.mine]\ntimm = "resnet18.a1_in1k"\ndetectors = [{ score = "knn" }]'
@@ -57,10 +125,9 @@ def project(name):
     return tomllib.loads((ROOT / name / "pyproject.toml").read_text())["project"]
 
 
-def light_install(name, folder):
+def light_install(name, folder, wheels):
     """A command for a Python that has this distribution, what that requires, and nothing more."""
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
-    subprocess.run([*pip, "--target", folder, ROOT / "packages" / name], check=True)
+    install(folder, *{wheels[f"oodgate_{name}"], wheels["oodgate_client"]})
     pending = list(map(Requirement, project(f"packages/{name}")["dependencies"]))
     while pending:
         found = distribution((wanted := pending.pop()).name)
@@ -82,7 +149,7 @@ def test_the_light_distributions_ask_for_the_same_versions(name):
 
 
 def test_serving_without_torch_and_asking_without_a_model(
-    store, gate, outlier, tmp_path, monkeypatch
+    store, gate, outlier, wheels, tmp_path, monkeypatch
 ):
     assert (
         oodgate(
@@ -90,7 +157,9 @@ def test_serving_without_torch_and_asking_without_a_model(
         ).returncode
         == 0
     )
-    serving, client = (light_install(name, tmp_path / name) for name in ("serving", "client"))
+    serving, client = (
+        light_install(name, tmp_path / name, wheels) for name in ("serving", "client")
+    )
     assert not (tmp_path / "serving" / "torch").exists()
     monkeypatch.setattr(support, "COMMAND", [*serving, "-m", "oodgate"])
     there = {"cwd": tmp_path, "HF_HUB_OFFLINE": "1", "OODGATE_CACHE": str(tmp_path / "cache")}

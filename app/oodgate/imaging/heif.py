@@ -10,6 +10,7 @@ import re
 import struct
 import subprocess
 import sys
+from importlib.util import find_spec
 
 from PIL import Image
 
@@ -38,7 +39,15 @@ def memory_needed(data: bytes, max_pixels: int) -> int:
     return _INTERPRETER + 3 * len(data) + (_BYTES_A_PIXEL * pixels if pixels <= max_pixels else 0)
 
 
+def plugin() -> str:
+    """pillow-heif is the maintained one, for those who accept its GPL code."""
+    if found := next(filter(find_spec, ("pillow_heif", "pi_heif")), None):
+        return found
+    raise ImageError("the image is HEIC, which on this Python needs `pip install pillow-heif`")
+
+
 def decode(data: bytes, max_pixels: int, side: int) -> Image.Image:
+    plugin()
     command = [sys.executable, "-P", "-m", "oodgate.imaging.heif_child", str(max_pixels), str(side)]
     environment = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     environment |= {

@@ -3,13 +3,12 @@
 import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 from PIL import Image
 
 from oodgate.errors import ImageError, ImageTooLargeError
 from oodgate.imaging.decoding import as_seen, check_size
-from oodgate.imaging.heif import READY, REFUSED, SIZE, TOO_LARGE
+from oodgate.imaging.heif import READY, REFUSED, SIZE, TOO_LARGE, plugin
 
 
 def confine() -> None:
@@ -22,9 +21,8 @@ def confine() -> None:
 
 
 def main(max_pixels: int, side: int) -> int:
-    # pillow-heif is the maintained one, for those who accept its GPL code.
-    plugin = import_module("pillow_heif" if find_spec("pillow_heif") else "pi_heif")
-    plugin.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    decoder = import_module(plugin())
+    decoder.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     Image.init()
     Image.MAX_IMAGE_PIXELS = None
     confine()
