@@ -13,7 +13,7 @@ install = $(ADD) --torch-backend auto --editable '$(1)' \
 	|| { echo "Trying PyPI's torch instead."; $(ADD) --editable '$(1)'; } \
 	|| $(BIN)/python -m pip install --editable '$(1)'
 
-.PHONY: setup run test test-fast lint tools docs
+.PHONY: setup run test test-fast lint tools docs dist image
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "oodgate needs Python 3.11 or later: try make PYTHON=python3.12")'
@@ -28,7 +28,7 @@ $(UV):
 	@$(call install,.[$(EVERYTHING)])
 	@touch $@ .venv/.runs
 
-EVERYTHING := cpu,dicom,int8,postgres,ray,s3,video,dev
+EVERYTHING := cpu,dicom,int8,otel,postgres,ray,s3,video,dev
 
 setup: .venv/.installed
 
@@ -50,6 +50,14 @@ lint: setup
 
 docs: setup
 	$(BIN)/mkdocs build
+
+# Each wheel is built from its source archive.
+dist: | $(UV)
+	for folder in . packages/serving packages/client; do $(UV) build --out-dir dist $$folder; done
+
+# Builds the image without a Docker engine, and runs the demo in it. It needs root.
+image:
+	docker/try-image.sh
 
 # Programs that some tests drive. Their pins clash with ours and each other's, so they live apart.
 tools: | $(UV)

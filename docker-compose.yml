@@ -1,6 +1,6 @@
 # docker compose up                    a gate for three surfaces, in front of their classifier
 # IMAGES=./photos docker compose up    a gate for your own images
-# COMPOSE_PROFILES=records docker compose up    either, with records in PostgreSQL
+# docker compose --profile records up    either, with records in PostgreSQL
 #
 # The API is at http://localhost:8000, and the gated classifier at http://localhost:8080/predict.
 
@@ -9,12 +9,18 @@ name: oodgate
 services:
   gate:
     build: { context: ., target: cpu }
+    # Compose tells a service nothing of the profiles, so it looks whether the database is there.
+    entrypoint:
+      - sh
+      - -c
+      - getent hosts oodgate-records >/dev/null && export OODGATE_RECORD="$$RECORDS"; exec oodgate "$$@"
+      - oodgate
     command: serve ${IMAGES:+--no-demo --reference /images}
     environment:
       OODGATE_DEMO: "true"
       # Each folder has its own prefix, so that changing IMAGES calibrates anew.
       OODGATE_REDIS_PREFIX: oodgate:${IMAGES:-demo}
-      OODGATE_RECORD: ${COMPOSE_PROFILES:+postgresql://oodgate:oodgate@postgres:5432/oodgate}
+      RECORDS: postgresql://oodgate:oodgate@oodgate-records:5432/oodgate
       OODGATE_ADMIN_KEY: ${OODGATE_ADMIN_KEY:-}
       OODGATE_STORE: redis://redis:6379/0
       OODGATE_UPSTREAM: http://classifier:9000
@@ -53,6 +59,8 @@ services:
   postgres:
     profiles: [records]
     image: postgres:17-alpine
+    networks:
+      default: { aliases: [oodgate-records] }
     environment:  # it has no published port, so only the other services can reach it
       POSTGRES_USER: oodgate
       POSTGRES_PASSWORD: oodgate

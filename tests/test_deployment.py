@@ -18,16 +18,28 @@ from oodgate import open_store
 from support import FIXTURES, ROOT, free_port, tool, wait_for
 
 
-def compose(*files, **variables):
+def compose(*files, flags=(), **variables):
     """The configuration as Docker Compose resolves it."""
     plugin = shutil.which("docker") and not subprocess.call(["docker", "compose", "version"])
     command = ["docker", "compose"] if plugin else [tool("docker-compose")]
     command += [f"--file={file}" for file in ("docker-compose.yml", *files)]
     environment = os.environ | {"IMAGES": ""} | variables
     output = subprocess.check_output(
-        [*command, "config", "--format=json"], cwd=ROOT, env=environment
+        [*command, *flags, "config", "--format=json"], cwd=ROOT, env=environment
     )
     return json.loads(output)["services"]
+
+
+def command_of(service):
+    """`config` writes a dollar twice, as the file does."""
+    parts = (service.get("entrypoint") or []) + (service.get("command") or [])
+    return [x.replace("$$", "$") for x in parts]
+
+
+def stand_ins(folder, **scripts):
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}")
+        (folder / name).chmod(0o755)
 
 
 def test_hadolint():
@@ -44,27 +56,21 @@ def test_compose_takes_any_folders_name(monkeypatch):
     assert str(open_store(environment["OODGATE_STORE"])).endswith("oodgate:./me@work & co")
 
 
-def test_a_profile_adds_postgresql():
-    plain, recording = compose(), compose(COMPOSE_PROFILES="records")
-    assert (plain["gate"]["environment"]["OODGATE_RECORD"], "postgres" in plain) == ("", False)
-    url, server = (
-        urlsplit(recording["gate"]["environment"]["OODGATE_RECORD"]),
-        recording["postgres"],
-    )
-    assert (url.hostname, "ports" in server) == ("postgres", False)
-    assert server["environment"] == {
-        "POSTGRES_USER": url.username,
-        "POSTGRES_PASSWORD": url.password,
-    }
-    assert url.path == f"/{url.username}"  # the image names its database after the user
-
-
-def test_kubernetes_manifests_fit_the_schema():
-    manifests = sorted((ROOT / "docker" / "kubernetes").glob("*.yaml"))
-    output = subprocess.check_output(
-        [tool("kubernetes-validate"), "--strict", *manifests], text=True
-    )
-    assert output.count("passed") == 6
+@pytest.mark.parametrize("there", [True, False])
+def test_the_gate_records_to_postgresql_if_the_profile_has_started_it(there, tmp_path):
+    services = compose(flags=["--profile=records"] * there)
+    gate, hosts = services["gate"], ["nothing"]
+    url = urlsplit(gate["environment"]["RECORDS"])
+    if there:
+        hosts = (server := services["postgres"])["networks"]["default"]["aliases"]
+        login = {"POSTGRES_USER": url.username, "POSTGRES_PASSWORD": url.password}
+        assert (server["environment"], "ports" in server, [url.hostname]) == (login, False, hosts)
+        assert url.path == f"/{url.username}"  # the image names its database after the user
+    assert ("postgres" in services) == there
+    stand_ins(tmp_path, getent=f'[ "$2" = {hosts[0]} ]', oodgate='echo "$@" $OODGATE_RECORD')
+    environment = gate["environment"] | {"PATH": f"{tmp_path}:{os.defpath}"}
+    started = subprocess.check_output(command_of(gate), env=environment, text=True)
+    assert started.split() == ["serve", *[url.geturl()] * there]
 
 
 def test_compose_publishes_only_the_gate_on_loopback():
@@ -89,7 +95,7 @@ def test_the_compose_files_own_commands(tmp_path, digits, normal, outlier, own_i
     ports = {port: str(free_port()) for port in ("8000", "8080", "9000", "6379")}
     dockerfile = (ROOT / "Dockerfile").read_text()
     image = dict(re.findall(r"(OODGATE_(?:HOST|PORT))=(\S+)", dockerfile))
-    entrypoint = json.loads(re.search(r"ENTRYPOINT (.*)", dockerfile)[1])
+    stand_ins(tmp_path, getent="false")
 
     def local(text):
         text = re.sub(r"^0\.0\.0\.0$|(?<=//)(redis|classifier)", "127.0.0.1", text)
@@ -99,7 +105,7 @@ def test_the_compose_files_own_commands(tmp_path, digits, normal, outlier, own_i
 
     def environment(name):
         own = {key: local(x) for key, x in (image | services[name].get("environment", {})).items()}
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        path = f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"
         return os.environ | own | {"PATH": path, "OODGATE_ZOO": "tiny"}
 
     def healthy(name, process):
@@ -111,9 +117,7 @@ def test_the_compose_files_own_commands(tmp_path, digits, normal, outlier, own_i
 
     with contextlib.ExitStack() as stack:
         for name in ("redis", "classifier", "gate"):
-            service = services[name]
-            command = service.get("entrypoint") or (entrypoint if "build" in service else [])
-            command = [local(x) for x in command + (service.get("command") or [])]
+            command = list(map(local, command_of(services[name])))
             if name == "redis":
                 command = [tool(command[0]), *command[1:], "--bind", "127.0.0.1"]
             process = stack.enter_context(

@@ -25,6 +25,7 @@ def serve(settings: Settings) -> None:
     from oodgate.gate.judge import check_alpha, check_rule
     from oodgate.imaging.archives import close_archives
     from oodgate.imaging.film import close_films
+    from oodgate.replica import tracing
     from oodgate.server.keys import Key, Keys
     from oodgate.server.run import reserve, run
     from oodgate.store import open_store
@@ -54,6 +55,8 @@ def serve(settings: Settings) -> None:
         behaviour = startup.grpc_settings(settings)
         grpc_sidecar = reserve(settings.host, grpc_port), behaviour
 
+    if settings.otlp_endpoint:
+        tracing.export_to(settings.otlp_endpoint)
     recording = startup.recording(settings)
     if settings.demo and recording and not keys.admin:
         keys = replace(keys, admin=startup.demo_key())

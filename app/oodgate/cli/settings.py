@@ -155,6 +155,7 @@ class Settings(BaseModel):
     every: float | None = _setting(
         None, "How often a video's frames are taken, also of those in a folder.", "SECONDS"
     )
+    otlp_endpoint: str | None = _setting(None, "Send traces to this collector.", "URL")
 
     @property
     def limits(self) -> Limits:

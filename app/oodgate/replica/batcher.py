@@ -11,6 +11,7 @@ from oodgate.gate import Gate
 from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.sharing import examine_together
 from oodgate.replica.metrics import Metrics
+from oodgate.replica.tracing import Wait
 
 _QUIET_SECONDS = 10  # for which a gate that has had an image is expected to have another
 
@@ -22,6 +23,7 @@ class _Job:
     image: ModelInputs
     result: asyncio.Future[ScoredImage]
     since: float = field(default_factory=time.perf_counter)
+    wait: Wait = field(default_factory=Wait)
 
 
 class Batcher:
@@ -65,7 +67,10 @@ class Batcher:
         self._waiting.setdefault(request, deque()).append(job)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return await job.result
+        try:
+            return await job.result
+        finally:
+            job.wait.end()
 
     async def _work(self) -> None:
         while self._waiting:
@@ -74,6 +79,7 @@ class Batcher:
             self._metrics.batch_size.observe(len(batch))
             for job in batch:
                 self._metrics.stages.labels("queue").observe(time.perf_counter() - job.since)
+                job.wait.run(len(batch))
             with self._metrics.stages.labels("models").time():
                 await self._run(batch)
 

@@ -14,6 +14,7 @@ from oodgate.gate.detectors import ScoredImage
 from oodgate.imaging.decoding import memory_needed
 from oodgate.imaging.image_set import ImageSet
 from oodgate.imaging.thumbnails import thumbnail
+from oodgate.replica import tracing
 from oodgate.replica.admission import LIGHT, MemoryAccount
 from oodgate.replica.limits import MIB
 from oodgate.replica.metrics import Metrics
@@ -59,8 +60,10 @@ class Intake:
             raise error
         return await self.off_loop(lambda: thumbnail(data, side, most), memory)
 
-    def timed(self, stage: str) -> AbstractContextManager[object]:
-        return self.metrics.stages.labels(stage).time()
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        with self.metrics.stages.labels(stage).time(), tracing.stage(stage):
+            yield
 
     def count_request(self, route: str, status: str) -> None:
         self.metrics.requests.labels(route, status).inc()

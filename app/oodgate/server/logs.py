@@ -16,6 +16,7 @@ from email.utils import formatdate
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from oodgate.replica import tracing
 from oodgate.replica.metrics import Metrics
 
 log = logging.getLogger("oodgate.requests")
@@ -94,17 +95,26 @@ def observed(app: ASGIApp, metrics: Metrics, listener: str) -> ASGIApp:
                 headers.setdefault("date", formatdate(usegmt=True))
             await send(message)
 
-        try:
-            await app(scope, receive, send_marked)
-        finally:
-            # A route's pattern, not its path, so that clients cannot multiply the series.
-            route = getattr(scope.get("route"), "path", "other") if listener == "api" else listener
-            route = route.removeprefix("/gates/{name}")
-            if count := scope.get("oodgate.count"):
-                count(route, str(status))
-            else:
-                metrics.requests.labels(route, status).inc()
-            if route not in _ROUTINE or status != 200:
-                log_request(scope["oodgate.log"], status, start)
+        with tracing.request(listener, Headers(scope=scope)) as span:
+            try:
+                await app(scope, receive, send_marked)
+            finally:
+                route = _counted(scope, listener, status, metrics)
+                if route not in _ROUTINE or status != 200:
+                    log_request(scope["oodgate.log"], status, start)
+                span.update_name(route)
+                fields = scope["oodgate.log"] | {"request_id": identity, "status": status}
+                tracing.describe(span, fields, failed=status >= 500)
 
     return middleware
+
+
+def _counted(scope: Scope, listener: str, status: int, metrics: Metrics) -> str:
+    """Returns the route: its pattern and not its path, so that clients cannot multiply series."""
+    route = getattr(scope.get("route"), "path", "other") if listener == "api" else listener
+    route = route.removeprefix("/gates/{name}")
+    if count := scope.get("oodgate.count"):
+        count(route, str(status))
+    else:
+        metrics.requests.labels(route, status).inc()
+    return route

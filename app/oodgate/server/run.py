@@ -15,6 +15,7 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from oodgate.errors import UsageError
+from oodgate.replica import tracing
 from oodgate.replica.gates import Gates
 from oodgate.server.app import create_app
 from oodgate.server.choosing import Served
@@ -111,6 +112,7 @@ def run(
 
             await asyncio.gather(super().shutdown(sockets), *map(finish_grpc, grpc_servers))
             await asyncio.to_thread(gates.flush)
+            await asyncio.to_thread(tracing.flush)
 
     upstream_seconds = sidecar[1].upstream_timeout if sidecar else 0
     connections = Connections(descriptor_limit(), pipeline.limits.timeout, pipeline.metrics)

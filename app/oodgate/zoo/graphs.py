@@ -1,6 +1,7 @@
 """The cache of ONNX graphs. With its graphs here, a zoo needs neither torch nor a network."""
 
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,7 +77,10 @@ def cached_graph(plan: Plan, cache: Path) -> Graph:
         network = build_network(spec)
         key += [network.weights_hash(), repr(network.module)]
     folder = cache / "graphs" / digest(*key)[:24]
-    if graph := read_graph(folder):
+    prepared = os.environ.get("OODGATE_PREPARED")  # a cache that is only read, as in an image
+    if graph := read_graph(folder) or (
+        prepared and read_graph(Path(prepared, "graphs", folder.name))
+    ):
         return graph
 
     log.info("Preparing %s from %s '%s'. This happens once.", plan.name, spec.source, spec.location)

@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 
 from oodgate import errors
+from oodgate.replica import tracing
 from oodgate.replica.admission import MemoryAccount
 from oodgate.replica.gates import Gates
 from oodgate.server.bodies import PARSED, check_size, size_of
@@ -43,6 +44,7 @@ _CODES = {
     500: grpc.StatusCode.INTERNAL,
     503: grpc.StatusCode.UNAVAILABLE,
 }
+_FAILURES = (_CODES[500], _CODES[503], grpc.StatusCode.UNKNOWN)
 # Methods of other protocols that carry images, in messages that the gate cannot read.
 _UNREADABLE = re.compile(
     r"/tensorflow\.serving\.PredictionService/(Predict|Classify|Regress|MultiInference)"
@@ -98,23 +100,28 @@ class GrpcSidecar(grpc.GenericRpcHandler):  # type: ignore[misc]
         return grpc.stream_stream_rpc_method_handler(handle)
 
     async def _handle(self, method: str, _: object, context: Context) -> None:
-        begin_request(str(dict(context.invocation_metadata() or ()).get("x-request-id", "")))
+        metadata = dict(context.invocation_metadata() or ())
+        identity = begin_request(str(metadata.get("x-request-id", "")))
         start, status = time.perf_counter(), grpc.StatusCode.CANCELLED
         decisions: list[Decision] = []
         # By the last name alone, as a server may offer the protocol under another package.
         handler = {"modelinfer": self._infer, "modelstreaminfer": self._stream}.get(
             method.rstrip("/").rpartition("/")[2].lower(), self._other
         )
-        try:
-            ending = await handler(method, context, decisions)
-            status, marks = ending.code, decisions[-1].marks if decisions else {}
-            context.set_code(status)
-            context.set_details(ending.details)
-            context.set_trailing_metadata(marked(ending.trailers, marks))
-        finally:
-            self._service.count_request("grpc", status.name)
-            fields = {"listener": "grpc", "path": method[:200]}
-            log_request(fields | (decisions[-1].logged if decisions else {}), status.name, start)
+        with tracing.request("grpc", metadata) as span:
+            try:
+                ending = await handler(method, context, decisions)
+                status, marks = ending.code, decisions[-1].marks if decisions else {}
+                context.set_code(status)
+                context.set_details(ending.details)
+                context.set_trailing_metadata(marked(ending.trailers, marks))
+            finally:
+                self._service.count_request("grpc", status.name)
+                fields = {"listener": "grpc", "path": method[:200]}
+                logged = fields | (decisions[-1].logged if decisions else {})
+                log_request(logged, status.name, start)
+                ended = {"request_id": identity, "status": status.name}
+                tracing.describe(span, logged | ended, failed=status in _FAILURES)
 
     async def _infer(self, method: str, context: Context, decisions: list[Decision]) -> Ending:
         message: bytes | None = None

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import grpc
 from grpc._cython import cygrpc
 
+from oodgate.replica import tracing
 from oodgate.server.logs import request_id
 
 Context: TypeAlias = grpc.aio.ServicerContext
@@ -88,7 +89,9 @@ async def relay(
 ) -> Ending:
     """On the wire any method can be a stream both ways. The client's deadline holds too."""
     timeout = min((x for x in (seconds, context.time_remaining()) if x is not None), default=None)
-    options = {"timeout": timeout, "metadata": marked(context.invocation_metadata(), marks)}
+    trace = tracing.onward()
+    metadata = [x for x in marked(context.invocation_metadata(), marks) if x[0] not in trace]
+    options = {"timeout": timeout, "metadata": [*metadata, *trace.items()]}
     replies, helpers = replies or Replies(context, marks), list[asyncio.Task[None]]()
     if isinstance(messages, bytes):
         call = channel.unary_stream(method)(messages, **options)

@@ -12,6 +12,7 @@ from starlette.types import Send
 from yarl import URL
 
 from oodgate.errors import SlowClientError, UpstreamError, UpstreamTimeoutError, UsageError
+from oodgate.replica import tracing
 from oodgate.server.bodies import Body
 from oodgate.server.logs import request_id
 from oodgate.server.sidecar.settings import SidecarSettings
@@ -164,11 +165,12 @@ class Upstream:
     def _headers(self, request: Request, marks: dict[str, str]) -> list[tuple[str, str]]:
         hops = request.headers.getlist("x-forwarded-for")
         hops += [request.client.host] if request.client else []
+        own = {"x-forwarded-for": ", ".join(hops), **tracing.onward()}
         headers = [
             (name.decode(), value.decode(errors="replace"))
             for name, value in _end_to_end(request.headers.raw, marks)
-            if name != b"x-forwarded-for"
+            if name.decode() not in own
         ]
         if "x-request-id" not in request.headers:
             headers.append(("x-request-id", str(request_id.get())))
-        return [*headers, ("x-forwarded-for", ", ".join(hops))]
+        return [*headers, *own.items()]

@@ -1,0 +1,49 @@
+# An image that you have built and pushed. The `offline` target starts without a download.
+image: ""
+
+# A secret with OODGATE_STORE, such as redis://redis:6379/0, and any keys or OODGATE_RECORD.
+secret: oodgate
+
+# Flags of `oodgate serve`, such as { alpha: 0.01, otlp-endpoint: "http://collector:4318" }.
+settings: {}
+
+replicas: 2
+autoscaling:
+  enabled: false
+  maxReplicas: 10
+  cpu: 60
+
+resources:
+  requests: { cpu: "2", memory: 2Gi }
+  limits: { cpu: "2", memory: 4Gi }
+
+# With it, each pod keeps its models and its last good calibration. The pods are then a StatefulSet.
+volume:
+  enabled: false
+  size: 10Gi
+  storageClass: ""
+
+# One NVIDIA GPU for each pod. It needs an image of the `gpu` target.
+gpu: false
+
+nodeSelector: {}
+tolerations: []
+imagePullSecrets: []
+
+# With a container here, the gate is its sidecar, and the service's port 80 stands in for it.
+# Have it listen on loopback, so that nothing goes round the gate. For example:
+#   container: { image: my/classifier, args: [--host, 127.0.0.1] }
+classifier:
+  container: {}
+  port: 9000
+  readyPath: ""  # its own readiness route, which is asked through the gate
+  mode: shadow  # enforce, once /drift looks right
+  volumes: []
+
+# These two need the Prometheus operator.
+scrape: false
+alerts: false
+# A ConfigMap that Grafana's sidecar picks up.
+dashboard: false
+# Labels for those three, such as { release: prometheus }.
+monitoringLabels: {}
