@@ -16,10 +16,11 @@ import numpy as np
 
 from flaws import MASKS, agreement
 from oodgate import Gate, Runtime
-from oodgate.calibrate import calibrate, trial
+from oodgate.calibrate import calibrate
 from oodgate.calibrate.reading import framed
 from oodgate.features.extraction import extract
 from oodgate.features.models import Models
+from oodgate.gate.judge import Judge
 from oodgate.imaging.image_set import ImageSet
 from oodgate.stats.metrics import fpr95
 from oodgate.stats.rules import RULES
@@ -29,7 +30,7 @@ from tasks import DEVELOPMENT, PUT_ASIDE, TASKS
 
 CORRUPTED = 30
 FEW, DIRT = 20, 0.03
-trial._EACH = 0  # the stand-ins that end a calibration would take half of the time
+EXITS = (0, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9)
 
 
 class Task:
@@ -80,11 +81,28 @@ def measure(gate, dealt, corruptions=()):
     for rule in RULES:
         found[f"alarms {rule}"] = np.mean(-rarity(normal, rule) <= gate.alpha)
         found[f"missed {rule}"] = np.mean(-rarity(outliers, rule) > gate.alpha)
+    if gate.calibration.manifest.zoo.cascade:
+        found["exit"] = str(gate.calibration.manifest.zoo.exit)
+        found["exits"] = {x: at_exit(gate, x, normal.values, outliers.values) for x in EXITS}
     # For `choices.py`, which tries other fusions without fitting anything.
     scores = {
         x: [normal[x].tolist(), outliers[x].tolist()] for x in gate.calibration.manifest.weights
     }
     return found | {"scores": scores}
+
+
+def at_exit(gate, share, normal, outliers):
+    """The same calibration, had it been given `--exit`."""
+    manifest = gate.calibration.manifest
+    manifest = manifest.model_copy(update={"zoo": manifest.zoo.with_exit(share)})
+    judge = Judge(replace(gate.calibration, manifest=manifest))
+    usual, odd = judge.p_values(normal), judge.p_values(outliers)
+    return {
+        "missed": fpr95(-usual, -odd),
+        "missed at alpha": np.mean(odd > gate.alpha),
+        "alarms": np.mean(usual <= gate.alpha),
+        "exited": np.mean(list(map(judge.exits, normal))),
+    }
 
 
 def gate(task, dealt, seed, corruptions=(), **choices):

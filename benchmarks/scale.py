@@ -49,7 +49,7 @@ def synthetic(references):
 
 
 def real(data):
-    models = Models(load_zoo("default"), Runtime())
+    models = Models(load_zoo("default").full_look, Runtime())
 
     def features(folder):
         return extract(models, find_files(folder))[0].outputs["dinov2-small/features"]

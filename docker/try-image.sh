@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+export BUILDAH_ISOLATION=chroot  # so it needs no container runtime either
 base=localhost/oodgate-base
 if ! buildah inspect --type image $base >/dev/null 2>&1; then
     container=$(buildah from scratch)
@@ -13,12 +14,13 @@ if ! buildah inspect --type image $base >/dev/null 2>&1; then
 fi
 
 # shellcheck disable=SC2086
-buildah build --format docker --network host --build-arg BASE=$base ${BUILD_FLAGS:-} \
+buildah build --format docker --build-arg BASE=$base ${BUILD_FLAGS:-} \
     --target offline --tag oodgate:offline .
 
 container=$(buildah from localhost/oodgate:offline)
 trap 'buildah rm "$container" >/dev/null' EXIT
-buildah run --network none "$container" -- sh -ec '
+offline() { unshare --net sh -c 'ip link set lo up && exec "$@"' offline "$@"; }
+offline buildah run "$container" -- sh -ec '
     test "$(id -u)" = 10001
     oodgate serve --demo &
     until python /opt/healthcheck.py 2>/dev/null; do kill -0 $!; sleep 1; done

@@ -15,11 +15,11 @@ from sklearn.metrics import silhouette_score
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate
 from oodgate.errors import CalibrationError, UsageError
-from oodgate.matryoshka.head import train_head
+from oodgate.matryoshka.head import gradients, train_head
 from oodgate.matryoshka.nested import nested_loss
 from oodgate.matryoshka.recipe import Recipe
 from oodgate.matryoshka.train import train
-from oodgate.scores.head import nested_logits
+from oodgate.scores.head import head_input, nested_logits
 from oodgate.stats.silhouette import silhouette, two_means
 from oodgate.zoo.spec import load_zoo
 from support import Server, digit, encode, oodgate, photo, write_digits, write_zoo
@@ -71,6 +71,20 @@ def test_every_prefix_of_a_head_classifies():
     head = train_head(features[:300], labels[:300] * 2, (8, 64), seed=0)
     for logits in nested_logits(head, features[300:], (8, 64)).values():
         assert np.mean(logits.argmax(axis=1) == labels[300:]) > 0.95
+
+
+def test_a_heads_gradients_are_those_that_torch_finds():
+    features, labels = np.random.default_rng(0).normal(size=(40, 9)).astype("f4"), np.arange(40) % 3
+    head = dict(train_head(features, labels, (2, 6), seed=0))
+    inputs = head_input(features, head.pop("centre"))
+    own = {name: torch.tensor(x, requires_grad=True) for name, x in head.items()}
+    z = (torch.tensor(inputs) @ own["layer.weight"].T + own["layer.bias"]).relu()
+    logits = [
+        z[:, :m] @ own[f"classifiers.{m}.weight"].T + own[f"classifiers.{m}.bias"] for m in (2, 6)
+    ]
+    nested_loss(logits, torch.tensor(labels)).backward()
+    for name, found in gradients(head, inputs, labels, (2, 6)).items():
+        np.testing.assert_allclose(found, own[name].grad, atol=1e-6)
 
 
 def test_nested_dimensions_are_detectors_under_bh(nested):

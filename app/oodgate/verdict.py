@@ -9,6 +9,7 @@ Range = Annotated[
     tuple[float, float],
     WithJsonSchema({"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}),
 ]
+LookName = Literal["first", "full"]
 
 
 class Reply(BaseModel):
@@ -114,6 +115,8 @@ class Verdict(Reply):
     """How many pages a TIFF or DICOM has, if more than one."""
     page: int | None = Field(default=None, exclude_if=lambda value: value is None)
     """Which of them this is, from 0, where every page is judged."""
+    look: LookName | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Which decided, if the gate has two. After the first, `detectors` has only its own."""
 
     @classmethod
     def of(
@@ -124,6 +127,7 @@ class Verdict(Reply):
         rule: str,
         calibration: str,
         predicted_class: str | None = None,
+        look: LookName | None = None,
     ) -> Self:
         return cls(
             verdict="ood" if p_value <= alpha else "id",
@@ -134,6 +138,7 @@ class Verdict(Reply):
             detectors=detectors,
             calibration=calibration,
             predicted_class=predicted_class,
+            look=look,
         )
 
     @property

@@ -69,7 +69,7 @@ def audit(
     if runtime.precision == INT8:
         raise UsageError("int8 is for a calibration: audit in another precision")
     files = Enough(source, MIN_REFERENCE, "to tell which are unusual")
-    models = Models(framed(masked(load_zoo(zoo), mask, source), source), runtime)
+    models = Models(framed(masked(load_zoo(zoo).full_look, mask, source), source), runtime)
     images, left_out = files.distinct(models, "Reading images", progress)
     classes = images.files.labels() if labels else None
     numbers = classes.numbers if classes else None

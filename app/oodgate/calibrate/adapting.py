@@ -17,7 +17,7 @@ def without_labels(zoo: Zoo, notes: list[str]) -> Zoo:
         raise CalibrationError(f"a budget for each class needs labels: {how}")
     if idle := zoo.models.keys() - rest.models.keys():
         raise CalibrationError(f"every detector of '{min(idle)}' needs labels: {how}")
-    if left_out := [name for name in zoo.detectors if name not in rest.detectors]:
+    if left_out := [name for name in zoo.full_look.detectors if name not in rest.detectors]:
         notes.append(f"Left out {', '.join(left_out)}, for want of labels: {how}.")
     return rest.without_spare_heads()
 
@@ -30,7 +30,7 @@ def with_outliers(zoo: Zoo) -> Zoo:
     """Unless the zoo has its own, add a `known` detector: to a fused model if there is one."""
     if zoo.learners:
         return zoo
-    able = [(name, spec) for name, spec in zoo.models.items() if spec.vector_outputs]
+    able = [(name, spec) for name, spec in zoo.full_look.models.items() if spec.vector_outputs]
     if not able:
         raise CalibrationError(
             "no detector of this zoo reads a vector, so it cannot learn outliers"

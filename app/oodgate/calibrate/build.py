@@ -13,6 +13,7 @@ from oodgate.calibrate.adapting import with_outliers, without_labels, without_ou
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.detail import with_smallest_flaw
 from oodgate.calibrate.dividing import Samples, Sources, model_vectors
+from oodgate.calibrate.exits import choose_exit, describe_exit, rehearse, with_exit_asked
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.folds import CannotFoldError, Fitted, FoldFitter, table_rows
 from oodgate.calibrate.gallery import make_gallery
@@ -64,7 +65,7 @@ class Outcome:
 
 def calibrate(
     folder: Images,
-    zoo: str | Path = defaults.ZOO,
+    zoo: str | Path | Zoo = defaults.ZOO,
     *,
     calibration_images: Images | None = None,
     alpha: float = defaults.ALPHA,
@@ -81,6 +82,7 @@ def calibrate(
     keep_suspects: bool = False,
     mask: ImageSource | None = None,
     smallest_flaw: float | None = None,
+    exit: float | None = None,
 ) -> Outcome:
     """Build a calibration, without storing it. `alpha` is the budget to plan for.
 
@@ -89,6 +91,7 @@ def calibrate(
     the order of the colours in any arrays. `split` holds a third of the images out, for an exact
     guarantee. `keep_suspects` lets likely outliers be reference images. What is black in `mask` is
     ignored in every frame. `smallest_flaw` is the width in pixels that a zoo with tiles must keep.
+    `exit` is the share of normal images that get only the first look. By default it is chosen.
     """
     check_alpha(alpha)
     spec = with_smallest_flaw(load_zoo(zoo), smallest_flaw)
@@ -102,9 +105,9 @@ def calibrate(
                 f"'{name}' was trained on the reference images, which therefore look too normal "
                 "to it. Give --calibration-images: normal images that it has never seen"
             )
-    runtime = runtime or Runtime()
+    runtime = replace(runtime or Runtime(), in_bulk=True)
     sources = Sources(folder, calibration_images, alpha, several(ood), channels, split)
-    spec = masked(spec, mask, sources.sets[0])
+    spec = with_exit_asked(masked(spec, mask, sources.sets[0]), exit, sources)
     for warning in (doubts := layout_warnings(sources.sets[0])):
         log.warning("Warning: %s", warning)  # now, while there is time to stop
 
@@ -149,6 +152,10 @@ def _build(
 
     fitted = _fit(spec, models, samples, numbers, known, seed, keep_suspects, progress)
     notes += describe_suspects(samples.reference.images, fitted.suspects, samples.folds is not None)
+    if spec.cascade:
+        rehearsal = rehearse(spec, models, samples, numbers, fitted, alpha, seed, progress)
+        spec = spec.with_exit(spec.exit or choose_exit(rehearsal, samples.folds))
+        notes += describe_exit(rehearsal, spec.exit)
     unseen = [(samples.reference.images.take(rows), states) for rows, states in fitted.unseen]
     samples, scores = _as_used(samples, fitted, alpha)
     reference, tested = samples.reference.images, samples.calibration

@@ -14,9 +14,8 @@ from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.calibrate.stretches import stretches_of
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Extracted, Progress, Skipped
-from oodgate.features.lookalikes import SKETCH, embed, group_twins
+from oodgate.features.lookalikes import SKETCH, described_by, embed, group_twins
 from oodgate.features.models import Models, Outputs
-from oodgate.features.patches import vectors_of
 from oodgate.imaging.alignment import Glance
 from oodgate.imaging.folders import Labels
 from oodgate.imaging.image_set import Images, image_set, joined
@@ -55,8 +54,8 @@ class Samples:
 
 
 def model_vectors(images: Extracted) -> Outputs:
-    """Without patches, and without the sketch that only the search for twins reads."""
-    return {name: x for name, x in vectors_of(images.outputs).items() if name != SKETCH}
+    """What is learnt from later: no patches, no first look, and no sketch for finding twins."""
+    return {name: x for name, x in described_by(images.outputs).items() if name != SKETCH}
 
 
 def grouped(images: Extracted, labels: Ints | None, alpha: float) -> Ints:

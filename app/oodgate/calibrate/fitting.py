@@ -10,9 +10,11 @@ from oodgate.features.lookalikes import embed, group_twins
 from oodgate.features.models import Outputs
 from oodgate.features.tiles import sample_of
 from oodgate.gate.detectors import Detectors, head_key, input_of, with_heads
+from oodgate.matryoshka.head import train_head
 from oodgate.scores import State
 from oodgate.scores.classes import fit_classes
 from oodgate.scores.fused import Fused, scale_of
+from oodgate.scores.patches import Patches
 from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
 _SAMPLE = 1000
@@ -100,7 +102,7 @@ def refit_fusion(
 
     def unseen(name: str) -> Floats:
         (model, detector), scores = zoo.detectors[name], []
-        for left_out in _folds(len(groups), groups, seed=0):
+        for left_out in parts_of(len(groups), groups, seed=0):
             rest, tested = (rows_of(reference, np.flatnonzero(x)) for x in (~left_out, left_out))
             scorer = detector.method.load(fit_to_outliers(zoo, name, rest, outliers))
             scores.append(scorer(input_of(zoo, model, detector.output, tested)))
@@ -151,8 +153,6 @@ def fit_detectors(
     states: dict[str, State] = {}
     for model, spec in zoo.models.items():
         if spec.has_head and head_key(model) not in skip:
-            from oodgate.matryoshka.head import train_head
-
             assert labels is not None, "a zoo loses its heads where there are no labels"
             features = reference[f"{model}/features"]
             states[head_key(model)] = train_head(features, labels, spec.dims, seed)
@@ -170,6 +170,8 @@ def fit_detectors(
             outputs = with_heads(zoo, states, outputs) if detector.reads_head else outputs
             if model in zoo.tiled:
                 values = sample_of(outputs[f"{model}/{detector.output}"])
+            elif type(detector.method) is Patches:
+                values = outputs[f"{model}/{detector.output}"]
             else:
                 values = input_of(zoo, model, detector.output, outputs)
             try:
@@ -192,7 +194,7 @@ def _unseen_scores(
 ) -> dict[str, Floats]:
     """Scores of reference images, each under detectors that were fitted without it or its twins."""
     scores, failure = list[Floats](), None
-    for left_out in _folds(len(next(iter(reference.values()))), groups, seed):
+    for left_out in parts_of(len(next(iter(reference.values()))), groups, seed):
         rest = np.flatnonzero(~left_out)
         try:
             states = fit_detectors(
@@ -214,7 +216,7 @@ def _unseen_scores(
     return dict(zip(zoo.detectors, np.concatenate(scores).T, strict=True))
 
 
-def _folds(count: int, groups: Ints | None, seed: int) -> list[Bools]:
+def parts_of(count: int, groups: Ints | None, seed: int) -> list[Bools]:
     if groups is None or len(np.unique(groups)) < 2 * _FOLDS:
         groups = np.arange(count)
     names, members = np.unique(groups, return_inverse=True)

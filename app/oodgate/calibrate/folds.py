@@ -93,7 +93,7 @@ class FoldFitter:
         self._outliers, self._indexes = outliers, indexes
         self._blocks = folds % _BLOCKS
         self._numbers: list[int] = np.unique(self._blocks).tolist()
-        self._pairs: dict[frozenset[int], Detectors] = {}
+        self._for_scales: dict[tuple[int, int], tuple[Ints, Floats]] = {}
 
     def fit(self, find_suspects: FindSuspects, task: str, progress: Progress) -> Fitted:
         def trusted(among: Bools) -> Ints:
@@ -137,13 +137,15 @@ class FoldFitter:
         for other in self._numbers if self._zoo.fused else ():
             if other == block:
                 continue
-            if (pair := frozenset((block, other))) not in self._pairs:
-                rest = np.flatnonzero(~np.isin(self._blocks, list(pair)))
+            if (block, other) not in self._for_scales:
+                rest = np.flatnonzero(~np.isin(self._blocks, [block, other]))
                 states = self._detectors(self._members, rest)
-                self._pairs[pair] = Detectors(self._members, states, self._indexes)
-            rows = np.flatnonzero(self._blocks == other)[:_FOR_A_SCALE]
-            table = self._pairs[pair].table(rows_of(self._outputs, rows))
-            yield rows, table.of(self._members.detectors)
+                detectors = Detectors(self._members, states, self._indexes)
+                for pair in ((block, other), (other, block)):
+                    rows = np.flatnonzero(self._blocks == pair[1])[:_FOR_A_SCALE]
+                    table = detectors.table(rows_of(self._outputs, rows))
+                    self._for_scales[pair] = rows, table.of(self._members.detectors)
+            yield self._for_scales[block, other]
 
     def _detectors(self, zoo: Zoo, rows: Ints, skip: Collection[str] = ()) -> dict[str, State]:
         outputs, labels = rows_of(self._outputs, rows), self._labels

@@ -11,13 +11,12 @@ import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints, in_chunks, unit_length
 from oodgate.features.extraction import Extracted
-from oodgate.features.lookalikes import embed, group_bursts, is_appearance
+from oodgate.features.lookalikes import described_by, embed, group_bursts, is_appearance
 from oodgate.features.models import Outputs
-from oodgate.features.patches import vectors_of
 from oodgate.scores import geometry
 from oodgate.scores.discriminant import Discriminant, has_spread
 from oodgate.scores.patches import patch_directions
-from oodgate.zoo.spec import Zoo
+from oodgate.zoo.spec import FIRST_LOOK, Zoo
 
 SUSPECT_ABOVE = 3.5  # the usual cut for a median and a MAD. Clean folders have 1 to 5% past it
 
@@ -44,7 +43,7 @@ class Suspicion:
         self, outputs: Outputs, labels: Ints | None, groups: Ints, folds: Ints | None = None
     ) -> None:
         """With `folds`, it can be asked about any of them, and the others have no say."""
-        self._vectors, self._labels, self._groups = vectors_of(outputs), labels, groups
+        self._vectors, self._labels, self._groups = described_by(outputs), labels, groups
         self._folds = np.zeros(len(groups), dtype=int) if folds is None else folds
         self._by_class, self._matches = labels is not None and has_spread(labels), None
         patches = next((x for x in outputs.values() if x.ndim == 4), None)
@@ -76,7 +75,8 @@ class Suspicion:
 
 def without_tiles(zoo: Zoo, outputs: Outputs) -> Outputs:
     """For `Suspicion`, which holds a number for every patch of every image."""
-    return {name: x for name, x in outputs.items() if name.partition("/")[0] not in zoo.tiled}
+    others = {*zoo.tiled, FIRST_LOOK}
+    return {name: x for name, x in outputs.items() if name.partition("/")[0] not in others}
 
 
 def are_suspects(suspicions: Floats) -> Bools:
@@ -105,7 +105,7 @@ def describe_suspects(images: Extracted, suspects: Bools, in_table: bool) -> lis
 
 def content(outputs: Outputs) -> Floats:
     """What the models see in each image, as one standardised vector."""
-    vectors = vectors_of(outputs)
+    vectors = described_by(outputs)
     parts = [x for name, x in vectors.items() if not is_appearance(name)] or list(vectors.values())
     joined = np.hstack([unit_length(x) for x in parts])
     return geometry.standardised(joined, geometry.standardising(joined))

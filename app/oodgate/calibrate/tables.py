@@ -39,11 +39,13 @@ def table_facts(
     weights = zoo.vote_weights(alpha, len(groups))
     tables = class_tables(sizes, scores[CLASS_COLUMN].astype(int), alpha) if zoo.per_class else ()
     return {
-        "weights": dict(zip(zoo.detectors, weights.tolist(), strict=True)),
+        "weights": dict(zip(zoo.full_look.detectors, weights.tolist(), strict=True)),
         "alpha": alpha,
         "calibration_images": len(groups),
         "independent_images": independent_images(scores.of(zoo.voters), groups),
-        "burst": _burst(scores[list(zoo.detectors)[weights.argmax()]], outputs, groups, alpha),
+        "burst": _burst(
+            scores[list(zoo.full_look.detectors)[weights.argmax()]], outputs, groups, alpha
+        ),
         "class_tables": tables,
     }
 

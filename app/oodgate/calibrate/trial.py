@@ -44,19 +44,14 @@ def try_out(
     def caught(scores: Floats) -> int:
         return int((judge.p_values(scores) <= alpha).sum())
 
-    zoo, results = calibration.manifest.zoo, {kind: list[Floats]() for kind in STAND_INS}
-    parts = ((x, Detectors(zoo, states, models.indexes)) for x, states in unseen)
-    wanted = _EACH
-    for normal, scorer in parts if unseen else [(samples.calibration.images, detectors)]:
-        files, wanted = normal.files.only(normal.paths[:wanted]), max(0, wanted - len(normal))
-        for kind, found in results.items():
-            try:
-                task = f"Stand-in outliers: {kind}"
-                damaged = files.corrupted(kind, models.detail_side)
-                if images := extract(models, damaged, task, progress)[0]:
-                    found += list(scorer(images.outputs))
-            except EngineError as error:
-                return [f"On normal images with {kind}, there is no verdict: {error}."]
+    zoo = calibration.manifest.zoo
+    try:
+        parts = [(x, Detectors(zoo, states, models.indexes)) for x, states in unseen]
+        results = stand_in_scores(
+            parts or [(samples.calibration.images, detectors)], models, progress
+        )
+    except EngineError as error:
+        return [f"{error}."]
 
     lines = [f"Tried at alpha {alpha:g} on normal images with damage added:"]
     lines += [
@@ -77,6 +72,25 @@ def try_out(
         f"Known outliers, each held out of the learning: {_outcome(caught(scores), len(scores))}. "
         + _IF_NEAR_CHANCE[near].format(_FINER[bool(zoo.tiled)]),
     ]
+
+
+def stand_in_scores(
+    parts: Sequence[tuple[Extracted, Detectors]], models: Models, progress: Progress
+) -> dict[str, list[Floats]]:
+    """By kind of damage, of a few normal images, each under detectors that have not seen it."""
+    results, wanted = {kind: list[Floats]() for kind in STAND_INS}, _EACH
+    for normal, detectors in parts:
+        files, wanted = normal.files.only(normal.paths[:wanted]), max(0, wanted - len(normal))
+        for kind, found in results.items():
+            try:
+                damaged = files.corrupted(kind, models.detail_side)
+                if images := extract(models, damaged, f"Stand-in outliers: {kind}", progress)[0]:
+                    found += list(detectors(images.outputs))
+            except EngineError as error:
+                raise EngineError(
+                    f"On normal images with {kind}, there is no verdict: {error}"
+                ) from error
+    return results
 
 
 def _outcome(caught: int, total: int) -> str:

@@ -1,6 +1,8 @@
 """`oodgate calibrate` and `oodgate recalibrate`."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,6 +72,18 @@ def calibrate(
     exclude: options.Exclude = None,
     every: options.Every = None,
     gate_name: options.GateName = defaults.GATE,
+    exit_share: Annotated[
+        float | None,
+        typer.Option(
+            "--exit",
+            metavar="SHARE",
+            help="Of normal images, those that get only the first look. 0 for none.",
+        ),
+    ] = None,
+    within: Annotated[
+        float | None,
+        typer.Option(metavar="MS", help="Choose the best settings for this time an image, here."),
+    ] = None,
 ) -> None:
     """Build, store and activate a calibration from a folder of normal images.
 
@@ -86,6 +100,7 @@ def calibrate(
       oodgate calibrate train/ --calibration-images recent-traffic/ --alpha 0.01
     """
     from oodgate.calibrate import calibrate
+    from oodgate.calibrate.within import calibrate_within
     from oodgate.imaging.image_set import image_set
     from oodgate.store import open_store
 
@@ -100,8 +115,11 @@ def calibrate(
         )
     destination = open_store(store, gate_name)
     destination.check_writable()
+    build: Callable[..., Outcome] = (
+        calibrate if within is None else partial(calibrate_within, within)
+    )
     with progress_bars() as progress:
-        outcome = calibrate(
+        outcome = build(
             options.chosen(folder, exclude, every),
             zoo,
             calibration_images=calibration_images
@@ -118,6 +136,7 @@ def calibrate(
             keep_suspects=keep_suspects,
             mask=mask,
             smallest_flaw=smallest_flaw,
+            exit=exit_share,
             progress=progress,
         )
     _store(destination, outcome, not no_activate, note, force)

@@ -42,6 +42,11 @@ def describe(manifest: Manifest) -> list[str]:
         f"  Zoo           {manifest.zoo.name}: {made.engine} {made.precision} on {made.device}",
         f"  Input         {' and '.join(sorted(sizes, key=lambda x: (len(x), x)))} px{tiles}{deep}",
         *([f"  Mask          {mask.share:.1%} of each frame is ignored"] if mask else []),
+        *(
+            [f"  Exit          {x:.0%} of normal images, after a first look"]
+            if (x := manifest.zoo.exit)
+            else []
+        ),
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
         f"  Calibration   {count(manifest.calibration_images, 'image')}{folds}{twins}",
         *known,

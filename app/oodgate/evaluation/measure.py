@@ -144,7 +144,7 @@ def _detection(
         )
         for name, p in outliers.p_values.items()
     }
-    caught, zoo = _alone(gate, outliers), gate.calibration.manifest.zoo
+    caught, zoo = _alone(gate, outliers), gate.calibration.manifest.zoo.full_look
 
     def rivals(name: str) -> Bools:
         """A fused score and its own detectors catch the same outliers, which counts for neither."""

@@ -55,7 +55,7 @@ def dispensable(gate: Gate, outlier_sets: Sequence[Floats]) -> list[str]:
     Two detectors that catch the same outliers can each go, but not both. So each is tried with
     those before it already gone, from the last of the zoo to the first.
     """
-    zoo, dropped = gate.calibration.manifest.zoo, list[str]()
+    zoo, dropped = gate.calibration.manifest.zoo.full_look, list[str]()
     before = [missed_without(gate, (), scores) or 0.0 for scores in outlier_sets]
     for name in reversed([x for x in zoo.detectors if not zoo.members(x)]):
         after = [missed_without(gate, [*dropped, name], scores) for scores in outlier_sets]

@@ -15,6 +15,7 @@ from oodgate.imaging.decoding import decode
 from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.mask import Mask
 from oodgate.scores.index import ON_CPU, pack
+from oodgate.zoo.spec import is_first_look
 
 SKETCH = "sketch"
 
@@ -38,6 +39,11 @@ def is_appearance(output: str) -> bool:
     return output == SKETCH or output.endswith("/texture")
 
 
+def described_by(outputs: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The vectors by which images are compared. A first look would say the same, more roughly."""
+    return {name: x for name, x in vectors_of(outputs).items() if not is_first_look(name)}
+
+
 def sketch(
     data: bytes, max_pixels: int, span: DeepRange | None = None, mask: Mask | None = None
 ) -> Floats:
@@ -56,7 +62,7 @@ def embed(outputs: Mapping[str, Floats]) -> Floats:
 
 
 def _centres(outputs: Mapping[str, Floats]) -> dict[str, Floats]:
-    return {name: values.mean(axis=0) for name, values in vectors_of(outputs).items()}
+    return {name: values.mean(axis=0) for name, values in described_by(outputs).items()}
 
 
 def _embedded(outputs: Mapping[str, Floats], centres: Mapping[str, Floats]) -> Floats:

@@ -37,11 +37,16 @@ class ScoredImage:
     pages: int = 1
     """How many its file has, of which it is the first."""
 
+    def joined(self, more: "ScoredImage") -> "ScoredImage":
+        """With what other models made of it. A column is NaN until its model has run."""
+        scores = np.fmax(self.scores, more.scores)
+        return ScoredImage(scores, self.outputs | more.outputs, {**self.maps, **more.maps})
+
 
 class Detectors:
     def __init__(self, zoo: Zoo, states: Mapping[str, State], indexes: Indexes = ON_CPU) -> None:
-        self._zoo, self._states, self._names = zoo, states, zoo.column_names
-        self._members = {name: own for name in zoo.voters if (own := zoo.members(name))}
+        self.zoo, self._states, self._names = zoo, states, zoo.column_names
+        self._members = {name: zoo.members(name) for name in zoo.fused}
         self._inputs = {name: (model, x.output) for name, model, x in zoo.columns}
         self._scorers = {
             name: x.method.load(states.get(name, {}), indexes) for name, _, x in zoo.columns
@@ -90,10 +95,10 @@ class Detectors:
 
     def from_vectors(self, vectors: Outputs, others: Mapping[str, Array]) -> Floats:
         """Rows of scores. A column whose input is not among the vectors comes from `others`."""
-        outputs, columns = with_heads(self._zoo, self._states, vectors), dict(others)
+        outputs, columns = with_heads(self.zoo, self._states, vectors), dict(others)
         for name in self.readers_of(outputs):
-            columns[name] = self._scorers[name](input_of(self._zoo, *self._inputs[name], outputs))
-        if self._zoo.per_class and (features := outputs.get(self._zoo.class_output)) is not None:
+            columns[name] = self._scorers[name](input_of(self.zoo, *self._inputs[name], outputs))
+        if self.zoo.per_class and (features := outputs.get(self.zoo.class_output)) is not None:
             columns[CLASS_COLUMN] = predict_classes(self._states[CLASS_COLUMN], features)
         return self._fuse(columns)
 
@@ -101,7 +106,7 @@ class Detectors:
         """The columns that these outputs are enough for."""
 
         def needs(model: str, output: str) -> list[str]:
-            return self._zoo.models[model].vector_outputs if output == ALL_VECTORS else [output]
+            return self.zoo.models[model].vector_outputs if output == ALL_VECTORS else [output]
 
         return [
             name
@@ -111,11 +116,11 @@ class Detectors:
 
     def nearest(self, image: ScoredImage, count: int) -> Iterator[tuple[str, float, int]]:
         """For each KNN detector but those in a subspace: its name, and a distance and its row."""
-        outputs = with_heads(self._zoo, self._states, image.outputs)
-        for name, (_, detector) in self._zoo.detectors.items():
+        outputs = with_heads(self.zoo, self._states, image.outputs)
+        for name, (_, detector) in self.zoo.full_look.detectors.items():
             scorer, subspace = self._scorers[name], getattr(detector, "components", None)
             if isinstance(scorer, Neighbours) and not (subspace or detector.reads_scores):
-                values = input_of(self._zoo, *self._inputs[name], outputs)
+                values = input_of(self.zoo, *self._inputs[name], outputs)
                 [distances], [rows] = scorer.nearest(values, count)
                 pairs = zip(distances.tolist(), rows.tolist(), strict=True)
                 yield from ((name, distance, row) for distance, row in pairs if row >= 0)
@@ -124,25 +129,35 @@ class Detectors:
         """Add the columns that no device has made."""
         columns, maps = dict(batch.columns), dict(batch.maps)
         left = [name for name in self._scorers if name not in columns and name not in self._members]
-        outputs = with_heads(self._zoo, self._states, batch.outputs) if left else batch.outputs
+        if self.zoo.cascade:
+            ran = {name.partition("/")[0] for name in batch.outputs}
+            left = [name for name in left if self._inputs[name][0] in ran]
+        outputs = with_heads(self.zoo, self._states, batch.outputs) if left else batch.outputs
         for name in left:
-            values = input_of(self._zoo, *self._inputs[name], outputs)
+            values = input_of(self.zoo, *self._inputs[name], outputs)
             if isinstance(scorer := self._scorers[name], Located):
                 columns[name], maps[name] = scorer.locate(values)
             else:
                 columns[name] = scorer(values)
         for name, scores in columns.items():
             _check_finite(name, scores)
-        if self._zoo.per_class and CLASS_COLUMN not in columns:
-            features = outputs[self._zoo.class_output]
+        if self.zoo.per_class and CLASS_COLUMN not in columns:
+            features = outputs[self.zoo.class_output]
             columns[CLASS_COLUMN] = predict_classes(self._states[CLASS_COLUMN], features)
         return self._fuse(columns), maps
 
     def _fuse(self, columns: dict[str, Array]) -> Floats:
         for name, members in self._members.items():
+            if self.zoo.cascade and members[0] not in columns:
+                continue
             scores = np.stack([columns[member] for member in members], axis=1, dtype=np.float64)
             columns[name] = self._scorers[name](scores)
             _check_finite(name, columns[name])
+        if self.zoo.cascade:
+            columns = (
+                dict.fromkeys(self._names, np.full(len(next(iter(columns.values()))), np.nan))
+                | columns
+            )
         return np.stack([columns[name] for name in self._names], axis=1, dtype=np.float64)
 
 

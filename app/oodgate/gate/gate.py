@@ -3,7 +3,6 @@
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,12 +11,14 @@ from PIL import Image
 from oodgate import defaults
 from oodgate.arrays import Floats, in_chunks
 from oodgate.errors import CalibrationError, EngineError, ImageError
-from oodgate.features.models import ImageOrError, ModelInputs, Models, Outputs, Prepared
+from oodgate.features.models import ImageOrError, ModelInputs, Models
 from oodgate.gate import slips
 from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.gate.explaining import explained, reason
 from oodgate.gate.judge import Judge
+from oodgate.gate.looks import Look, take, with_origins
 from oodgate.gate.probes import load_models, moved_scores, score_moves, verify
+from oodgate.gate.reasons import first_look_summary
 from oodgate.gate.selection import Selector
 from oodgate.imaging.decoding import deep_mode
 from oodgate.imaging.image_set import ImageSet
@@ -136,7 +137,7 @@ class Gate:
 
         return (
             x if isinstance(x, ImageError) else judged(*x)
-            for x in self._examine_each(images, channels)
+            for x in self._examine_each(images, channels, may_exit=not explain)
         )
 
     def select(
@@ -239,29 +240,23 @@ class Gate:
         """Decode and resize. `examine` and `decide` are the next two steps to a verdict."""
         return self.models.try_to_prepare(image, self.max_pixels)
 
-    def examine(self, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
-        """Run each model once, and score its outputs."""
+    def examine(self, batch: Sequence[ModelInputs], may_exit: bool = False) -> list[ScoredImage]:
+        """Run each model once, and score its outputs.
+
+        With `may_exit`, a plainly normal image gets only the first look: enough for a verdict, but
+        not for an explanation. A GPU would wait longer for the host's choice than it takes to run.
+        """
         if self.models.indexes.device is None:
-            return self.score(self.models.run(batch), batch)
+            return with_origins(take(self.models, [self.look(x, may_exit) for x in batch]), batch)
         parts = [batch[rows] for rows in in_chunks(len(batch), self.batch_size)]
         started = [self.detectors.start(self.models.start(part)) for part in parts]
-        return self._with_origins([image for wait in started for image in wait()], batch)
+        return with_origins([image for wait in started for image in wait()], batch)
 
-    def score(self, outputs: Outputs, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
-        """The second half of `examine`, from what the models made of these images."""
-        return self._with_origins(self.detectors.each(outputs), batch)
-
-    @staticmethod
-    def _with_origins(scored: list[ScoredImage], batch: Sequence[ModelInputs]) -> list[ScoredImage]:
-        return [
-            replace(image, size=inputs.size, pages=inputs.pages)
-            if isinstance(inputs, Prepared)
-            else image
-            for image, inputs in zip(scored, batch, strict=True)
-        ]
+    def look(self, inputs: ModelInputs, may_exit: bool) -> Look:
+        return Look(inputs, self.detectors, self.judge, may_exit)
 
     def decide(self, image: ScoredImage, alpha: float, rule: str, explain: bool = False) -> Verdict:
-        verdict = self.judge.decide(image.scores, alpha, rule)
+        verdict = self.judge.decide(image.scores, alpha, rule, in_full=explain)
         if image.pages > 1:
             warning = f"The file has {image.pages:,} pages, and only the first was judged."
             verdict = verdict.model_copy(update={"pages": image.pages, "warnings": [warning]})
@@ -272,6 +267,8 @@ class Gate:
 
     def reason(self, image: ScoredImage, verdict: Verdict) -> tuple[str, Heatmap | None]:
         """In words, and as a map if the zoo makes one."""
+        if verdict.look == "first":
+            return first_look_summary(verdict), None
         used = self.judge.rules_for(image.scores)[verdict.rule]
         return reason(verdict, image, used, self.calibration)
 
@@ -299,14 +296,14 @@ class Gate:
         try:
             if isinstance(repairs := self.repairs(source), Slip):
                 return repairs
-            images = self.examine(list(repairs.values())) if repairs else []
+            images = self.examine(list(repairs.values()), may_exit=True) if repairs else []
         except (EngineError, ImageError):  # the verdict stands without it
             return None
         scored = zip(repairs, images, strict=True)
         return slips.likeliest({kind: self.decide(x, alpha, rule) for kind, x in scored})
 
     def _examine_each(
-        self, images: ImageSources, channels: Channels
+        self, images: ImageSources, channels: Channels, may_exit: bool = False
     ) -> Iterator[tuple[bytes | Image.Image, ScoredImage] | ImageError]:
         limit = self.limited(images).max_pixels if isinstance(images, ImageSet) else self.max_pixels
         deep, models = self.is_deep, self.models
@@ -314,7 +311,7 @@ class Gate:
         while sample := list(itertools.islice(sources, models.batch_size)):
             batch = models.prepare_all(sample, limit)
             readable = [image for image in batch if not isinstance(image, ImageError)]
-            rows = iter(self.examine(readable) if readable else ())
+            rows = iter(self.examine(readable, may_exit) if readable else ())
             for source, image in zip(sample, batch, strict=True):
                 if isinstance(image, ImageError):
                     yield image

@@ -9,11 +9,12 @@ from oodgate.arrays import Floats, Ints
 from oodgate.errors import UsageError
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import images_needed
+from oodgate.stats.cascade import Plainness, exits
 from oodgate.stats.fusion import OverVoters
 from oodgate.stats.pvalues import ScoreTable, among_bursts
 from oodgate.stats.rules import RULES, Rule
 from oodgate.store import Calibration
-from oodgate.verdict import DetectorResult, Verdict
+from oodgate.verdict import DetectorResult, LookName, Verdict
 from oodgate.zoo.spec import CLASS_COLUMN
 
 
@@ -32,12 +33,17 @@ class Judge:
         """Voters that are `silent` have no say in the p-value."""
         self._calibration, manifest = calibration, calibration.manifest
         self._weights, self._columns = manifest.weights, calibration.table.names
-        names, voter_of = list(self._weights), manifest.zoo.voter_of
+        names, voter_of = list(self._weights), manifest.zoo.full_look.voter_of
         speaker = next(name for name in manifest.zoo.voters if name not in silent)
         voters = np.array([names.index(speaker if x in silent else x) for x in voter_of.values()])
         scores = calibration.table.of(names)
 
-        self.table = ScoreTable(scores)
+        self._exit, self._first_voters, stayed = manifest.zoo.exit, manifest.zoo.first_voters, None
+        if self._exit:
+            first = calibration.table.of(self._first_voters)
+            self._plainness = Plainness(first, manifest.zoo.weights_of(self._first_voters))
+            stayed = ~exits(self._plainness.own, self._exit)
+        self.table = ScoreTable(scores, stayed)
         self.rules = _rules(self.table, np.array(list(self._weights.values())), voters)
         """Over all calibration images. `rules_for` has those of an image's own class."""
         self._by_class: list[dict[str, Rule]] = []
@@ -59,8 +65,17 @@ class Judge:
         """The p-value of the verdict, for each row of scores."""
         own = NamedScores(self._columns, scores).of(self._weights)
         return np.array(
-            [self._p_value(self.rules_for(x), rule, y) for x, y in zip(scores, own, strict=True)]
+            [
+                self._exit_p_value(x)
+                if self.exits(x)
+                else self._p_value(self.rules_for(x), rule, y)
+                for x, y in zip(scores, own, strict=True)
+            ]
         )
+
+    def exits(self, scores: Floats) -> bool:
+        """Whether the first look decides on this row. The other columns may then be NaN."""
+        return bool(self._exit and exits(self._plainness(self._first(scores)), self._exit))
 
     def check(self, alpha: float, rule: str) -> None:
         """Refuse settings under which nothing could be flagged."""
@@ -97,26 +112,43 @@ class Judge:
             )
         return found
 
-    def decide(self, scores: Floats, alpha: float, rule: str) -> Verdict:
-        """The verdict on one image's row of scores."""
+    def decide(self, scores: Floats, alpha: float, rule: str, in_full: bool = False) -> Verdict:
+        """The verdict on one image's row. `in_full` lists the full look's detectors regardless."""
         rules, manifest = self.rules_for(scores), self._calibration.manifest
-        used = rules[rule]
+        used, exited = rules[rule], self.exits(scores)
         predicted = manifest.classes[self._class_of(scores)] if self._by_class else None
-        scores = NamedScores(self._columns, scores).of(self._weights)
-        p, p_value = used.table.p_values(scores), self._p_value(rules, rule, scores)
-        active = used.active(p, alpha) if p_value <= alpha else np.zeros(len(p), dtype=bool)
+        if exited and not in_full:
+            names, own, table = self._first_voters, self._first(scores), self._plainness.table
+            weights = manifest.zoo.weights_of(names)
+            weights /= weights.mean()
+        else:
+            names, table, weights = list(self._weights), used.table, used.weights
+            own = NamedScores(self._columns, scores).of(names)
+        p = table.p_values(own)
+        p_value = self._exit_p_value(scores) if exited else self._p_value(rules, rule, own)
+        active = np.zeros(len(p), dtype=bool)
+        if p_value <= alpha:  # after an exit, only at an alpha of over 1 - the exit
+            active = p == p.min() if exited else used.active(p, alpha)
         detectors = [
             DetectorResult(
                 name=name,
                 model=name.partition("/")[0],
-                score=float(scores[j]),
+                score=float(own[j]),
                 p_value=float(p[j]),
-                weight=float(used.weights[j]),
+                weight=float(weights[j]),
                 active=bool(active[j]),
             )
-            for j, name in enumerate(self._weights)
+            for j, name in enumerate(names)
         ]
-        return Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted)
+        look: LookName | None = ("first" if exited else "full") if self._exit else None
+        return Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted, look)
+
+    def _first(self, scores: Floats) -> Floats:
+        return NamedScores(self._columns, scores).of(self._first_voters)
+
+    def _exit_p_value(self, scores: Floats) -> float:
+        p_value = self._plainness.p_value(self._first(scores))
+        return among_bursts(p_value, self.table.n, self._calibration.manifest.burst)
 
     def _p_value(self, rules: dict[str, Rule], name: str, scores: Floats) -> float:
         rule, manifest = rules[name], self._calibration.manifest

@@ -18,6 +18,7 @@ from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge
 from oodgate.store import Calibration, Store
 from oodgate.store.history import Action, Switches, version_before
+from oodgate.zoo.spec import is_first_look
 
 OVERTAKEN = "It was not activated, since another version was while it was being built."
 _SAMPLE = 500
@@ -162,6 +163,8 @@ def _from_vectors(version: Calibration, vectors: Outputs) -> tuple[Detectors, Fl
         )
     count, table = len(next(iter(vectors.values()))), version.table
     typical = {x: np.full(count, np.quantile(table[x], 0.5, method="lower")) for x in table.names}
+    # No vectors are kept of a first look, so all get the full one.
+    typical |= {x: np.full(count, table[x].max()) for x in filter(is_first_look, table.names)}
     return detectors, detectors.from_vectors(vectors, typical)
 
 
@@ -170,7 +173,7 @@ def _inherited(old: Calibration, new: Calibration) -> list[str]:
     before, is_child = old.manifest.zoo.detectors, new.manifest.parent == old.id
     return [
         name
-        for name, detector in new.manifest.zoo.detectors.items()
+        for name, detector in new.manifest.zoo.full_look.detectors.items()
         if before.get(name) == detector
         and name in new.states
         and (new.same_state(name, old) or (is_child and name not in new.manifest.zoo.learners))

@@ -15,10 +15,25 @@ _PLACES = (
 )
 
 
-def summary(verdict: Verdict, zoo: Zoo, table: ScoreTable, heatmap: Heatmap | None) -> str:
-    share, budget = (
-        f"{100 * x:.2g}%" if x < 0.995 else "100%" for x in (verdict.p_value, verdict.alpha)
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.995 else "100%"
+
+
+def first_look_summary(verdict: Verdict) -> str:
+    return (
+        f"{'Flagged' if verdict.is_ood else 'Passed'} at the first look, by which about "
+        f"{_percent(verdict.p_value)} of normal images are at least as unusual."
     )
+
+
+def summary(verdict: Verdict, zoo: Zoo, table: ScoreTable, heatmap: Heatmap | None) -> str:
+    if verdict.look == "first":
+        votes = [
+            x.p_value / x.weight * len(verdict.detectors) for x in verdict.detectors if x.weight
+        ]
+        doubt = " The full look finds it unusual, and had no say: see `calibrate --exit`."
+        return first_look_summary(verdict) + doubt * (min(votes) <= verdict.alpha < verdict.p_value)
+    share, budget = _percent(verdict.p_value), _percent(verdict.alpha)
     if not verdict.is_ood:
         return (
             f"Passed: about {share} of normal images are at least as unusual, "

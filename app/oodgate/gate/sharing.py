@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from oodgate.features.models import ModelInputs, Models
 from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.gate import Gate
+from oodgate.gate.looks import take, with_origins
 from oodgate.store import Calibration
 from oodgate.zoo.runtime import Runtime
 
@@ -26,13 +27,20 @@ class ModelPool:
         return runtime
 
 
-def examine_together(gates: Sequence[Gate], batch: Sequence[ModelInputs]) -> list[ScoredImage]:
+def examine_together(
+    gates: Sequence[Gate], batch: Sequence[ModelInputs], may_exit: Sequence[bool]
+) -> list[ScoredImage]:
     """Each image has its own gate, and all of those have one `models.batch_key`."""
-    if all(gate is gates[0] for gate in gates):
-        return gates[0].examine(batch)
-    outputs, scored = gates[0].models.run(batch), dict[int, ScoredImage]()
-    for gate in dict.fromkeys(gates):
-        rows = [row for row, x in enumerate(gates) if x is gate]
-        own = gate.score({name: x[rows] for name, x in outputs.items()}, [batch[x] for x in rows])
-        scored |= zip(rows, own, strict=True)
-    return [scored[row] for row in range(len(batch))]
+    if len({*zip(gates, may_exit, strict=True)}) == 1:
+        return gates[0].examine(batch, may_exit[0])
+    if gates[0].models.indexes.device is not None:
+        return _gate_by_gate(gates, batch)
+    looks = [gate.look(x, y) for gate, x, y in zip(gates, batch, may_exit, strict=True)]
+    return with_origins(take(gates[0].models, looks), batch)
+
+
+def _gate_by_gate(gates: Sequence[Gate], batch: Sequence[ModelInputs]) -> list[ScoredImage]:
+    """On a GPU, so that each gate's images stay there from pixels to scores."""
+    rows = {gate: [x for x, y in zip(batch, gates, strict=True) if y is gate] for gate in gates}
+    scored = {gate: iter(gate.examine(own)) for gate, own in rows.items()}
+    return [next(scored[gate]) for gate in gates]

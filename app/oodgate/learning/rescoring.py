@@ -38,7 +38,7 @@ def rescored(
     return replace(
         new,
         manifest=manifest.model_copy(
-            update={"weights": dict(zip(manifest.zoo.detectors, weights, strict=True))}
+            update={"weights": dict(zip(manifest.zoo.full_look.detectors, weights, strict=True))}
         ),
         states={**new.states, **states},
         scores=scores,

@@ -10,6 +10,7 @@ import numpy as np
 from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.dividing import FEWEST_OUTLIERS
+from oodgate.calibrate.exits import lowered_for
 from oodgate.calibrate.refresh import as_judged_before, with_tables
 from oodgate.calibrate.trial import held_out
 from oodgate.errors import CalibrationError
@@ -75,6 +76,14 @@ def learn(
         new = with_tables(new, detectors, gate.models, table, alpha)
     else:
         new = rescored(new, detectors, base, _detectors(gate, base), columns)
+    if (zoo := new.manifest.zoo).exit and new.outlier_records:
+        lower = lowered_for(zoo, alpha, new.scores, detectors(material.outliers.outputs))
+        new = replace(new, manifest=new.manifest.model_copy(update={"zoo": lower}))
+        if lower.exit < zoo.exit:
+            notes.append(
+                f"The first look is blind to some of these outliers, so it lets {lower.exit:.0%} "
+                f"of normal images exit, and not {zoo.exit:.0%}. That is slower."
+            )
     provenance = _provenance(old, lineage, material)
     manifest = new.manifest.child_of(old.id, note=note, provenance=provenance)
     new = replace(new, manifest=manifest, unlearnt=base)

@@ -1,7 +1,6 @@
 """A version as `calibrate` left it, fitted to false alarms and to outliers besides."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def widened(base: Calibration, normal: Extracted, retrain_heads: bool) -> Calibr
     zoo, references = base.manifest.zoo, base.manifest.reference_images
     retrained = _with_new_heads(base, normal) if retrain_heads else {}
     outputs, states = with_heads(zoo, base.states, normal.outputs), {**base.states, **retrained}
-    for name, (model, detector) in zoo.detectors.items():
+    for name, (model, detector) in zoo.full_look.detectors.items():
         if name in states.keys() - retrained.keys() and not detector.reads_scores:
             for rows in in_chunks(len(normal), min(_AT_ONCE, zoo.frames_in(_TILES))):
                 more = input_of(zoo, model, detector.output, rows_of(outputs, rows))
@@ -50,7 +49,7 @@ def widened(base: Calibration, normal: Extracted, retrain_heads: bool) -> Calibr
 def _with_new_heads(base: Calibration, normal: Extracted) -> dict[str, State]:
     """The heads and their readers, fitted again. A false alarm counts for its nearest class.
 
-    That takes torch, and every reference image's vectors and class.
+    That takes every reference image's vectors and class.
     """
     zoo, kept, labels = base.manifest.zoo, base.kept.reference, base.gallery.labels
     counts = {
@@ -59,7 +58,7 @@ def _with_new_heads(base: Calibration, normal: Extracted) -> dict[str, State]:
         len(kept.get(zoo.class_output, ())) if kept else 0,
     }
     readers = {name for name, (_, x) in zoo.detectors.items() if x.reads_head}
-    if not (readers and len(counts) == 1 and find_spec("torch")):
+    if not (readers and len(counts) == 1):
         return {}
     classes = fit_classes(kept[zoo.class_output], labels)
     labels = np.append(labels, predict_classes(classes, normal.outputs[zoo.class_output]))

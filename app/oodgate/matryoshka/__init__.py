@@ -1,1 +1,1 @@
-"""Training nested representations (Fukuda and Aizawa). Its modules import torch."""
+"""Training nested representations (Fukuda and Aizawa). All but `head` need torch."""

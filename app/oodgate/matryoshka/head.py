@@ -1,14 +1,13 @@
-"""Training a Matryoshka head on frozen features. `scores.head` serves it."""
+"""Training a Matryoshka head on frozen features. `scores.head` serves it.
 
-import contextlib
-from collections.abc import Iterator
+It is in NumPy, since loading torch for these few steps would double a calibration's memory.
+"""
+
+import itertools
 
 import numpy as np
-import torch
-from torch import nn
 
 from oodgate.arrays import Floats, Ints
-from oodgate.matryoshka.nested import classify, nested_classifiers, nested_loss
 from oodgate.scores import State
 from oodgate.scores.head import head_input
 
@@ -17,37 +16,51 @@ _STEPS_A_CLASS = 3
 _BATCH = 256
 _LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.05
+_MOMENTA = 0.9, 0.999
 
 
 def train_head(features: Floats, labels: Ints, dims: tuple[int, ...], seed: int) -> State:
     """From features, (images, dimensions), and class numbers. The same seed gives the same head."""
     classes, members = np.unique(labels, return_inverse=True)
-    centre = features.mean(axis=0)
-    targets = torch.from_numpy(members)
+    centre, random = features.mean(axis=0), np.random.default_rng(seed)
+    shapes = {"layer": (max(dims), features.shape[1])}
+    shapes |= {f"classifiers.{m}": (len(classes), m) for m in dims}
+    head = {
+        f"{name}.{part}": (random.uniform(-1, 1, size) / shape[1] ** 0.5).astype(np.float32)
+        for name, shape in shapes.items()
+        for part, size in (("weight", shape), ("bias", shape[:1]))
+    }
+    moments = {name: np.zeros((2, *x.shape), np.float32) for name, x in head.items()}
     steps = max(_STEPS, _STEPS_A_CLASS * len(classes))
-
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), _one_thread():
-        torch.manual_seed(seed)
-        layer = nn.Linear(features.shape[1], max(dims))
-        classifiers = nested_classifiers(dims, len(classes))
-        head = nn.ModuleDict({"layer": layer, "classifiers": classifiers})
-        optimizer = torch.optim.AdamW(head.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        for rows in torch.randint(len(features), (steps, _BATCH)):
-            z = layer(torch.from_numpy(head_input(features[rows.numpy()], centre))).relu()
-            optimizer.zero_grad()
-            nested_loss(classify(classifiers, z), targets[rows]).backward()
-            optimizer.step()
-            schedule.step()
-    return {"centre": centre} | {name: x.numpy() for name, x in head.state_dict().items()}
+    for step, rows in zip(itertools.count(1), random.integers(len(features), size=(steps, _BATCH))):
+        rate = _LEARNING_RATE * float(1 + np.cos(np.pi * (step - 1) / steps)) / 2
+        found = gradients(head, head_input(features[rows], centre), members[rows], dims)
+        for name, gradient in found.items():
+            _adamw(head[name], gradient, moments[name], step, rate)
+    return {"centre": centre} | head
 
 
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """The steps are so small that, on a busy machine, threads mostly wait for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+def gradients(
+    head: State, inputs: Floats, targets: Ints, dims: tuple[int, ...]
+) -> dict[str, Floats]:
+    """Of the sum of every nested classifier's cross-entropy."""
+    z = (inputs @ head["layer.weight"].T + head["layer.bias"]).clip(0)
+    found, towards_z = dict[str, Floats](), np.zeros_like(z)
+    for m in dims:
+        weight, bias = (f"classifiers.{m}.{part}" for part in ("weight", "bias"))
+        logits = z[:, :m] @ head[weight].T + head[bias]
+        errors = np.exp(logits - logits.max(axis=1, keepdims=True))
+        errors /= errors.sum(axis=1, keepdims=True)
+        errors[np.arange(len(z)), targets] -= 1
+        errors /= len(z)
+        found |= {weight: errors.T @ z[:, :m], bias: errors.sum(axis=0)}
+        towards_z[:, :m] += errors @ head[weight]
+    towards_z *= z > 0
+    return found | {"layer.weight": towards_z.T @ inputs, "layer.bias": towards_z.sum(axis=0)}
+
+
+def _adamw(values: Floats, gradient: Floats, moments: Floats, step: int, rate: float) -> None:
+    for moment, kept, new in zip(moments, _MOMENTA, (gradient, gradient**2), strict=True):
+        moment += (1 - kept) * (new - moment)
+    mean, square = (x / (1 - kept**step) for x, kept in zip(moments, _MOMENTA, strict=True))
+    values -= rate * (_WEIGHT_DECAY * values + mean / (np.sqrt(square) + 1e-8))

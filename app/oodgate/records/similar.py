@@ -18,7 +18,7 @@ _SAMPLE = 200
 def signature(outputs: Outputs, calibration: Calibration) -> bytes:
     """The direction in which one image's features lie from the normal images', a byte a number."""
     names = sorted(calibration.reference_vectors, key=lambda name: not name.endswith("/features"))
-    if not names:
+    if not names or names[0] not in outputs:  # as after a first look
         return b""
     centre = unit_length(calibration.reference_vectors[names[0]][-_SAMPLE:]).mean(axis=0)
     departure = unit_length(outputs[names[0]])[0] - centre

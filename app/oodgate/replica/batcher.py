@@ -21,6 +21,7 @@ class _Job:
     gate: Gate
     name: str
     image: ModelInputs
+    may_exit: bool
     result: asyncio.Future[ScoredImage]
     since: float = field(default_factory=time.perf_counter)
     wait: Wait = field(default_factory=Wait)
@@ -60,10 +61,15 @@ class Batcher:
         return min(size, gate.batch_size) if gate.tiles else size
 
     async def examine(
-        self, gate: Gate, image: ModelInputs, request: object, name: str = ""
+        self,
+        gate: Gate,
+        image: ModelInputs,
+        request: object,
+        name: str = "",
+        may_exit: bool = False,
     ) -> ScoredImage:
         """One image's scores, for the gate of that name. Cancel the call, and it is skipped."""
-        job = _Job(gate, name, image, asyncio.get_running_loop().create_future())
+        job = _Job(gate, name, image, may_exit, asyncio.get_running_loop().create_future())
         self._waiting.setdefault(request, deque()).append(job)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
@@ -136,6 +142,7 @@ class Batcher:
         gates, images = [job.gate for job in batch], [job.image for job in batch]
         self.tiles, self._started = gates[0].tiles * len(images), time.perf_counter()
         try:
-            return await asyncio.wrap_future(self._thread.submit(examine_together, gates, images))
+            run = self._thread.submit(examine_together, gates, images, [x.may_exit for x in batch])
+            return await asyncio.wrap_future(run)
         finally:
             self._started = None

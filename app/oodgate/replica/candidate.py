@@ -171,9 +171,11 @@ class Candidate:
             return "skipped"
         [scored] = await asyncio.to_thread(gate.examine, [pixels])
         hashes = [pixel_hash(pixels)]
-        if any(
-            x.among(hashes, y.outputs)[0]
-            for x, y in zip(trial.seen, (sighting.scored, scored), strict=True)
+        # After an exit, the active version has no vectors by which to know a look-alike.
+        known = [] if sighting.verdict.look == "first" else [(trial.seen[0], sighting.scored)]
+        known.append((trial.seen[1], scored))
+        if active.calibration.has_seen(hashes[0]) or any(
+            x.among(hashes, y.outputs)[0] for x, y in known
         ):
             return "seen"
         before = active.decide(sighting.scored, active.alpha, active.rule).is_ood

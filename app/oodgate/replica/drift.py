@@ -55,7 +55,7 @@ class DriftWindow:
         self._detectors = list(gate.calibration.manifest.weights)
         self._concerns = {
             name: detector.method.concern
-            for name, (_, detector) in gate.calibration.manifest.zoo.detectors.items()
+            for name, (_, detector) in gate.calibration.manifest.zoo.full_look.detectors.items()
             if not detector.reads_scores
         }
         self._expected = gate.calibration.manifest.false_alarm_range(gate.alpha)
@@ -66,7 +66,10 @@ class DriftWindow:
 
     def add(self, verdict: Verdict) -> None:
         """An image's record is a byte for its verdict, then one for each detector's bin."""
-        bins = histogram_bins(np.array([x.p_value for x in verdict.detectors]), _BINS)
+        ran = {x.name: x.p_value for x in verdict.detectors}  # after an exit, not all of them
+        bins = histogram_bins(
+            np.array([ran.get(x, verdict.p_value) for x in self._detectors]), _BINS
+        )
         self._window.add(bytes([verdict.is_ood, *bins.tolist()]))
 
     def share(self, store: Store) -> None:

@@ -72,7 +72,7 @@ class Intake:
         self.metrics.sidecar.labels(action, verdict, reason).inc()
 
     async def examine(
-        self, gate: Gate, pictures: Sequence[ImageOrError]
+        self, gate: Gate, pictures: Sequence[ImageOrError], may_exit: bool = False
     ) -> list[ScoredImage | Failed]:
         """Each image's scores, in order. It raises if the models or the time fail them all."""
         if self.stuck:
@@ -82,7 +82,7 @@ class Intake:
 
         async def lane() -> None:
             for i, picture in todo:
-                results[i] = await self._examine_one(gate, picture, request=todo)
+                results[i] = await self._examine_one(gate, picture, todo, may_exit)
 
         # Two batches' worth in flight keeps the models busy, and bounds what is held decoded.
         wanted = min(len(pictures), 2 * self._batcher.size_for(gate))
@@ -102,7 +102,7 @@ class Intake:
         return [results[i] for i in range(len(pictures))]
 
     async def _examine_one(
-        self, gate: Gate, picture: ImageOrError, request: object
+        self, gate: Gate, picture: ImageOrError, request: object, may_exit: bool
     ) -> ScoredImage | Failed:
         if self.stuck:  # or the rest of a batch would each wait their time out
             return DeadlineError(self.stuck)
@@ -113,7 +113,7 @@ class Intake:
                     image = await self._decode(gate, picture)
                 if isinstance(image, ImageError):
                     return image
-                return await self._batcher.examine(gate, image, request, self.name)
+                return await self._batcher.examine(gate, image, request, self.name, may_exit)
         except EngineError as error:
             self._suspect = True
             log.error("%s", error)

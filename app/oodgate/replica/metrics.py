@@ -48,6 +48,7 @@ class Metrics:
 
     def count(self, verdict: Verdict) -> None:
         self.verdicts.labels(verdict.verdict).inc()
+        self.exits.inc(verdict.look == "first")
         for model in verdict.active_models:
             self.active_models.labels(model).inc()
 
@@ -61,6 +62,7 @@ class Metrics:
         self.own = self._into = registry or CollectorRegistry()
         counter, gauge = self._counter, self._gauge
         self.verdicts = counter("verdicts", "Images judged.", "verdict")
+        self.exits = counter("exits", "Images that the first look decided on.")
         self.active_models = counter("active_models", "Images that a model flagged.", "model")
         self.loaded = gauge("gate_loaded", "0 while the gate is unloaded, or does not load.")
         self.models_up = gauge("models_up", "1 unless the models fail or hang.")

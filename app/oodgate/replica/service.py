@@ -227,10 +227,11 @@ class Service(Intake):
         rule: str,
         explain: bool = False,
         origin: Origin | None = None,
+        may_exit: bool = False,
     ) -> tuple[list[ScoredImage | Failed], list[Verdict | Failed]]:
         """Each image's scores and its verdict, which is counted, and may be recorded."""
         gate, results = live.gate, list[Verdict | Failed]()
-        batch = await self.examine(gate, pictures)
+        batch = await self.examine(gate, pictures, may_exit and not explain)
         for picture, image in zip(pictures, batch, strict=True):
             if not isinstance(image, ScoredImage):
                 results.append(image)
@@ -250,7 +251,7 @@ class Service(Intake):
             if not sighting.origin.traffic:
                 continue
             # Drift is watched under the server's own settings, whatever this request asked for.
-            if (alpha, rule) != (gate.alpha, gate.rule):
+            if explain or (alpha, rule) != (gate.alpha, gate.rule):
                 verdict = gate.decide(image, gate.alpha, gate.rule)
             live.drift.add(verdict)
             self.timeline.add(verdict)

@@ -5,6 +5,7 @@
 This is the idea of PatchCore (Roth et al., CVPR 2022) and AnomalyDINO (Damm et al., WACV 2025).
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -60,8 +61,16 @@ class Patches(Score):
     """Their number, in the place of `top`. A flaw is no larger for being in a larger frame."""
 
     def fit(self, reference: Array, labels: Ints | None) -> State:
-        random, patches = np.random.default_rng(0), reference.reshape(-1, reference.shape[-1])
-        candidates = patches[random.permutation(len(patches))[: _CANDIDATES * self.bank]]
+        """It reads a few images at a time, so `reference` may be lazy."""
+        random = np.random.default_rng(0)
+        *grid, channels = (first := np.asarray(reference[:1])).shape
+        drawn = random.permutation(len(reference) * math.prod(grid))[: _CANDIDATES * self.bank]
+        images, places = np.divmod(drawn, math.prod(grid))
+        candidates = np.empty((len(drawn), channels), first.dtype)
+        for rows in in_chunks(len(reference), 32):
+            own = (rows.start <= images) & (images < rows.stop)
+            patches = (part := np.asarray(reference[rows])).reshape(len(part), -1, channels)
+            candidates[own] = patches[images[own] - rows.start, places[own]]
         return {"bank": candidates[_spread_out(patch_directions(candidates), self.bank, random)]}
 
     def widened(self, state: State, more: Array, references: int) -> State:

@@ -120,9 +120,8 @@ def detection_routes(service: Served) -> APIRouter:
         ):
             if len(files) != 1:
                 raise UsageError(f"expected one image, not {len(files)}: use /detect/batch")
-            work = service.judge(
-                live, images, alpha, rule, explain, Origin("detect", request_id.get(), traffic)
-            )
+            origin = Origin("detect", request_id.get(), traffic)
+            work = service.judge(live, images, alpha, rule, explain, origin, may_exit=True)
             _, results = await unless_abandoned(request, work)
         result = _most_unusual(results, places)
         note(
@@ -154,9 +153,8 @@ def detection_routes(service: Served) -> APIRouter:
             paged(service, files, pages == "all") as (images, places),
         ):
             # With `select` too, the metrics and the drift window get the gate's own verdicts.
-            work = service.judge(
-                live, images, alpha, rule, explain, Origin("detect", request_id.get(), traffic)
-            )
+            origin = Origin("detect", request_id.get(), traffic)
+            work = service.judge(live, images, alpha, rule, explain, origin, may_exit=not select)
             batch, results = await unless_abandoned(request, work)
         selection = None
         if selector:

@@ -20,7 +20,7 @@ class OverVoters(Rule):
         self._votes: Bools = voter == np.arange(table.m)
         self._place = (np.cumsum(self._votes) - 1)[voter]
         own = weights[self._votes]
-        self._rule = kind(ScoreTable(table.scores[:, self._votes]), own / own.mean())
+        self._rule = kind(ScoreTable(table.scores[:, self._votes], table.stayed), own / own.mean())
 
     def p_value(self, scores: Floats) -> float:
         return self._rule.p_value(scores[self._votes])

@@ -13,8 +13,10 @@ from oodgate.arrays import Bools, Floats, Ints
 class ScoreTable:
     """The scores of n calibration images under m detectors, (n, m)."""
 
-    def __init__(self, scores: Floats) -> None:
+    def __init__(self, scores: Floats, stayed: Bools | None = None) -> None:
         self.scores = scores
+        self.stayed = np.ones(len(scores), dtype=bool) if stayed is None else stayed
+        """Those that a first look did not let exit."""
         self.n, self.m = scores.shape
         self._sorted = np.sort(np.ascontiguousarray(scores.T), axis=1)
 

@@ -171,7 +171,7 @@ class Calibration:
         return (
             self.scores.shape == (manifest.calibration_images, len(zoo.column_names))
             and bool(np.isfinite(self.scores).all())
-            and list(manifest.weights) == list(zoo.detectors)
+            and list(manifest.weights) == list(zoo.full_look.detectors)
             and [name for name, weight in manifest.weights.items() if weight] == zoo.voters
             and manifest.models.keys() == zoo.models.keys()
             and bool(self.probes)

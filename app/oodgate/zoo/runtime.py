@@ -53,3 +53,5 @@ class Runtime:
     """`cpu`, `cuda`, or `auto` for a GPU where one works."""
     max_cache_bytes: int = field(default_factory=default_cache_bytes)
     """For the cached features. Past it, the oldest go."""
+    in_bulk: bool = False
+    """No lone image is in a hurry, which spares an engine the memory of a second way to run."""

@@ -3,7 +3,7 @@
 import itertools
 import os
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -34,6 +34,8 @@ from oodgate.zoo.detector_spec import DERIVED, HEAD, DetectorSpec, Name
 
 SOURCES = checks.SOURCES
 CLASS_COLUMN = "#class"  # with `per_class`, the number of the predicted class
+FIRST_LOOK = "first-look"  # with a cascade, the model that has no vote
+MOST_EXIT = 0.95
 NESTED_SCORES = ("energy", "msp", "maxlogit")
 
 
@@ -170,6 +172,22 @@ def nested_column(model: str, score: str, dimension: int) -> str:
     return f"{model}#{score}-{dimension}"
 
 
+def is_first_look(name: str) -> bool:
+    """For the full name of an output or a detector."""
+    return name.startswith(f"{FIRST_LOOK}/")
+
+
+class Cascade(Strict):
+    """Plainly normal images exit after the model `first-look`, and run no further."""
+
+    beside: tuple[Name, ...] = ()
+    """Cheap models of the full look, which join the first as well."""
+    exit: Annotated[float, Field(ge=0, le=MOST_EXIT)] | None = None
+    """The share of normal images that exit. Calibration chooses it, unless it is given."""
+    most: Annotated[float, Field(gt=0, le=MOST_EXIT)] = 0.85
+    """The highest that it may choose."""
+
+
 class Zoo(Strict):
     name: str
     models: dict[Name, ModelSpec] = Field(min_length=1)
@@ -181,6 +199,43 @@ class Zoo(Strict):
     """The values that deep images are expected to hold. Calibration learns it, if it is needed."""
     mask: Mask | None = Field(default=None, exclude_if=lambda value: value is None)
     """The part of every frame that is ignored. `calibrate --mask` sets it."""
+    cascade: Cascade | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.cascade and not {FIRST_LOOK, *self.cascade.beside} < self.models.keys():
+            raise ValueError(
+                f"a cascade needs a model named {FIRST_LOOK}, those `beside` it, and one more"
+            )
+        return self
+
+    @property
+    def exit(self) -> float:
+        return (self.cascade and self.cascade.exit) or 0
+
+    @property
+    def first_look(self) -> list[str]:
+        """Its models."""
+        return [FIRST_LOOK, *self.cascade.beside] if self.cascade else []
+
+    @property
+    def full_look(self) -> "Zoo":
+        """The zoo without its cascade."""
+        if not self.cascade:
+            return self
+        models = {name: x for name, x in self.models.items() if name != FIRST_LOOK}
+        return self.model_copy(update={"models": models, "cascade": None})
+
+    @property
+    def first_voters(self) -> list[str]:
+        return [x for x in self._all_voters if x.partition("/")[0] in self.first_look]
+
+    def with_exit(self, share: float | None) -> "Zoo":
+        assert self.cascade
+        return self.model_copy(update={"cascade": self.cascade.model_copy(update={"exit": share})})
+
+    def weights_of(self, names: Sequence[str]) -> Floats:
+        return np.array([self.detectors[name][1].weight for name in names])
 
     @property
     def detectors(self) -> dict[str, tuple[str, DetectorSpec]]:
@@ -221,12 +276,17 @@ class Zoo(Strict):
 
     @property
     def voters(self) -> list[str]:
+        """Of the full look."""
+        return self.full_look._all_voters
+
+    @property
+    def _all_voters(self) -> list[str]:
         return [name for name, voter in self.voter_of.items() if name == voter]
 
     @property
     def fused(self) -> list[str]:
         """The voters that read other detectors' scores."""
-        return [name for name in self.voters if self.members(name)]
+        return [name for name in self._all_voters if self.members(name)]
 
     @property
     def learners(self) -> list[str]:
@@ -238,7 +298,12 @@ class Zoo(Strict):
         return [name for name, other in self.voter_of.items() if other == voter != name]
 
     def vote_weights(self, alpha: float, n: int) -> Floats:
-        """The rules' weights with `n` calibration images: 1 on average, and 0 without a vote."""
+        """The rules' weights with `n` calibration images: 1 on average, and 0 without a vote.
+
+        They are for the detectors of the full look.
+        """
+        if self.cascade:
+            return self.full_look.vote_weights(alpha, n)
         votes, weights = np.isin(list(self.detectors), self.voters), np.zeros(len(self.detectors))
         weights[votes] = workable_weights(self.weights[votes], alpha, n) / votes.mean()
         return weights
@@ -315,8 +380,10 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def load_zoo(name: str | Path) -> Zoo:
+def load_zoo(name: str | Path | Zoo) -> Zoo:
     """Read a preset by its name, or a zoo file by its path."""
+    if isinstance(name, Zoo):
+        return name
     path = presets().get(str(name), Path(name))
     try:
         keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -125,7 +125,7 @@ class Screening:
         gate = live.gate
         async with paged(self._service, images, self._settings.all_pages) as (pages, _):
             _, results = await self._service.judge(
-                live, pages, gate.alpha, gate.rule, origin=origin
+                live, pages, gate.alpha, gate.rule, origin=origin, may_exit=True
             )
         verdicts = [x for x in results if isinstance(x, Verdict)]
         p_value = self._combined([x.p_value for x in verdicts]) if verdicts else 1.0

@@ -3,8 +3,10 @@
 A model is compiled twice, both times for one image. Threads that share an image keep waiting for
 each other, so a batch is faster dealt out to streams that each have their own. A lone image gets
 all the threads. Fixed shapes also keep memory flat, and make results the same in any batch.
+Each way holds its own weights, so the second is left out for bulk work, and for a tiny input.
 """
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -20,6 +22,7 @@ from oodgate.zoo.runtime import INT8, Runtime
 
 _CORE = openvino.Core()
 _MOST_STREAMS = 4  # the usual batch of 8 keeps this many busy
+_TINY_INPUT = 100 * 100 * 3
 
 
 def read_model(graph: Graph) -> Any:
@@ -57,15 +60,20 @@ class OpenVinoEngine(GraphEngine):
         }
         self._chunk = self._chunk or 1
         self._streams = min(runtime.threads, _MOST_STREAMS)
-        ways: list[dict[str, object]] = [{"PERFORMANCE_HINT": "LATENCY"}]
-        ways += [{"NUM_STREAMS": self._streams}] if self._streams > 1 else []
+        ways: list[dict[str, object]] = [{"NUM_STREAMS": self._streams}] * (self._streams > 1)
+        is_tiny = math.prod(graph.card.preprocessing.shape) <= _TINY_INPUT
+        if not (ways and (runtime.in_bulk or is_tiny)):
+            ways.append({"PERFORMANCE_HINT": "LATENCY"})
         with ThreadPoolExecutor() as pool:  # compiling is most of a start, and uses one core
             jobs = [
                 pool.submit(_CORE.compile_model, model.clone(), "CPU", settings | x) for x in ways
             ]
-        whole, *split = (job.result() for job in jobs)
-        self._request = whole.create_infer_request()
-        self._requests = [x.create_infer_request() for x in split for _ in range(2 * self._streams)]
+        compiled = [job.result() for job in jobs]
+        self._request = compiled[-1].create_infer_request()
+        self._requests = [
+            compiled[0].create_infer_request()
+            for _ in range(2 * self._streams * (self._streams > 1))
+        ]
 
     def _infer(self, chunks: list[Floats]) -> list[list[Floats]]:
         dealt = len(chunks) - len(chunks) % self._streams if self._streams > 1 else 0
