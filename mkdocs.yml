@@ -3,6 +3,8 @@ strict: true
 use_directory_urls: false  # so that it can be read from a disk
 theme: { name: readthedocs, highlightjs: false }
 validation: { omitted_files: warn, unrecognized_links: warn, anchors: warn }
+hooks: [docs/hooks.py]
+exclude_docs: "*.py*"
 plugins:
   - search
   - mkdocstrings:
@@ -23,7 +25,7 @@ nav:
   - Tutorial: tutorial.md
   - glossary.md
   - Trust: [guarantee.md, detection.md, benchmarks.md, limits.md]
-  - Your images: [calibrating.md, video.md, zoos.md, engines.md, scale.md, matryoshka.md]
-  - Calling it: [http-api.md, python.md, reference.md, sidecar.md]
-  - Running it: [deployment.md, settings.md, operations.md, gates.md, console.md, records.md, improving.md]
+  - Your images: [calibrating.md, video.md, zoos.md, speed.md]
+  - Calling it: [http-api.md, python.md, sidecar.md, reference.md]
+  - Running it: [deployment.md, operations.md, gates.md, console.md, improving.md]
   - architecture.md

@@ -99,8 +99,8 @@ def at_exit(gate, share, normal, outliers):
     usual, odd = judge.p_values(normal), judge.p_values(outliers)
     return {
         "missed": fpr95(-usual, -odd),
-        "missed at alpha": np.mean(odd > gate.alpha),
-        "alarms": np.mean(usual <= gate.alpha),
+        "missed calibrated-bh": np.mean(odd > gate.alpha),
+        "alarms calibrated-bh": np.mean(usual <= gate.alpha),
         "exited": np.mean(list(map(judge.exits, normal))),
     }
 

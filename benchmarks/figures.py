@@ -64,6 +64,21 @@ def print_regions(tasks):
         print(f"| {task} | {flagged} |", " | ".join(f"{100 * x:.0f}" for x in shares), "|")
 
 
+def print_exits(runs):
+    """Each calibration with the exit that it chose, and as if it had been given another."""
+    cuts = {task: x for task, x in runs["gate"].items() if "exits" in x[0]}
+    groups = {"put aside": PUT_ASIDE, "development": DEVELOPMENT, "all": cuts}
+    for key in ("missed", AT_ALPHA, ALARMS, "exited"):
+        columns = {
+            f"{key}, exit {share or 'as chosen'}": {
+                task: [x["exits"][share or x["exit"]][key] for x in own]
+                for task, own in cuts.items()
+            }
+            for share in ("0", None, "0.8", "0.85")
+        }
+        print_table(columns, {name: [x for x in own if x in cuts] for name, own in groups.items()})
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, nargs="?", default=Path("detection-results/default"))
@@ -110,6 +125,7 @@ def main():
     for name, found in extra.items():
         if found:
             print_table({name: found}, {"mean": list(found)})
+    print_exits(runs)
     print_regions(column(runs, "gate", "regions"))
     print("\n| rule | false alarms | missed |\n| --- | --- | --- |")
     for rule in RULES:

@@ -71,7 +71,8 @@ def sample(folder, count):
 
 def verdicts(gate, images, size):
     batches = (images[i : i + size] for i in range(0, len(images), size))
-    return [gate.decide(x, gate.alpha, gate.rule) for batch in batches for x in gate.examine(batch)]
+    rows = (x.scores for batch in batches for x in gate.examine(batch))
+    return [gate.judge.decide(x, gate.alpha, gate.rule, in_full=True) for x in rows]
 
 
 def agree(what, gate, found, expected):

@@ -1,7 +1,8 @@
-"""The presets' speed over HTTP, as ratios to a released server's within each round.
+"""Speed over HTTP against misses, for each setting and the peers. It writes a table and a plot.
 
-`--released` is the Python of an environment that has release c6b6a5d. Every server calibrates on
-the same images. With `--peers`, which needs the `benchmarks` extra, the peers take turns too.
+Speeds are ratios to a released server's within each round, on traffic that is 98% normal.
+`--released` is the Python of an environment that has release 80c0243. The misses are what
+`detection.py` wrote. It needs the `benchmarks` extra.
 """
 
 import argparse
@@ -14,13 +15,25 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import OODGATE, latency_ms, per_second, sample, serving
+from harness import OODGATE, latency_ms, per_second, serving
+from pools import deal
+from results import read
+from tasks import TASKS
 
-PRESETS = {
-    "default": "--zoo default",
+SETTINGS = {
+    "default --exit 0": "--exit 0",
+    "default": "",
+    "default --exit 0.8": "--exit 0.8",
+    "default --exit 0.85": "--exit 0.85",
+    "default, int8": "--precision int8",
     "fast": "--zoo fast",
-    "fast, int8": "--zoo fast --precision int8",
+    "tiny": "--zoo tiny",
+    "fine": "--zoo fine",
+    "large": "--zoo large",
 }
+SLOW, FEW = ("fine", "large"), 45  # their speed does not depend on how many images they know
+PLOTTED = ("potato-leaves", "characters", "crops", "bricks")  # put aside, and both peers take them
+NORMAL, OUTLIERS = 147, 3
 
 
 def peers(files):
@@ -41,52 +54,104 @@ def peers(files):
         batch = torch.stack([preprocess(file.read_bytes()) for file in files[:8]])
         knn.predict_features(dino(batch).pooler_output)
 
-    return {"KNN": by_knn, "PatchCore": lambda: patchcore.afresh(files[:8])}
+    return {"1-NN": by_knn, "PatchCore": lambda: patchcore.afresh(files[:8])}
+
+
+def misses(results):
+    def mean(folder, run, pick=lambda x: x["missed"]):
+        cuts = read(results / folder).get(run, {})
+        return (
+            100 * np.mean([pick(cuts[x][0]) for x in PLOTTED])
+            if cuts.keys() >= {*PLOTTED}
+            else None
+        )
+
+    return {
+        **{x: mean(x, "gate") for x in ("default", "fast", "tiny", "fine", "large")},
+        **{
+            f"default --exit {x}": mean("default", "gate", lambda y, x=x: y["exits"][x]["missed"])
+            for x in ("0", "0.8", "0.85")
+        },
+        "1-NN": mean("default", "pytorch-ood", lambda x: x["KNN, k = 1"]),
+        "PatchCore": mean("default", "patchcore"),
+    }
+
+
+def plot(rates, missed, file):
+    from matplotlib import pyplot, ticker
+
+    figure, axes = pyplot.subplots(figsize=(7.5, 4), layout="constrained")
+    for name in filter(missed.get, rates):
+        place = np.median(rates[name][1:]), missed[name]
+        axes.plot(*place, "o", color="#1f5fbf" if name in SETTINGS else "#777777")
+        axes.annotate(name, place, xytext=(0, 7), textcoords="offset points", ha="center")
+    axes.set(xscale="log", xlabel="images a second", ylabel="outliers missed (FPR95), percent")
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
+    axes.margins(0.12)
+    figure.savefig(file, dpi=110)
+
+
+def linked(given, folder):
+    for path, label in given:
+        (link := folder / label / path.name).parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(path.resolve())
+    return folder
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds train/ and test/")
+    parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--released", required=True, metavar="PYTHON")
+    parser.add_argument("--task", choices=TASKS, default="flowers")
     parser.add_argument("--stores", type=Path, help="keeps the calibrations between runs")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--results", type=Path, default=Path("detection-results"))
+    parser.add_argument("--plot", type=Path, default=Path("docs/speed.png"))
+    parser.add_argument("--rounds", type=int, default=4)
     options = parser.parse_args()
-    files = sample(options.data / "test", 64)
-    images = [file.read_bytes() for file in files]
+    dealt = deal(TASKS[options.task](options.data), 0)
+    files = [*dealt.outliers[:OUTLIERS], *dealt.normal[:NORMAL]]
+    traffic, flood = ([x.read_bytes() for x in y] for y in (files, dealt.outliers[:48]))
     commands = {"released": ([options.released, "-m", "oodgate"], "")}
-    commands |= {name: (OODGATE, flags) for name, flags in PRESETS.items()}
+    commands |= {name: (OODGATE, flags) for name, flags in SETTINGS.items()}
 
-    rates, times = defaultdict(list), defaultdict(list)
+    rates, floods, times = (defaultdict(list) for _ in range(3))
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        servers = {}
+        servers, given = {}, list(dealt.given.items())
+        every, few = linked(given, Path(scratch, "all")), linked(given[:FEW], Path(scratch, "few"))
         for name, (command, flags) in commands.items():
             store = (options.stores or Path(scratch)) / name
             if not (store / "active").exists():
-                calibrate = ["calibrate", options.data / "train", "--store", store, *flags.split()]
-                subprocess.run([*command, *calibrate], check=True, stdout=subprocess.DEVNULL)
+                calibrate = ["calibrate", few if name in SLOW else every, "--store", store]
+                subprocess.run([*command, *calibrate, *flags.split()], check=True)
             servers[name] = stack.enter_context(serving([*command, "serve", "--store", store]))
-        others = peers(files) if options.peers else {}
+        others = peers(files)
         for _ in range(1 + options.rounds):
             for name, server in servers.items():
-                rates[name].append(per_second(f"{server.url}/detect", images, 64))
-                times[name].append(latency_ms(f"{server.url}/detect", images, 10))
+                url, count = f"{server.url}/detect", 16 if name in SLOW else len(traffic)
+                rates[name].append(per_second(url, traffic, count))
+                floods[name].append(per_second(url, flood, min(count, len(flood))))
+                times[name].append(latency_ms(url, traffic[OUTLIERS:], min(count // 4, 15)))
             for name, run in others.items():
                 start = time.perf_counter()
                 run()
                 rates[name].append(8 / (time.perf_counter() - start))
 
-        def cell(figures, name):
-            own, released = (np.array(figures[x][1:]) for x in (name, "released"))  # one warms up
-            ratio = own / released
-            spread = f"{ratio.min():.2f} to {ratio.max():.2f}"
-            return f"{np.median(own):.1f} | {np.median(ratio):.2f} ({spread})"
+        def ratio(figures, name):
+            each = np.divide(figures[name][1:], figures["released"][1:])  # one round warms up
+            return f"{np.median(each):.2f} ({each.min():.2f} to {each.max():.2f})"
 
-        for name, server in servers.items():
-            start = f"{server.ready_seconds:.1f} | {server.mib('VmHWM'):.0f}"
-            print(f"| {name} | {cell(rates, name)} | {cell(times, name)} | {start} |")
-        for name in others:
-            print(f"| {name} | {cell(rates, name)} |")
+        missed = misses(options.results)
+        print("| | images a second | ratio | on outliers | ms | ready, s | peak MiB | missed |")
+        for name, server in ((x, servers.get(x)) for x in rates):
+            cells = [name, f"{np.median(rates[name][1:]):.1f}", ratio(rates, name)]
+            if server:
+                cells += [ratio(floods, name), f"{np.median(times[name][1:]):.0f}"]
+                cells += [f"{server.ready_seconds:.1f}", f"{server.mib('VmHWM'):.0f}"]
+            cells += [""] * (7 - len(cells)) + [f"{missed[name]:.1f}" if missed.get(name) else ""]
+            print("|", " | ".join(cells), "|")
+    plot(rates, missed, options.plot)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import ast
 import inspect
 import json
 import pkgutil
-from importlib import import_module
+import re
+from pathlib import Path
 
 import typer.main
 from pydantic import BaseModel
@@ -43,19 +44,25 @@ def _defined(body):
             yield node.target.id, node
 
 
+def public_list():
+    """The modules and names of docs/reference.md, each with its members if those are listed."""
+    text = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
+    entries = re.findall(r"^::: (\S+)(?:\n +options:\n +members: \[(.*)\])?", text, re.M)
+    return {name: members.split(", ") if members else None for name, members in entries}
+
+
 def names():
-    found = {}
-    modules = [x.name for x in pkgutil.walk_packages(oodgate.__path__, "oodgate.")]
-    for module in map(import_module, ["oodgate", *sorted(set(modules) - {"oodgate.__main__"})]):
-        body = ast.parse(inspect.getsource(module)).body
-        own = dict.fromkeys(getattr(module, "__all__", ())) | dict(_defined(body))
-        for name, node in own.items():
-            if name.startswith("_") or name in ("log", "T"):
-                continue
-            found[f"{module.__name__}:{name}"] = signature(value := getattr(module, name))
-            for member, _ in _defined(node.body) if isinstance(node, ast.ClassDef) else ():
-                if not member.startswith("_") and hasattr(value, member):
-                    found[f"{module.__name__}:{name}.{member}"] = signature(getattr(value, member))
+    """Only the public ones. The first two releases had no such list, and pinned every name."""
+    found = {f"oodgate:{name}": signature(getattr(oodgate, name)) for name in oodgate.__all__}
+    for path, members in public_list().items():
+        if inspect.ismodule(value := pkgutil.resolve_name(path)):
+            own = [x for x, _ in _defined(ast.parse(inspect.getsource(value)).body)]
+            found |= {f"{path}:{x}": signature(getattr(value, x)) for x in own if x[0] != "_"}
+            continue
+        found[name := ":".join(path.rsplit(".", 1))] = signature(value)
+        for member in members or (vars(value) if inspect.isclass(value) else ()):
+            if member[0] != "_":
+                found[f"{name}.{member}"] = signature(getattr(value, member))
     return found
 
 

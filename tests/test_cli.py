@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from support import Server, digit, oodgate, write_digits
+from support import ROOT, Server, digit, oodgate, write_digits
 
 
 def test_calibrate_then_detect(tmp_path, normal, outlier):
@@ -79,15 +79,17 @@ def test_a_taken_port_is_a_message(store):
 
 
 def test_the_demo_prints_lines_that_work(tmp_path):
-    with Server("--demo", "--zoo", "tiny", cwd=tmp_path) as server:
+    with Server("--demo", cwd=tmp_path) as server:
         server.get("/readyz")
         samples = re.findall(rf"curl --data-binary @(\S+) {server.url}/detect", server.output)
         replies = {x: server.post("/detect", content=(tmp_path / x).read_bytes()) for x in samples}
     assert len(replies) == 7
     for sample, reply in replies.items():
         assert reply.status_code == 200, sample
-        if "stain" not in sample:  # that takes the patch detector: see test_default_preset.py
-            assert reply.json()["verdict"] == ("ood" if "outlier" in sample else "id"), sample
+        assert reply.json()["verdict"] == ("ood" if "outlier" in sample else "id"), sample
+    assert any(
+        sample in (ROOT / "README.md").read_text() for sample in replies if "stain" in sample
+    )
 
 
 def test_serve_calibrates_only_an_empty_store(store, calibration):

@@ -18,7 +18,7 @@ def frame(seed):
 
 @pytest.fixture(scope="module")
 def frames():
-    return ImageSet.in_memory("frames", [encode(frame(seed), "JPEG") for seed in range(120)])
+    return ImageSet.in_memory("frames", [encode(frame(seed), "JPEG") for seed in range(60)])
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,7 @@ from support import FIXTURES, SMALL_FUSED_ZOO, digit, encode, photo, write_digit
 from traffic import record
 
 MODEL = "dinov2-small"
-PRESET = load_zoo("default").without_spare_heads()
+PRESET = load_zoo("default").full_look.without_spare_heads()
 LABELLED = PRESET.with_detectors(lambda name, x: x if name.startswith(MODEL) else None)
 UNLABELLED = without_labels(LABELLED, [])
 MEANS = np.random.default_rng(0).normal(size=(3, 36))

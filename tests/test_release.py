@@ -6,6 +6,7 @@
 """
 
 import json
+import re
 from pkgutil import resolve_name
 
 import pytest
@@ -60,6 +61,12 @@ def test_names_and_signatures(released):
             if before is not None and not takes_the_same_calls(before, now):
                 broken[name] = now
     assert broken == {}
+
+
+def test_a_release_would_pin_the_public_names_and_no_internals():
+    names = surface.names()
+    assert {"oodgate:Gate", "oodgate.gate:Gate.detect", "oodgate.errors:ImageError"} <= names.keys()
+    assert not [x for x in names if re.search(r"examine|replica|server|looks", x)]
 
 
 def test_commands_flags_and_variables(released):

@@ -12,8 +12,9 @@ def test_each_setting_is_a_flag_and_a_variable():
         assert found == [f"OODGATE_{name.upper()}", field.default, False]
 
 
-def test_the_docs_have_the_table():
-    assert markdown_table() in (ROOT / "docs" / "settings.md").read_text()
+def test_the_reference_has_a_row_for_each():
+    assert "| `--max-images` | `1024` | The most images in a request. |" in markdown_table()
+    assert markdown_table().count("\n| `--") == len(Settings.model_fields)
 
 
 def test_routes_do_not_reach_through_the_service():

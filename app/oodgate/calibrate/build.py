@@ -13,13 +13,14 @@ from oodgate.calibrate.adapting import with_outliers, without_labels, without_ou
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.detail import with_smallest_flaw
 from oodgate.calibrate.dividing import Samples, Sources, model_vectors
-from oodgate.calibrate.exits import choose_exit, describe_exit, rehearse, with_exit_asked
+from oodgate.calibrate.exits import choose_exit, describe_exit, with_exit_asked
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.folds import CannotFoldError, Fitted, FoldFitter, table_rows
 from oodgate.calibrate.gallery import make_gallery
 from oodgate.calibrate.layout import layout_warnings
 from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import read_samples
+from oodgate.calibrate.rehearsal import rehearse
 from oodgate.calibrate.resolution import advise
 from oodgate.calibrate.stretches import allowing_for_film
 from oodgate.calibrate.suspects import (
@@ -154,7 +155,7 @@ def _build(
     notes += describe_suspects(samples.reference.images, fitted.suspects, samples.folds is not None)
     if spec.cascade:
         rehearsal = rehearse(spec, models, samples, numbers, fitted, alpha, seed, progress)
-        spec = spec.with_exit(spec.exit or choose_exit(rehearsal, samples.folds))
+        spec = spec.with_exit(spec.exit or choose_exit(rehearsal))
         notes += describe_exit(rehearsal, spec.exit)
     unseen = [(samples.reference.images.take(rows), states) for rows, states in fitted.unseen]
     samples, scores = _as_used(samples, fitted, alpha)

@@ -1,62 +1,85 @@
 """How many normal images may exit after the first look: as many as cost the gate few outliers."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from oodgate.arrays import Floats, Ints
-from oodgate.calibrate.dividing import Samples, Sources, model_vectors
-from oodgate.calibrate.fitting import fit, parts_of, rows_of
-from oodgate.calibrate.folds import Fitted
-from oodgate.calibrate.trial import stand_in_scores
-from oodgate.errors import CalibrationError, UsageError
-from oodgate.features.extraction import Progress
-from oodgate.features.models import Models
-from oodgate.gate.detectors import Detectors
+from oodgate.calibrate.dividing import Sources
+from oodgate.errors import UsageError
 from oodgate.scores.table import NamedScores
 from oodgate.stats.cascade import Plainness, exits
 from oodgate.zoo.spec import MOST_EXIT, Zoo
 
 SHARES = (0.85, 0.8, 0.75, 0.7, 0.6, 0.5)  # under a half, the first look would not pay for itself
 
+_MOST_LOST = 0.1  # of each kind of outlier that the full look would catch
 # The faintest outliers are like the most unusual normal images, and real ones stand farther out.
 _UNUSUAL, _MOST_UNUSUAL_LOST = 0.1, 0.25
-_MOST_LOST = 0.1  # of the stand-ins, or of the known outliers, that the full look would catch
-_FEWEST_REHEARSED, _MOST_REHEARSED = 100, 1200
+_FEWEST_REHEARSED = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Rows of scores, from detectors that had not seen the normal images."""
+
+    kind: str
+    normal: Floats
+    folds: Ints
+    """Of the normal images: -1 for one that is in no score table."""
+    outliers: Floats | None = None
+    """Without any, the most unusual normal images play them."""
+    outlier_folds: Ints | None = None
+
+    def picked(self, zoo: Zoo, alpha: float, without: int | None) -> Floats:
+        """How plain the first look finds those that the full look picks out, `without` a fold."""
+        normal, outliers = self.normal[self.folds != without], self.outliers
+        if outliers is not None and self.outlier_folds is not None:
+            outliers = outliers[self.outlier_folds != without]
+
+        def plainness(voters: list[str]) -> Floats:
+            among = Plainness(
+                NamedScores(zoo.column_names, normal).of(voters), zoo.weights_of(voters)
+            )
+            if outliers is None or not len(normal):
+                return among.own
+            return among(NamedScores(zoo.column_names, outliers).of(voters))
+
+        is_picked = plainness(zoo.voters) <= (_UNUSUAL if outliers is None else alpha)
+        return plainness(zoo.first_voters)[is_picked]
 
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """Rows of scores, from detectors that had not seen the normal images."""
-
     zoo: Zoo
     alpha: float
-    normal: Floats
-    stand_ins: Floats
-    outliers: Floats
+    trials: Sequence[Trial]
 
-    def lost(self, share: float) -> dict[str, tuple[int, int]]:
-        """Of each kind of image that the full look picks out: how many would exit, of how many."""
-        first, full = (self._plainness(x) for x in (self.zoo.first_voters, self.zoo.voters))
-        picked = {"normal": first[0][full[0] <= _UNUSUAL]}
-        picked["stand_ins"], picked["outliers"] = (first[i][full[i] <= self.alpha] for i in (1, 2))
-        return {kind: (int(exits(x, share).sum()), len(x)) for kind, x in picked.items()}
+    @property
+    def is_enough(self) -> bool:
+        return any(len(x.normal) >= _FEWEST_REHEARSED for x in self.trials)
 
-    def allows(
-        self, share: float, kinds: Sequence[str] = ("normal", "stand_ins", "outliers")
-    ) -> bool:
-        lost, most = self.lost(share), {"normal": _MOST_UNUSUAL_LOST}
-        return all(lost[x][0] <= most.get(x, _MOST_LOST) * lost[x][1] for x in kinds)
+    def picked(self, without: int | None = None) -> dict[str, Floats]:
+        """By kind."""
+        found: dict[str, Floats] = {}
+        for trial in self.trials:
+            own = trial.picked(self.zoo, self.alpha, without)
+            found[trial.kind] = np.append(found.get(trial.kind, []), own)
+        return found
 
-    def _plainness(self, voters: list[str]) -> list[Floats]:
-        normal, *others = (
-            NamedScores(self.zoo.column_names, x).of(voters)
-            for x in (self.normal, self.stand_ins, self.outliers)
+    def highest(self, shares: Sequence[float], without: int | None = None) -> float:
+        """Of these exits, or else 0."""
+        picked = self.picked(without)
+        most = {
+            x.kind: _MOST_UNUSUAL_LOST if x.outliers is None else _MOST_LOST for x in self.trials
+        }
+        allowed = (
+            share
+            for share in shares
+            if all(exits(x, share).sum() <= most[kind] * len(x) for kind, x in picked.items())
         )
-        plainness = Plainness(normal, self.zoo.weights_of(voters))
-        return [plainness.own, *map(plainness, others)]
+        return max(allowed, default=0)
 
 
 def with_exit_asked(zoo: Zoo, share: float | None, sources: Sources) -> Zoo:
@@ -77,77 +100,30 @@ def with_exit_asked(zoo: Zoo, share: float | None, sources: Sources) -> Zoo:
     return zoo.with_exit(share)
 
 
-def rehearse(
-    zoo: Zoo,
-    models: Models,
-    samples: Samples,
-    labels: Ints | None,
-    fitted: Fitted,
-    alpha: float,
-    seed: int,
-    progress: Progress,
-) -> Rehearsal:
-    """On the reference images alone. With folds they have their scores already."""
-    images, normal, unseen = samples.reference.images, fitted.scores, fitted.unseen
-    if samples.folds is None:
-        rows = np.flatnonzero(~fitted.suspects)[:_MOST_REHEARSED]
-        groups = samples.reference.groups[rows]
-        held = parts_of(len(rows), groups, seed)[0]
-        known = model_vectors(samples.outliers) if samples.outliers else None
-        rest = rows_of(images.outputs, rows[~held])
-        try:
-            states = fit(
-                zoo,
-                rest,
-                None if labels is None else labels[rows[~held]],
-                seed,
-                groups[~held],
-                known,
-            )
-        except CalibrationError:  # a part of the images is too few: nothing can be said
-            return Rehearsal(zoo, alpha, *[normal[:0]] * 3)
-        unseen = [(rows[held], states)]
-    parts = [(images.take(x), Detectors(zoo, states, models.indexes)) for x, states in unseen]
-    first_images, detectors = parts[0]
-    if samples.folds is None:
-        normal = detectors(first_images.outputs)
-    stand_ins = np.vstack(
-        [normal[:0], *itertools.chain(*stand_in_scores(parts, models, progress).values())]
-    )
-    outliers = detectors(samples.outliers.outputs) if samples.outliers else normal[:0]
-    return Rehearsal(zoo, alpha, normal, stand_ins, outliers)
-
-
-def choose_exit(rehearsal: Rehearsal, folds: Ints | None) -> float:
-    """With folds the normal images are the table's, so none of them may have raised the exit."""
-    zoo, alpha, normal = rehearsal.zoo, rehearsal.alpha, rehearsal.normal
-    if len(normal) < _FEWEST_REHEARSED:
+def choose_exit(rehearsal: Rehearsal) -> float:
+    """With folds the normal images are the table's, so no fold may have raised the exit."""
+    if not (rehearsal.is_enough and (cascade := rehearsal.zoo.cascade)):
         return 0
-    parts = [rehearsal] + [
-        Rehearsal(zoo, alpha, normal[folds != fold], rehearsal.stand_ins, rehearsal.outliers)
-        for fold in (np.unique(folds) if folds is not None else ())
-    ]
-    shares = [x for x in SHARES if zoo.cascade and x <= zoo.cascade.most]
-    return next((share for share in shares if all(x.allows(share) for x in parts)), 0)
+    shares = [x for x in SHARES if x <= cascade.most]
+    folds = set(rehearsal.trials[0].folds.tolist()) - {-1}
+    return min(rehearsal.highest(shares, without) for without in (None, *folds))
 
 
 def lowered_for(zoo: Zoo, alpha: float, table: Floats, outliers: Floats) -> Zoo:
     """With an exit at which these, which it has just learnt, get the full look."""
-    rehearsal = Rehearsal(zoo, alpha, table, outliers[:0], outliers)
+    trial = Trial("known outliers", table, np.full(len(table), -1), outliers)
     shares = [zoo.exit, *(x for x in SHARES if x < zoo.exit)]
-    return zoo.with_exit(next((x for x in shares if rehearsal.allows(x, ["outliers"])), 0))
+    return zoo.with_exit(Rehearsal(zoo, alpha, [trial]).highest(shares))
 
 
 def describe_exit(rehearsal: Rehearsal, share: float) -> list[str]:
-    if len(rehearsal.normal) < _FEWEST_REHEARSED:
+    if not rehearsal.is_enough:
         return [] if share else ["Every image gets the full look: they are too few to try a first."]
-    words = {
-        "normal": "most unusual normal images",
-        "stand_ins": "damaged images",
-        "outliers": "known outliers",
-    }
-    lost = rehearsal.lost(share or SHARES[-1])
-    counts = ", ".join(f"{x:,} of {y:,} {words[kind]}" for kind, (x, y) in lost.items() if y)
+    counts = ", ".join(
+        f"{exits(x, share or SHARES[-1]).sum():,} of {len(x):,} {kind}"
+        for kind, x in rehearsal.picked().items()
+        if len(x)
+    )
     if not share:
         return [
             "Every image gets the full look, since the first is too blind to what is unusual here. "

@@ -1,4 +1,4 @@
-"""Each setting, once. Its flag, its variable and its row in docs/settings.md follow from here."""
+"""Each setting, once. Its flag, its variable and its row in the reference follow from here."""
 
 from pathlib import Path
 from typing import Any, Literal

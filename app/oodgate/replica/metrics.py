@@ -1,4 +1,4 @@
-"""What a server counts and times, for Prometheus. docs/operations.md lists the metrics."""
+"""What a server counts and times, for Prometheus."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -26,7 +26,9 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = self._into = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.stages = self._histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
+        self.stages = self._histogram(
+            "stage_seconds", "Time in each stage. `models` is for a batch.", _SECONDS, "stage"
+        )
         self.batch_size = self._histogram(
             "batch_size", "Images in a run.", (1, 2, 4, 8, 16, 32, 64)
         )
@@ -34,7 +36,9 @@ class Metrics:
         self.queue_bytes = self._gauge("queue_bytes", "Bytes of requests in memory.")
         self.queue_images = self._gauge("queue_images", "Decoded images waiting for the models.")
         self.connections_closed = self._counter(
-            "connections_closed", "Connections that held the server up.", "reason"
+            "connections_closed",
+            "Connections closed for no request, not reading, or want of room.",
+            "reason",
         )
         self._add_requests()  # those of no gate
         self._add_a_gates()

@@ -184,8 +184,8 @@ class Cascade(Strict):
     """Cheap models of the full look, which join the first as well."""
     exit: Annotated[float, Field(ge=0, le=MOST_EXIT)] | None = None
     """The share of normal images that exit. Calibration chooses it, unless it is given."""
-    most: Annotated[float, Field(gt=0, le=MOST_EXIT)] = 0.85
-    """The highest that it may choose."""
+    most: Annotated[float, Field(gt=0, le=MOST_EXIT)] = 0.7
+    """The highest that it may choose. Past this, real outliers can go that no stand-in shows."""
 
 
 class Zoo(Strict):

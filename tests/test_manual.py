@@ -1,0 +1,88 @@
+"""The manual's own commands, in one shell. Only the ports and the size of the zoo differ.
+
+A block that needs more than a test has, such as Docker or a camera, says that it is not run.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import surface
+from classifier import Classifier
+from support import ROOT, free_port, photo, tool, write_digits
+
+NOT_RUN = "# Not run by the tests"
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+# The manual's `oodgate serve` holds its terminal. Here each one takes over from the last.
+SERVING = """
+oodgate() {
+    [ "$1" = serve ] || { command oodgate "$@"; return; }
+    for job in $(jobs -p); do kill "$job"; wait "$job" || true; done
+    (exec oodgate "$@") &
+    curl -fs --retry 120 --retry-all-errors --retry-delay 1 localhost:8000/readyz
+}
+curl() { command curl --fail-with-body "$@"; }
+"""
+
+
+def script_of(page):
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.S)
+    return "".join(
+        text if kind == "sh" else f"python - <<'END'\n{text}END\n"
+        for kind, text in blocks
+        if not text.startswith(NOT_RUN)
+    )
+
+
+@pytest.fixture
+def run(tmp_path):
+    for name, numbers in (("photos", range(80)), ("test", range(300, 330))):
+        write_digits(tmp_path / name, numbers)
+    (tmp_path / "odd").mkdir()
+    for number in range(6):
+        photo().crop((60 * number, 0, 60 * number + 200, 200)).save(tmp_path / f"odd/{number}.jpg")
+    photo().save(tmp_path / "photo.jpg")
+    folders = [Path(sys.executable).parent, Path(tool("curl")).parent, os.environ["PATH"]]
+    variables = {"PATH": os.pathsep.join(map(str, folders)), "OODGATE_ZOO": "tiny", "no_proxy": "*"}
+    variables["OODGATE_PORT"] = api = str(free_port())
+
+    def run_script(script):
+        changes = {"8000": api, "8080": str(free_port()), "http://localhost:9000": classifier.url}
+        script = re.sub("|".join(changes), lambda found: changes[found[0]], script)
+        command = ["bash", "-c", f"set -eo pipefail; trap 'kill $(jobs -p)' EXIT\n{script}"]
+        options = {"cwd": tmp_path, "env": os.environ | variables, "timeout": 600}
+        result = subprocess.run(command, capture_output=True, text=True, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout, classifier.seen
+
+    with Classifier() as classifier:
+        yield run_script
+
+
+def test_the_tutorial_ends_with_a_blocked_outlier(run):
+    output, forwarded = run(script_of(TUTORIAL))
+    assert json.loads(output.splitlines()[-1])["status"] == 422
+    assert len(forwarded) == 6
+
+
+def test_the_commands_of_the_other_pages(run, tmp_path):
+    run(SERVING + "".join(script_of(page) for page in PAGES if page != TUTORIAL))
+    made = {x.name for x in tmp_path.iterdir()}
+    assert {"audit.html", "report.html", "flaws.json", "gate.zip", "another_store"} <= made
+
+
+def test_every_command_and_flag_that_is_named_exists():
+    known, text = surface.flags(), "".join(page.read_text() for page in PAGES)
+    text = re.sub(r"^(curl|docker|helm|kubectl|python| *curl) .*", "", text, flags=re.M)
+    others = {"--help", "--profile", "--target", "--hypothesis-profile"}
+    named = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", text)) - others
+    assert named - {x.rpartition(" ")[2] for x in known} == set()
+    commands = set(re.findall(r"`(oodgate [a-z]+(?: [a-z]+)?)", text))
+    assert [x for x in commands if not any(y.startswith(x) for y in known)] == []
