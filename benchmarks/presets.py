@@ -25,7 +25,8 @@ SETTINGS = {
     "default": "",
     "default --exit 0.8": "--exit 0.8",
     "default --exit 0.85": "--exit 0.85",
-    "default, int8": "--precision int8",
+    "int8": "--precision int8",
+    "int8 --exit 0.8": "--precision int8 --exit 0.8",
     "fast": "--zoo fast",
     "tiny": "--zoo tiny",
     "fine": "--zoo fine",
@@ -72,6 +73,8 @@ def misses(results):
             f"default --exit {x}": mean("default", "gate", lambda y, x=x: y["exits"][x]["missed"])
             for x in ("0", "0.8", "0.85")
         },
+        "int8": mean("default-int8", "gate"),
+        "int8 --exit 0.8": mean("default-int8", "gate", lambda x: x["exits"]["0.8"]["missed"]),
         "1-NN": mean("default", "pytorch-ood", lambda x: x["KNN, k = 1"]),
         "PatchCore": mean("default", "patchcore"),
     }
@@ -82,7 +85,7 @@ def plot(rates, missed, file):
 
     figure, axes = pyplot.subplots(figsize=(7.5, 4), layout="constrained")
     for name in filter(missed.get, rates):
-        place = np.median(rates[name][1:]), missed[name]
+        place = np.median(rates[name]), missed[name]
         axes.plot(*place, "o", color="#1f5fbf" if name in SETTINGS else "#777777")
         axes.annotate(name, place, xytext=(0, 7), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="images a second", ylabel="outliers missed (FPR95), percent")
@@ -127,27 +130,29 @@ def main():
                 subprocess.run([*command, *calibrate, *flags.split()], check=True)
             servers[name] = stack.enter_context(serving([*command, "serve", "--store", store]))
         others = peers(files)
-        for _ in range(1 + options.rounds):
+        for _ in range(options.rounds):
             for name, server in servers.items():
                 url, count = f"{server.url}/detect", 16 if name in SLOW else len(traffic)
+                per_second(url, [*flood[:8], *traffic], count)  # an idle server may be paged out
                 rates[name].append(per_second(url, traffic, count))
                 floods[name].append(per_second(url, flood, min(count, len(flood))))
                 times[name].append(latency_ms(url, traffic[OUTLIERS:], min(count // 4, 15)))
             for name, run in others.items():
+                run()
                 start = time.perf_counter()
                 run()
                 rates[name].append(8 / (time.perf_counter() - start))
 
         def ratio(figures, name):
-            each = np.divide(figures[name][1:], figures["released"][1:])  # one round warms up
+            each = np.divide(figures[name], figures["released"])
             return f"{np.median(each):.2f} ({each.min():.2f} to {each.max():.2f})"
 
         missed = misses(options.results)
         print("| | images a second | ratio | on outliers | ms | ready, s | peak MiB | missed |")
         for name, server in ((x, servers.get(x)) for x in rates):
-            cells = [name, f"{np.median(rates[name][1:]):.1f}", ratio(rates, name)]
+            cells = [name, f"{np.median(rates[name]):.1f}", ratio(rates, name)]
             if server:
-                cells += [ratio(floods, name), f"{np.median(times[name][1:]):.0f}"]
+                cells += [ratio(floods, name), f"{np.median(times[name]):.0f}"]
                 cells += [f"{server.ready_seconds:.1f}", f"{server.mib('VmHWM'):.0f}"]
             cells += [""] * (7 - len(cells)) + [f"{missed[name]:.1f}" if missed.get(name) else ""]
             print("|", " | ".join(cells), "|")

@@ -1,6 +1,6 @@
 """The detection benchmark's tasks: which files of which public sets are normal, and which not.
 
-docs/detection.md says where each folder under DATA comes from.
+The README beside this file says where each folder under DATA comes from.
 """
 
 import csv

@@ -80,7 +80,9 @@ def test_the_commands_of_the_other_pages(run, tmp_path):
 
 def test_every_command_and_flag_that_is_named_exists():
     known, text = surface.flags(), "".join(page.read_text() for page in PAGES)
-    text = re.sub(r"^(curl|docker|helm|kubectl|python| *curl) .*", "", text, flags=re.M)
+    text = re.sub(
+        r"^(curl|docker|helm|kubectl|(PYTHONPATH=app )?python| *curl) .*", "", text, flags=re.M
+    )
     others = {"--help", "--profile", "--target", "--hypothesis-profile"}
     named = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", text)) - others
     assert named - {x.rpartition(" ")[2] for x in known} == set()
