@@ -6,10 +6,14 @@ import shutil
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from harness import OODGATE, load, sample, serving
-from oodgate.zoo.runtime import default_cache
+from oodgate.arrays import in_chunks
+from oodgate.features.models import Models
+from oodgate.zoo.runtime import Runtime, default_cache
+from oodgate.zoo.spec import load_zoo
 
 
 def serve(options):
@@ -23,9 +27,22 @@ def serve(options):
         print(f"peak {server.mib('VmHWM'):.0f} MiB; torch loaded: {loaded}")
 
 
+def forward_seconds(files):
+    """An image, for the models alone, on decoded pixels."""
+    models = Models(load_zoo("default").framed((1, 1)), Runtime(in_bulk=True))
+    inputs = [models.prepare(x.read_bytes()) for x in files[:200]]
+    models.run(inputs[:8])
+    start = time.time()
+    for rows in in_chunks(len(inputs), 8):
+        models.run(inputs[rows])
+    return (time.time() - start) / len(inputs)
+
+
 def calibrate(options):
     """Each run has the graphs cached, and no features."""
-    files = sample(options.images, None)
+    files = sample(options.images, options.count)
+    with ProcessPoolExecutor(1) as apart:  # or its memory would count for the children
+        bare = apart.submit(forward_seconds, files).result()
     for count in (len(files) // 10, len(files)):
         with tempfile.TemporaryDirectory() as scratch:
             shutil.copytree(default_cache() / "graphs", Path(scratch, "cache", "graphs"))
@@ -38,7 +55,8 @@ def calibrate(options):
             _, status, usage = os.wait4(process.pid, 0)
             assert status == 0
             seconds, mib = time.time() - start, usage.ru_maxrss / 1024
-            print(f"{count:,} images: {seconds:.0f} s, peak {mib:.0f} MiB", flush=True)
+            times = f"{seconds:.0f} s, {seconds / (bare * count):.2f} times the forward passes"
+            print(f"{count:,} images: {times}, peak {mib:.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":
@@ -47,5 +65,6 @@ if __name__ == "__main__":
     parser.add_argument("images", type=Path)
     parser.add_argument("--store", default="calibration_store")
     parser.add_argument("--requests", type=int, default=10_000)
+    parser.add_argument("--count", type=int, default=10_000, help="to calibrate, and a tenth")
     arguments = parser.parse_args()
     {"serve": serve, "calibrate": calibrate}[arguments.job](arguments)

@@ -23,6 +23,7 @@ from oodgate.records import Records
 from oodgate.stats.cascade import Plainness, exits
 from oodgate.stats.pvalues import ScoreTable
 from oodgate.stats.rules import CalibratedBh
+from oodgate.zoo.runtime import Runtime
 from oodgate.zoo.spec import load_zoo
 from support import ADMIN, SMALL_FUSED_ZOO, Server, digit, encode, metric, oodgate, photo, write_zoo
 
@@ -176,7 +177,14 @@ def test_held_out_images_have_no_say_in_the_exit(zoo):
     ]
     first, second = ([x for x in outcome.notes if "full look" in x] for outcome in outcomes)
     assert first == second
-    assert re.search("most unusual normal images.*damaged images.*of a new class", first[0])
+    assert re.search("most unusual normal images.*damaged images", first[0])
+
+
+def test_new_classes_are_rehearsed_and_threads_change_no_score(digits, zoo):
+    one, three = (calibrate(digits, zoo, runtime=Runtime(threads=x)) for x in (1, 3))
+    assert re.search(r"of [1-9]\d* images of a new class", "".join(one.notes))
+    assert one.notes == three.notes
+    np.testing.assert_array_equal(one.calibration.scores, three.calibration.scores)
 
 
 def test_a_first_look_that_could_not_be_used_is_left_out(zoo):

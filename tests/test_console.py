@@ -100,7 +100,7 @@ def test_by_keyboard_on_a_phone_with_a_key_and_markup_for_names(visit, locked, n
     page = visit(locked)
     page.set_viewport_size({"width": 340, "height": 700})
     expect(page.get_by_alt_text("Try normal-1.png")).to_be_visible()
-    for key in ["Tab"] * 5 + ["Enter"]:  # three views, the file chooser, the first sample
+    for key in ["Tab"] * 6 + ["Enter"]:  # four views, the file chooser, the first sample
         page.keyboard.press(key)
     for words, key in [("needs an API key", "wrong"), ("refused the API key", KEY)]:
         expect(page.locator(".card")).to_contain_text(words)

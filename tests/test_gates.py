@@ -124,7 +124,8 @@ def test_gates_share_one_copy_of_a_model_and_one_batch(gate, sky, digits, normal
     gates = [Gate(x, pool.models_for(x, Runtime())) for x in versions]
     assert gates[0].models.batch_key == gates[1].models.batch_key == gates[2].models.batch_key
     jobs = [(x, image) for image in (normal, CLOUD) for x in gates]
-    together = examine_together([x for x, _ in jobs], [x.prepare(image) for x, image in jobs])
+    inputs = [x.prepare(image) for x, image in jobs]
+    together = examine_together([x for x, _ in jobs], inputs, may_exit=[False] * len(jobs))
     for (shared, image), scored in zip(jobs, together, strict=True):
         alone = Gate(shared.calibration).detect(image)
         verdict = shared.decide(scored, alone.alpha, alone.rule)

@@ -26,7 +26,7 @@ oodgate() {
     [ "$1" = serve ] || { command oodgate "$@"; return; }
     for job in $(jobs -p); do kill "$job"; wait "$job" || true; done
     (exec oodgate "$@") &
-    curl -fs --retry 120 --retry-all-errors --retry-delay 1 localhost:8000/readyz
+    curl -s --retry 120 --retry-all-errors --retry-delay 1 localhost:8000/readyz
 }
 curl() { command curl --fail-with-body "$@"; }
 """

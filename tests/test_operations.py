@@ -92,7 +92,7 @@ def test_metrics_count_and_the_alert_rules_name_real_ones(server, calibration, o
     assert [metric(server, x) - was for x, was in zip(samples, before, strict=True)] == [1] * 5
     assert metric(server, f'calibration_info{{id="{calibration.id}",zoo="tiny"}}') == 1
     exposed = server.get("/metrics").text
-    for name in re.findall(r"oodgate_\w+", (ROOT / "docker" / "alerts.yml").read_text()):
+    for name in re.findall(r"oodgate_\w+", (ROOT / "docker/chart/files/alerts.yml").read_text()):
         assert name in exposed
 
 

@@ -235,7 +235,7 @@ def _fit(
         find_suspects = Suspicion(views, labels, part.groups, samples.folds).suspects
     if samples.folds is not None:
         fitter = FoldFitter(zoo, outputs, labels, samples.folds, seed, known, models.indexes)
-        return fitter.fit(find_suspects, _FITTING, progress)
+        return fitter.fit(find_suspects, _FITTING, progress, models.runtime.threads)
     progress(_FITTING, 0, 2)
     suspects = find_suspects(np.arange(len(part.images)))
     trusted = part.take(rows := np.flatnonzero(~suspects))

@@ -6,12 +6,14 @@ their fusion, nor its choice of suspects. What serves is fitted on all folds. It
 is normal, so traffic scores a little lower than the table, and false alarms err under alpha.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints
+from oodgate.calibrate.fitters import fitters
 from oodgate.calibrate.fitting import fit_detectors, fit_fusion, fused_members, rows_of
 from oodgate.calibrate.suspects import FindSuspects
 from oodgate.errors import CalibrationError
@@ -32,6 +34,9 @@ _BLOCKS = 5  # of folds, which are left out together for what is slow to fit
 # Of each block. All scales take the same images, as their differences are noise in the table.
 _FOR_A_SCALE = 50
 _FOR_A_TRIAL = 16
+
+_Scored = tuple[Ints, Floats]
+"""Rows, and their scores under the members of the fusions."""
 
 
 class CannotFoldError(CalibrationError):
@@ -93,37 +98,52 @@ class FoldFitter:
         self._outliers, self._indexes = outliers, indexes
         self._blocks = folds % _BLOCKS
         self._numbers: list[int] = np.unique(self._blocks).tolist()
-        self._for_scales: dict[tuple[int, int], tuple[Ints, Floats]] = {}
 
-    def fit(self, find_suspects: FindSuspects, task: str, progress: Progress) -> Fitted:
+    def fit(
+        self, find_suspects: FindSuspects, task: str, progress: Progress, threads: int = 1
+    ) -> Fitted:
         def trusted(among: Bools) -> Ints:
             rows = np.flatnonzero(among)
             return np.compress(~find_suspects(rows), rows)
 
-        zoo, folds, steps = self._zoo, self._folds, len(self._numbers) + 1
-        scores, fusions = np.empty((len(folds), len(zoo.column_names))), dict[str, State]()
-        quick, unseen = _quick_to_fit(zoo), list[tuple[Ints, Floats]]()
-        spare = list[tuple[Ints, dict[str, State]]]()
-        for done, block in enumerate(self._numbers):
-            progress(task, done, steps)
-            unseen += (for_scale := list(self._unseen(block)))
-            slow = self._detectors(zoo, trusted(self._blocks != block), skip=quick)
+        def without(block: int) -> list[tuple[int, dict[str, State], Floats]]:
+            """For each of its folds: the states that have not seen it, and its scores."""
+            slow = self._detectors(zoo, trusted(self._blocks != block), skip=_quick_to_fit(zoo))
+            found = []
             for fold in np.unique(folds[self._blocks == block]).tolist():
-                states = self._fitted(trusted(folds != fold), for_scale, slow)
-                own = np.flatnonzero(folds == fold)
-                scores[own] = Detectors(zoo, states, self._indexes)(rows_of(self._outputs, own))
-                if sum(len(rows) for rows, _ in spare) < _FOR_A_TRIAL:
-                    spare.append((own, states))
-                fusions |= {fold_key(x, fold): states[x] for x in zoo.fused}
-        # The last fusion takes the folds' own scale. One from larger fits would have lower
-        # centres, and traffic would then score higher than the table.
-        rows = trusted(np.ones(len(folds), dtype=bool))
-        states = self._fitted(rows, unseen, {})
+                states = self._fitted(trusted(folds != fold), unseen[block], slow)
+                own = rows_of(self._outputs, np.flatnonzero(folds == fold))
+                found.append((fold, states, Detectors(zoo, states, self._indexes)(own)))
+            return found
+
+        zoo, folds = self._zoo, self._folds
+        pairs = list(itertools.combinations(self._numbers, 2)) if zoo.fused else []
+        unseen = {block: list[_Scored]() for block in self._numbers}
+        scores, fusions = np.empty((len(folds), len(zoo.column_names))), dict[str, State]()
+        spare, steps = list[tuple[Ints, dict[str, State]]](), len(pairs) + len(self._numbers) + 1
+        progress(task, 0, steps)
+        with fitters(threads) as pool:
+            for done, scored in enumerate(pool.map(self._unseen, pairs), 1):
+                for block, others in scored.items():
+                    unseen[block].append(others)
+                progress(task, done, steps)
+            # The last fusion takes the folds' own scale. One from larger fits would have lower
+            # centres, and traffic would then score higher than the table.
+            rows = trusted(np.ones(len(folds), dtype=bool))
+            last = pool.submit(self._fitted, rows, [*itertools.chain(*unseen.values())], {})
+            for done, found in enumerate(pool.map(without, self._numbers), len(pairs) + 1):
+                for fold, states, own in found:
+                    scores[folds == fold] = own
+                    if sum(len(x) for x, _ in spare) < _FOR_A_TRIAL:
+                        spare.append((np.flatnonzero(folds == fold), states))
+                    fusions |= {fold_key(x, fold): states[x] for x in zoo.fused}
+                progress(task, done, steps)
+            states = last.result()
         progress(task, steps, steps)
         return Fitted(states | fusions, scores, ~np.isin(range(len(folds)), rows), spare)
 
     def _fitted(
-        self, rows: Ints, unseen: list[tuple[Ints, Floats]], fitted: Mapping[str, State]
+        self, rows: Ints, unseen: list[_Scored], fitted: Mapping[str, State]
     ) -> dict[str, State]:
         states = {**fitted, **self._detectors(self._zoo, rows, skip=fitted)}
         if not unseen:
@@ -132,20 +152,15 @@ class FoldFitter:
         columns = dict(zip(self._members.detectors, scores[np.isin(scored, rows)].T, strict=True))
         return states | fit_fusion(self._zoo, columns)
 
-    def _unseen(self, block: int) -> Iterator[tuple[Ints, Floats]]:
-        """Rows of other blocks, and their scores under detectors that saw neither them nor this."""
-        for other in self._numbers if self._zoo.fused else ():
-            if other == block:
-                continue
-            if (block, other) not in self._for_scales:
-                rest = np.flatnonzero(~np.isin(self._blocks, [block, other]))
-                states = self._detectors(self._members, rest)
-                detectors = Detectors(self._members, states, self._indexes)
-                for pair in ((block, other), (other, block)):
-                    rows = np.flatnonzero(self._blocks == pair[1])[:_FOR_A_SCALE]
-                    table = detectors.table(rows_of(self._outputs, rows))
-                    self._for_scales[pair] = rows, table.of(self._members.detectors)
-            yield self._for_scales[block, other]
+    def _unseen(self, pair: tuple[int, int]) -> dict[int, _Scored]:
+        """For each of two blocks, rows of the other, under detectors that saw neither."""
+        states = self._detectors(self._members, np.flatnonzero(~np.isin(self._blocks, pair)))
+        detectors, found = Detectors(self._members, states, self._indexes), dict[int, _Scored]()
+        for block, other in (pair, pair[::-1]):
+            rows = np.flatnonzero(self._blocks == other)[:_FOR_A_SCALE]
+            table = detectors.table(rows_of(self._outputs, rows))
+            found[block] = rows, table.of(self._members.detectors)
+        return found
 
     def _detectors(self, zoo: Zoo, rows: Ints, skip: Collection[str] = ()) -> dict[str, State]:
         outputs, labels = rows_of(self._outputs, rows), self._labels

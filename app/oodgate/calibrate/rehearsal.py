@@ -8,6 +8,7 @@ import numpy as np
 from oodgate.arrays import Bools, Floats, Ints
 from oodgate.calibrate.dividing import Samples, model_vectors
 from oodgate.calibrate.exits import Rehearsal, Trial
+from oodgate.calibrate.fitters import fitters
 from oodgate.calibrate.fitting import fit_detectors, fit_fusion, fused_members, parts_of, rows_of
 from oodgate.calibrate.folds import Fitted
 from oodgate.calibrate.trial import stand_in_scores
@@ -60,6 +61,11 @@ def rehearse(
                 "known outliers", normal, folds[rows], parts[0][1](samples.outliers.outputs)
             )
 
+    def against_new_classes(is_new: Bools) -> Trial:
+        (detectors, rows, normal), new = tried(~is_new), trusted[is_new][:_NEW_A_ROUND]
+        scores = detectors(rows_of(images.outputs, new))
+        return Trial("images of a new class", normal, folds[rows], scores, folds[new])
+
     trials: list[Trial] = []
     try:
         if samples.folds is None:
@@ -68,10 +74,9 @@ def rehearse(
         else:
             parts = [(images.take(x), Detectors(zoo, y, models.indexes)) for x, y in fitted.unseen]
             trials += against_damage(parts, np.arange(len(images)), fitted.scores)
-        for is_new in () if labels is None else _new_classes(labels[trusted], seed):
-            (detectors, rows, normal), new = tried(~is_new), trusted[is_new][:_NEW_A_ROUND]
-            scores = detectors(rows_of(images.outputs, new))
-            trials.append(Trial("images of a new class", normal, folds[rows], scores, folds[new]))
+        rounds = [] if labels is None else _new_classes(labels[trusted], seed)
+        with fitters(models.runtime.threads) as pool:
+            trials += pool.map(against_new_classes, rounds)
     except CalibrationError:  # a part of the images is too few to fit, so the trials so far decide
         pass
     return Rehearsal(zoo, alpha, trials)

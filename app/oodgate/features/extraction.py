@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,8 @@ from oodgate.imaging.image_set import Decoding, ImageSet, as_set
 from oodgate.zoo.spec import Zoo
 
 HASH_BYTES = 16
+
+_FETCHING = threading.Lock()  # fits run side by side, and a film or an archive has one reader
 
 Progress = Callable[[str, int, int], None]
 """Called with what is being done, how many of its steps are done, and how many there are."""
@@ -147,7 +150,7 @@ def _patches(
 ) -> list[Array]:
     """One output's patches for these files: from the cache, or else computed again."""
     found, model = [], name.partition("/")[0]
-    with contextlib.closing(FeatureCache(models)) as cache:
+    with _FETCHING, contextlib.closing(FeatureCache(models)) as cache:
         for rows in in_chunks(len(keys), models.batch_size):
             files = [
                 File(key, cache.get(key, name), wants_patches=True, only=model)

@@ -240,17 +240,23 @@ class Gate:
         """Decode and resize. `examine` and `decide` are the next two steps to a verdict."""
         return self.models.try_to_prepare(image, self.max_pixels)
 
-    def examine(self, batch: Sequence[ModelInputs], may_exit: bool = False) -> list[ScoredImage]:
-        """Run each model once, and score its outputs.
-
-        With `may_exit`, a plainly normal image gets only the first look: enough for a verdict, but
-        not for an explanation. A GPU would wait longer for the host's choice than it takes to run.
-        """
+    def examine(self, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
+        """Run each model once, and score its outputs."""
         if self.models.indexes.device is None:
-            return with_origins(take(self.models, [self.look(x, may_exit) for x in batch]), batch)
+            return with_origins(take(self.models, [self.look(x, False) for x in batch]), batch)
         parts = [batch[rows] for rows in in_chunks(len(batch), self.batch_size)]
         started = [self.detectors.start(self.models.start(part)) for part in parts]
         return with_origins([image for wait in started for image in wait()], batch)
+
+    def screen(self, batch: Sequence[ModelInputs]) -> list[ScoredImage]:
+        """Like `examine`, but a plainly normal image gets only the first look.
+
+        That is enough for a verdict, but not for an explanation. A GPU takes both looks, since it
+        would wait longer for the host's choice than it takes to run.
+        """
+        if not self.detectors.zoo.exit or self.models.indexes.device is not None:
+            return self.examine(batch)
+        return with_origins(take(self.models, [self.look(x, True) for x in batch]), batch)
 
     def look(self, inputs: ModelInputs, may_exit: bool) -> Look:
         return Look(inputs, self.detectors, self.judge, may_exit)
@@ -296,7 +302,7 @@ class Gate:
         try:
             if isinstance(repairs := self.repairs(source), Slip):
                 return repairs
-            images = self.examine(list(repairs.values()), may_exit=True) if repairs else []
+            images = self.screen(list(repairs.values())) if repairs else []
         except (EngineError, ImageError):  # the verdict stands without it
             return None
         scored = zip(repairs, images, strict=True)
@@ -311,7 +317,7 @@ class Gate:
         while sample := list(itertools.islice(sources, models.batch_size)):
             batch = models.prepare_all(sample, limit)
             readable = [image for image in batch if not isinstance(image, ImageError)]
-            rows = iter(self.examine(readable, may_exit) if readable else ())
+            rows = iter((self.screen if may_exit else self.examine)(readable) if readable else ())
             for source, image in zip(sample, batch, strict=True):
                 if isinstance(image, ImageError):
                     yield image

@@ -32,7 +32,7 @@ def examine_together(
 ) -> list[ScoredImage]:
     """Each image has its own gate, and all of those have one `models.batch_key`."""
     if len({*zip(gates, may_exit, strict=True)}) == 1:
-        return gates[0].examine(batch, may_exit[0])
+        return gates[0].screen(batch) if may_exit[0] else gates[0].examine(batch)
     if gates[0].models.indexes.device is not None:
         return _gate_by_gate(gates, batch)
     looks = [gate.look(x, y) for gate, x, y in zip(gates, batch, may_exit, strict=True)]

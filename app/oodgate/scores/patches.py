@@ -110,7 +110,7 @@ def _spread_out(vectors: Floats, size: int, random: np.random.Generator) -> Ints
     distances, new = np.full(len(vectors), 2.0), np.arange(size // 4)
     for total in np.linspace(len(new), size, _ROUNDS + 1).round().astype(int)[1:]:
         chosen[new] = True
-        distances = np.minimum(distances, 1 - (vectors @ vectors[new].T).max(axis=1, initial=-1))
+        distances = np.minimum(distances, 1 - (vectors[new] @ vectors.T).max(axis=0, initial=-1))
         odds = np.where(chosen, 0, distances.clip(1e-3) ** 4)
         new = random.choice(len(vectors), total - chosen.sum(), replace=False, p=odds / odds.sum())
     chosen[new] = True
