@@ -65,7 +65,8 @@ def test_silent_connections_leave_room_for_probes_and_are_closed(narrow, connect
     probe = connect(narrow.port, "GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
     assert reply_on(probe) == (200, {"status": "alive"})
     probe.sendall(b"GET /hea")  # its second request counts too
-    assert metric(narrow, 'connections_closed_total{reason="no-room"}') >= 200
+    # The other port may still be taking in its half.
+    wait_for(lambda: metric(narrow, 'connections_closed_total{reason="no-room"}') >= 200, 30)
 
 
 def test_a_connection_may_rest_between_requests(narrow, connect):

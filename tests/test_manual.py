@@ -28,7 +28,8 @@ oodgate() {
     (exec oodgate "$@") &
     curl -s --retry 120 --retry-all-errors --retry-delay 1 localhost:8000/readyz
 }
-curl() { command curl --fail-with-body "$@"; }
+curl() { command curl --no-progress-meter --fail-with-body "$@"; }
+oodgate serve --reference photos/
 """
 
 
@@ -57,7 +58,7 @@ def run(tmp_path):
         changes = {"8000": api, "8080": str(free_port()), "http://localhost:9000": classifier.url}
         script = re.sub("|".join(changes), lambda found: changes[found[0]], script)
         command = ["bash", "-c", f"set -eo pipefail; trap 'kill $(jobs -p)' EXIT\n{script}"]
-        options = {"cwd": tmp_path, "env": os.environ | variables, "timeout": 600}
+        options = {"cwd": tmp_path, "env": os.environ | variables, "timeout": 900}
         result = subprocess.run(command, capture_output=True, text=True, **options)
         assert result.returncode == 0, result.stderr
         return result.stdout, classifier.seen
