@@ -14,7 +14,7 @@ import pytest
 
 import surface
 from classifier import Classifier
-from support import ROOT, free_port, photo, tool, write_digits
+from support import ROOT, SMALL_FUSED_ZOO, free_port, photo, tool, write_digits, write_zoo
 
 NOT_RUN = "# Not run by the tests"
 TUTORIAL = ROOT / "docs" / "tutorial.md"
@@ -74,7 +74,8 @@ def test_the_tutorial_ends_with_a_blocked_outlier(run):
 
 
 def test_the_commands_of_the_other_pages(run, tmp_path):
-    run(SERVING + "".join(script_of(page) for page in PAGES if page != TUTORIAL))
+    commands = "".join(script_of(page) for page in PAGES if page != TUTORIAL)
+    run(f"export OODGATE_ZOO={write_zoo(tmp_path, SMALL_FUSED_ZOO)}{SERVING}{commands}")
     made = {x.name for x in tmp_path.iterdir()}
     assert {"audit.html", "report.html", "flaws.json", "gate.zip", "another_store"} <= made
 
