@@ -24,6 +24,7 @@ from oodgate.gate.judge import Judge
 from oodgate.imaging.image_set import ImageSet
 from oodgate.stats.metrics import fpr95
 from oodgate.stats.rules import RULES
+from oodgate.zoo.runtime import INT8
 from oodgate.zoo.spec import load_zoo
 from pools import KNOWN, deal
 from tasks import DEVELOPMENT, PUT_ASIDE, TASKS
@@ -39,7 +40,9 @@ class Task:
         self.mask_of = MASKS.get(name)
         self._runtime = Runtime(precision=options.precision, threads=options.threads)
         normal = ImageSet("all", list(self.pool.normal))
-        self.models = Models(framed(load_zoo(options.zoo), normal), self._runtime)
+        # int8's graphs are made by each calibration.
+        unquantised = replace(self._runtime, precision=None) if options.precision == INT8 else None
+        self.models = Models(framed(load_zoo(options.zoo), normal), unquantised or self._runtime)
 
     def gate(self, dealt, seed, **choices):
         made = calibrate(
