@@ -25,8 +25,8 @@ SETTINGS = {
     "default": "",
     "default --exit 0.8": "--exit 0.8",
     "default --exit 0.85": "--exit 0.85",
+    "int8 --exit 0": "--precision int8 --exit 0",
     "int8": "--precision int8",
-    "int8 --exit 0.8": "--precision int8 --exit 0.8",
     "fast": "--zoo fast",
     "tiny": "--zoo tiny",
     "fine": "--zoo fine",
@@ -73,8 +73,8 @@ def misses(results):
             f"default --exit {x}": mean("default", "gate", lambda y, x=x: y["exits"][x]["missed"])
             for x in ("0", "0.8", "0.85")
         },
-        "int8": mean("default-int8", "gate"),
-        "int8 --exit 0.8": mean("default-int8", "gate", lambda x: x["exits"]["0.8"]["missed"]),
+        # int8 splits the images, and these tasks then have too few for a first look.
+        "int8 --exit 0": mean("default-int8", "gate"),
         "1-NN": mean("default", "pytorch-ood", lambda x: x["KNN, k = 1"]),
         "PatchCore": mean("default", "patchcore"),
     }
@@ -84,10 +84,11 @@ def plot(rates, missed, file):
     from matplotlib import pyplot, ticker
 
     figure, axes = pyplot.subplots(figsize=(7.5, 4), layout="constrained")
-    for name in filter(missed.get, rates):
+    for name, marker in zip(filter(missed.get, rates), "v*^>Dsoph+x", strict=False):
+        colour = None if name in SETTINGS else "black"
         place = np.median(rates[name]), missed[name]
-        axes.plot(*place, "o", color="#1f5fbf" if name in SETTINGS else "#777777")
-        axes.annotate(name, place, xytext=(0, 7), textcoords="offset points", ha="center")
+        axes.plot(*place, marker, color=colour, ms=10, fillstyle="none", label=name)
+    figure.legend(loc="outside right center", frameon=False)
     axes.set(xscale="log", xlabel="images a second", ylabel="outliers missed (FPR95), percent")
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
@@ -111,7 +112,7 @@ def main():
     parser.add_argument("--stores", type=Path, help="keeps the calibrations between runs")
     parser.add_argument("--results", type=Path, default=Path("detection-results"))
     parser.add_argument("--plot", type=Path, default=Path("docs/speed.png"))
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     dealt = deal(TASKS[options.task](options.data), 0)
     files = [*dealt.outliers[:OUTLIERS], *dealt.normal[:NORMAL]]
