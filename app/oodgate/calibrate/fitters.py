@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from threadpoolctl import threadpool_limits
 
-_MOST = 4  # each holds a fit's arrays, of about 100 MiB
+_MOST = 4  # each holds a fit's arrays, of about 150 MiB
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from oodgate.imaging.corruptions import corrupt
 # scikit-image's photographs, which are CC0. They are grey, so each gets a colour.
 SURFACES = {"brick": (1.25, 0.9, 0.75), "grass": (0.85, 1.1, 0.7), "gravel": (1.0, 1.0, 1.0)}
 
-_IMAGES = 450  # about a minute on two cores
+_IMAGES = 450  # about a minute to calibrate, on two cores
 _TRAFFIC = 200  # of which every eighth has a faint stain: an outlier that the gate often misses
 _SIDE = 128
 
