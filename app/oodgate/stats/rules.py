@@ -67,9 +67,7 @@ class CalibratedBh(Rule):
         ranks = table.at_least(table.scores)
         lowest = bh_statistic(ranks / (table.n + 1), weights)
         order = np.argsort(lowest)
-        order = order[
-            table.stayed[order]
-        ]  # any that exited rank below an image that is judged here
+        order = order[table.stayed[order]]  # any that exited rank below all that are judged here
         self._lowest, self._ranks, self._scores = lowest[order], ranks[order], table.scores[order]
         highest = bh_statistic((ranks + 1) / (table.n + 1), weights)
         self._reach = (highest - lowest).max() + 10.0**-DIGITS
