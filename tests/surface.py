@@ -52,7 +52,7 @@ def public_list():
 
 
 def names():
-    """Only the public ones. The first two releases had no such list, and pinned every name."""
+    """Only the public ones."""
     found = {f"oodgate:{name}": signature(getattr(oodgate, name)) for name in oodgate.__all__}
     for path, members in public_list().items():
         if inspect.ismodule(value := pkgutil.resolve_name(path)):

@@ -93,7 +93,7 @@ def test_a_store_keeps_its_gates_apart(location, calibration, sky):
     named.switch({"alpha": 0.1, "protected": True})
     assert store.gates() == ["Line-1.a", "default"]
     assert (list(store.versions()), list(named.versions())) == ([calibration.id], [sky.id])
-    assert (store.controls().alpha, len(store.history()), len(named.history())) == (None, 1, 2)
+    assert (store.switches().alpha, len(store.history()), len(named.history())) == (None, 1, 2)
     for name in ("", "..", "a/b", "a:b", "a b", "-a", "a\n", "é", "a" * 65):
         with pytest.raises(UsageError, match="a gate's name"):
             open_store(location, name)
@@ -203,7 +203,7 @@ def test_a_new_gate_is_served_at_once_and_the_commands_name_it(served, stocked, 
     assert "mode shadow" in run("switch", "--mode", "shadow").stdout
     assert "broken, default, digits, sky" in run("calibrations", "list").stderr
     assert json.loads(run("detect", next(digits.glob("*/*")), "--json").stdout)["verdict"] == "id"
-    assert [open_store(stocked, x).controls().mode for x in ("new", "default")] == ["shadow", None]
+    assert [open_store(stocked, x).switches().mode for x in ("new", "default")] == ["shadow", None]
     shutil.rmtree(stocked / "gates" / "new")
     wait_for(lambda: "new" not in listed(served))
 

@@ -117,7 +117,7 @@ def test_switches_are_checked_and_none_is_lost(stocked, calibration, related):
     wanted = {"mode": "shadow", "alpha": 0.02, "candidate": related.id, "protected": True}
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda x: switch(stocked, dict([x])), wanted.items()))
-    assert stocked.controls().model_dump(include=set(wanted)) == wanted
+    assert stocked.switches().model_dump(include=set(wanted)) == wanted
     assert {x: y for event in stocked.history() for x, y in event.switched.items()} == wanted
     with pytest.raises(ConflictError, match="could never flag"):  # it has 40 calibration images
         promote(stocked, related)

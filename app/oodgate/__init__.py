@@ -8,8 +8,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from oodgate import aliases
-
 if TYPE_CHECKING:
     from oodgate.client import Client
     from oodgate.errors import OodgateError
@@ -21,8 +19,6 @@ if TYPE_CHECKING:
 __all__ = ["Client", "Gate", "OodgateError", "Runtime", "Verdict", "open_store"]
 
 __version__ = "0.1.0"
-
-aliases.install()
 
 # Imported on first use, so that `oodgate --help` does not wait for NumPy and Pillow.
 _HOMES = {
@@ -37,5 +33,5 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        return aliases.former_names(__name__)(name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"oodgate.{_HOMES[name]}"), name)

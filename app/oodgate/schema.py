@@ -29,6 +29,3 @@ def explain(error: ValidationError) -> str:
             message = "unknown key"
         findings.append(f"{place.lstrip('.')}: {message}" if place else message)
     return "; ".join(findings)
-
-
-Record = Strict  # its earlier name

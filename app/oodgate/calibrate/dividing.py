@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from oodgate.aliases import former_names
 from oodgate.arrays import Ints
-from oodgate.calibrate.enough import ALSO_AN_OUTLIER, Enough, ImageFiles
+from oodgate.calibrate.enough import ALSO_AN_OUTLIER, Enough
 from oodgate.calibrate.folds import MOST_FOLDED, deal
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.calibrate.stretches import stretches_of
@@ -24,8 +23,6 @@ from oodgate.stats.budget import images_needed
 from oodgate.text import count
 
 FEWEST_OUTLIERS = 5
-
-__getattr__ = former_names(__name__)
 
 
 @dataclass(frozen=True)
@@ -71,10 +68,6 @@ def _grouped(
         return film.groups, film.notes()
     groups = group_twins(embed(images.outputs), labels, held_out, alpha)
     return groups, _kept_twins(groups, how)
-
-
-def calibration_files(name: str, paths: list[Path], alpha: float) -> Enough:
-    return ImageFiles(name, paths, images_needed(alpha), f"to calibrate an alpha of {alpha:g}")
 
 
 class Sources:

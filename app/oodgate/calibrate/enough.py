@@ -1,17 +1,13 @@
 """A set of images that has to be large enough: an error at once, before any model loads."""
 
-from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
-from typing import Self
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from oodgate import defaults
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Extracted, Progress, Skipped, extract
 from oodgate.features.lookalikes import SKETCH, is_appearance, sketch
 from oodgate.features.models import Models
-from oodgate.imaging.folders import read_file
 from oodgate.imaging.image_set import ImageSet
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
@@ -77,32 +73,3 @@ class Enough:
                 f"{self.images.name} has {count(found, noun)}, and at least {self.needed:,} images "
                 f"are needed {self.why}{example}"
             )
-
-
-class ImageFiles(Enough):
-    """Its earlier form, from a set's parts."""
-
-    read: Callable[[Path], bytes] = staticmethod(read_file)
-    max_pixels: int = defaults.MAX_PIXELS
-    source: ImageSet | None = None
-
-    def __init__(
-        self,
-        name: str,
-        paths: list[Path],
-        needed: int,
-        why: str,
-        read: Callable[[Path], bytes] = read_file,
-        max_pixels: int = defaults.MAX_PIXELS,
-        source: ImageSet | None = None,
-    ) -> None:
-        self.name, self.paths, self.read, self.max_pixels = name, paths, read, max_pixels
-        self.source = source
-        whole = ImageSet(name, paths, read, max_pixels=max_pixels) if source is None else source
-        super().__init__(whole, needed, why)
-
-    @classmethod
-    def of(cls, images: ImageSet, needed: int, why: str) -> Self:
-        return cls(
-            images.name, list(images.paths), needed, why, images.read, images.max_pixels, images
-        )

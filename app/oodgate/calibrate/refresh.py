@@ -1,7 +1,6 @@
 """New score tables from fresh normal images. What was fitted stays."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from oodgate.calibrate.folds import FOLDS
 from oodgate.calibrate.stray_masks import mask_warnings
 from oodgate.calibrate.stretches import allowing_for_film
 from oodgate.calibrate.tables import standouts_of, table_facts
-from oodgate.errors import ImageError
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
 from oodgate.features.lookalikes import repeats_of
 from oodgate.features.models import Models
@@ -22,7 +20,7 @@ from oodgate.gate import Gate
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge, check_alpha
 from oodgate.gate.probes import run_probes
-from oodgate.imaging.image_set import Images, ImageSet, image_set
+from oodgate.imaging.image_set import Images, image_set
 from oodgate.imaging.pixel_arrays import Channels
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import images_needed, rarely_reached
@@ -33,11 +31,6 @@ from oodgate.text import count
 _SUSPICIOUS = 0.01  # the chance that normal images are flagged as often
 _MANY_REPEATS = 0.1  # which raise the false alarms by a ninth
 _NAMED = 10
-
-
-def recalibrate_from(gate: Gate, uploads: Sequence[bytes | ImageError]) -> Outcome:
-    """From image files in memory, which are named by their places."""
-    return recalibrate(gate, ImageSet.in_memory("the request", uploads))
 
 
 def recalibrate(

@@ -10,7 +10,6 @@ from oodgate.calibrate.classes import class_tables
 from oodgate.features.extraction import Extracted
 from oodgate.features.lookalikes import embed, group_bursts, independent_images
 from oodgate.features.models import Outputs
-from oodgate.gate.detectors import Detectors
 from oodgate.gate.judge import Judge
 from oodgate.scores.marked import standouts
 from oodgate.scores.table import NamedScores
@@ -19,17 +18,6 @@ from oodgate.store import Manifest
 from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
 _EXPECTED_FALSE_ALARMS = (5, 15, 60)  # among the calibration images: 100, 300 and 1,200 at 5%
-
-
-def tabulate(
-    zoo: Zoo, detectors: Detectors, outputs: Outputs, groups: Ints, alpha: float, sizes: Ints
-) -> tuple[Floats, dict[str, Any]]:
-    """Score the calibration images.
-
-    `groups` numbers their near-duplicates, and `sizes` counts each class's reference images.
-    """
-    scores = detectors(outputs)
-    return scores, table_facts(zoo, scores, outputs, groups, alpha, sizes)
 
 
 def table_facts(

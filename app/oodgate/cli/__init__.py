@@ -46,7 +46,6 @@ for command in (
     app.command()(command)
 for command in (compare, controls.candidate, controls.rollback, controls.history, controls.protect):
     calibrations.command()(command)
-calibrations.command("shadow", hidden=True)(controls.candidate)
 app.add_typer(calibrations, name="calibrations")
 app.add_typer(records, name="records")
 

@@ -87,9 +87,6 @@ def candidate(
     )
 
 
-shadow = candidate  # its earlier name, which the sidecar's mode has too
-
-
 def switch(
     mode: Annotated[
         Literal["enforce", "shadow"] | None, typer.Option(help="The sidecar's mode.")

@@ -95,7 +95,6 @@ Exclude = Annotated[list[str] | None, flag("exclude")]
 RecordsAt = Annotated[
     str, setting("record", "The records' SQLite file, or postgresql:// URL.", metavar="FILE|URL")
 ]
-Record = RecordsAt  # its earlier name
 
 
 def checked_every(seconds: float | None) -> float | None:

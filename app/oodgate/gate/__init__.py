@@ -1,8 +1,6 @@
 """From a model's outputs to named scores, and from those to a verdict."""
 
-from oodgate.aliases import former_names
 from oodgate.gate.gate import Gate
 from oodgate.imaging.sources import ImageSource
 
 __all__ = ["Gate", "ImageSource"]
-__getattr__ = former_names(__name__)

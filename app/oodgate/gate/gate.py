@@ -222,11 +222,6 @@ class Gate:
             for name, spec in manifest.zoo.models.items()
         )
 
-    @property
-    def scoring(self) -> Detectors:
-        """The earlier name of `detectors`."""
-        return self.detectors
-
     def limited(self, images: ImageSet) -> ImageSet:
         """The set under this gate's limit on pixels, unless it states one of its own."""
         return (

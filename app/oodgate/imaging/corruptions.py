@@ -3,13 +3,11 @@
 import hashlib
 import io
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from oodgate.imaging.decoding import WORKING_SIDE, decode, deep_mode, own_range
-from oodgate.imaging.folders import read_file
 from oodgate.imaging.readers.netpbm import as_netpbm
 from oodgate.imaging.sources import as_file
 
@@ -94,8 +92,3 @@ def corrupt(data: bytes, kind: str, side: int | None = None) -> bytes:
     else:
         values = values.astype(np.float32)
     return as_netpbm(values) if values.ndim == 3 else as_file(Image.fromarray(values))
-
-
-def corrupting(kind: str) -> Callable[[Path], bytes]:
-    """A way to read image files that damages them."""
-    return lambda path: corrupt(read_file(path), kind)

@@ -1,8 +1,6 @@
 """Images from live traffic, kept with their verdicts, to be labelled and learnt from."""
 
-from oodgate.aliases import former_names
 from oodgate.records.entries import Filter, ImageRecord, Label
 from oodgate.records.records import Records
 
 __all__ = ["Filter", "ImageRecord", "Label", "Records"]
-__getattr__ = former_names(__name__)

@@ -161,5 +161,3 @@ class Intake:
                 yield
 
         return lambda images: dataclasses.replace(images, decoding=room)
-
-    budget = within_memory  # its earlier name

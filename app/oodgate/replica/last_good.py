@@ -69,8 +69,6 @@ class LastGood:
         except OodgateError as error:
             log.warning("Cannot keep the switches to restart from: %s", error)
 
-    controls, keep_controls = switches, keep_switches  # their earlier names
-
 
 class KnownGates:
     """The names that a remote store has listed, for when it is down or has been flushed."""

@@ -112,8 +112,6 @@ class Service(Intake):
     def switches(self) -> Switches:
         return self.versions.switches
 
-    controls = switches  # its earlier name
-
     @property
     def mode(self) -> Mode:
         return self.switches.mode or self._mode

@@ -76,11 +76,6 @@ class Versions:
                 self.poll()
 
     @property
-    def controls(self) -> Switches:
-        """The earlier name of `switches`."""
-        return self.switches
-
-    @property
     def wanted(self) -> str:
         """The store's active version, as last seen."""
         return self.failure.version if self.failure else self.live.gate.calibration.id

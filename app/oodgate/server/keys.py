@@ -60,11 +60,6 @@ class Keys:
         return [*([Key(self.api)] if self.api else []), *self.gate_api]
 
 
-def requiring(*keys: str | None) -> Any:
-    """A route dependency that lets in any of these keys."""
-    return requiring_one_of([Key(key) for key in keys if key], lambda _: "")
-
-
 def requiring_one_of(keys: Sequence[Key], gate_of: Callable[[Request], str]) -> Any:
     # A key from a secrets file often ends in a line break, which no header can hold.
     accepted = [(key.secret.strip().encode(), key.gates) for key in keys]

@@ -7,25 +7,20 @@ from fastapi import APIRouter, HTTPException
 from fastapi.responses import Response
 
 from oodgate import __version__, defaults
-from oodgate.aliases import former_names
 from oodgate.errors import CalibrationError, ConflictError
 from oodgate.gate import Gate
 from oodgate.gate.promotion import rollback_target
 from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.replica.drift import Drift
-from oodgate.replica.gates import Gates
 from oodgate.replica.service import Service
 from oodgate.replica.timeline import Period
 from oodgate.server.choosing import Chosen, Served, choosing
-from oodgate.server.overview import overview_routes
 from oodgate.server.problems import documented
 from oodgate.store.history import Mode
 from oodgate.store.listing import StoredVersion
 from oodgate.text import printable
 from oodgate.verdict import Range, Reply
-
-__getattr__ = former_names(__name__)
 
 
 class ModelInfo(Reply):
@@ -162,13 +157,6 @@ def _store(service: Service) -> StoreInfo:
         failed_calibration=failure.version if failure else None,
         load_error=printable(failure.cause) if failure else None,
     )
-
-
-def status_routes(service: Served) -> APIRouter:
-    """Those of the process, and those of a gate."""
-    router = overview_routes(Gates.around(service))
-    router.include_router(gate_status_routes(service))
-    return router
 
 
 def gate_status_routes(served: Served) -> APIRouter:

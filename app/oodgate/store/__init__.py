@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from oodgate import defaults
-from oodgate.aliases import former_names
 from oodgate.buckets import as_url
 from oodgate.errors import UsageError
 from oodgate.store.base import Store
@@ -14,7 +13,6 @@ from oodgate.store.folder import FolderStore
 from oodgate.store.manifest import Manifest
 
 __all__ = ["Calibration", "Manifest", "Store", "open_store"]
-__getattr__ = former_names(__name__)
 
 
 def open_store(location: str | Path, gate: str = defaults.GATE) -> Store:

@@ -149,8 +149,6 @@ class Store(ABC):
         if self._parse_switches(stored := self._read_controls()).changed < controls.changed:
             self._replace_controls(stored, controls.model_dump_json().encode())
 
-    controls, restore_controls = switches, restore_switches  # their earlier names
-
     def _parse_switches(self, stored: bytes) -> Switches:
         try:
             return Switches.model_validate_json(stored or b"{}")

@@ -10,13 +10,10 @@ import numpy as np
 import safetensors.numpy
 from pydantic import ValidationError
 
-from oodgate.aliases import former_names
 from oodgate.errors import CalibrationError
 from oodgate.schema import explain
 from oodgate.store.manifest import Manifest
 from oodgate.store.migrations import MIGRATIONS, Arrays, Keys, Migration
-
-__getattr__ = former_names(__name__)
 
 FORMAT = 4
 HEADER_BYTES = 8 * 2**20  # holds the manifest, even with 100,000 class names

@@ -27,9 +27,6 @@ class Switches(Reply):
     """As Unix time. It only ever rises, so a replica can tell that a store has lost a change."""
 
 
-Controls = Switches  # its earlier name
-
-
 class Event(Reply):
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     action: Action

@@ -2,10 +2,6 @@
 
 import os
 
-from oodgate.aliases import former_names
-
-__getattr__ = former_names(__name__)
-
 # A gate sends nothing anywhere. These libraries report usage unless told before their import.
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1"

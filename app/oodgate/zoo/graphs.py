@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from oodgate.aliases import former_names
 from oodgate.errors import StoreError, ZooError
 from oodgate.export.graph import (
     CARD_FILE,
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
     from oodgate.zoo.sources import Network
 
 log = logging.getLogger(__name__)
-__getattr__ = former_names(__name__)
 
 _EXPORT_VERSION = 2  # raise it when the same spec would export to a different graph
 

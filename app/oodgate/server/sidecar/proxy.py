@@ -8,7 +8,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from oodgate import errors
-from oodgate.aliases import former_names
 from oodgate.replica.gates import Gates
 from oodgate.server.bodies import Body, unless_abandoned
 from oodgate.server.choosing import Served
@@ -22,8 +21,6 @@ from oodgate.server.sidecar.settings import SidecarSettings
 from oodgate.server.sidecar.upstream import Upstream
 
 log = logging.getLogger(__name__)
-
-__getattr__ = former_names(__name__)
 
 
 class Sidecar:
