@@ -42,7 +42,8 @@ class Neighbour(Reply):
     """The KNN detector by whose features it is near."""
     distance: float
     file: str | None
-    """Its path within the folder of reference images."""
+    """Its path within the folder of reference images. Once a server has any key, only the admin
+    key gets this and the thumbnail."""
     label: str | None
     thumbnail: str | None
     """A data URL, if the calibration was made with `--thumbnails`."""

@@ -43,6 +43,9 @@ classifier:
 # These two need the Prometheus operator.
 scrape: false
 alerts: false
+# If the secret has any key, /metrics needs one. This names the entry that Prometheus sends, such as
+# OODGATE_API_KEY.
+scrapeKey: ""
 # A ConfigMap that Grafana's sidecar picks up.
 dashboard: false
 # Labels for those three, such as { release: prometheus }.

@@ -31,7 +31,8 @@ def serve(settings: Settings) -> None:
     from oodgate.store import open_store
 
     checked_name(settings.gate)
-    check_alpha(settings.alpha)
+    if settings.alpha is not None:
+        check_alpha(settings.alpha)
     check_rule(settings.rule)
     if settings.demo and settings.reference:
         raise UsageError("give either --demo or --reference")
@@ -43,10 +44,10 @@ def serve(settings: Settings) -> None:
         grpc_port and grpc_port in (port, proxy_port)
     ):
         raise UsageError("a gRPC sidecar needs both --grpc-upstream and a --grpc-port of its own")
-    of_gates = (
+    gate_api, gate_admin = (
         tuple(map(Key.parse, x or ())) for x in (settings.gate_api_key, settings.gate_admin_key)
     )
-    keys = Keys(settings.api_key, settings.admin_key, *of_gates)
+    keys = Keys(settings.api_key, settings.admin_key, gate_api, gate_admin)
     api, sidecar = reserve(settings.host, port), None
     if proxy_port is not None:
         behaviour = startup.sidecar_settings(settings)
@@ -59,7 +60,7 @@ def serve(settings: Settings) -> None:
         tracing.export_to(settings.otlp_endpoint)
     recording = startup.recording(settings)
     if settings.demo and recording and not keys.admin:
-        keys = replace(keys, admin=startup.demo_key())
+        keys = replace(keys, demo=startup.demo_key())
 
     runtime = options.runtime(
         settings.device, settings.engine, settings.precision, settings.threads, settings.cache

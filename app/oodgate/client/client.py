@@ -130,7 +130,7 @@ class Client:
                 and isinstance(image, PixelArray)
                 and not str(getattr(image, "dtype", "")).endswith("uint8")
             ):
-                deep = bool(self.info().get("zoo", {}).get("deep_range"))
+                deep = bool(self._transport.get("/input").get("deep_range"))
             try:
                 yield as_file(content(image, channels, bool(deep)))
             except ImageError as error:

@@ -14,7 +14,7 @@ from oodgate.server.admin import OneJob, admin_routes
 from oodgate.server.choosing import NAMED, PREFIX, Served, name_in
 from oodgate.server.console import console_routes
 from oodgate.server.detection import detection_routes
-from oodgate.server.keys import Keys, requiring_one_of
+from oodgate.server.keys import Keys, requiring
 from oodgate.server.learning import learning_routes
 from oodgate.server.overview import overview_routes
 from oodgate.server.problems import documented, handle_errors
@@ -35,14 +35,17 @@ def create_app(service: Served, keys: Keys, samples: list[Path]) -> FastAPI:
     )
     handle_errors(app)
     gates, alone = Gates.around(service), OneJob()
-    app.include_router(overview_routes(gates))
+    app.include_router(overview_routes(gates, keys))
     # Each router, with the keys that open it.
-    routers = [(detection_routes(gates), keys.for_detection), (gate_status_routes(gates), [])]
+    routers = [
+        (detection_routes(gates, keys), keys.for_detection),
+        (gate_status_routes(gates), keys.for_status),
+    ]
     if admin := keys.for_admin:
         routers += [(admin_routes(gates, alone), admin), (learning_routes(gates, alone), admin)]
         routers += [(record_routes(gates), admin)] if gates.records else []
     for router, accepted in routers:
-        guard = [requiring_one_of(accepted, lambda x: name_in(x, gates))] if accepted else []
+        guard = requiring(accepted, lambda x: name_in(x, gates))
         refusals = documented(401, 403) if accepted else {}
         app.include_router(router, dependencies=guard, responses=refusals | documented(404, 503))
         app.include_router(

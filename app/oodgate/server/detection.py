@@ -9,11 +9,13 @@ from pydantic import Field
 from oodgate.errors import ImageError, UsageError
 from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.selection import Selector
+from oodgate.imaging.depth import DeepRange
 from oodgate.imaging.pages import Place, numbered
 from oodgate.replica.recorder import Origin
-from oodgate.replica.service import Failed
+from oodgate.replica.service import Failed, Service
 from oodgate.server.bodies import admitted, unless_abandoned
 from oodgate.server.choosing import Chosen, Served, choosing
+from oodgate.server.keys import Keys
 from oodgate.server.logs import note, request_id
 from oodgate.server.paging import paged
 from oodgate.server.problems import Problem, documented, problem_for
@@ -62,6 +64,11 @@ NestedScore = Annotated[
 ]
 
 
+class Input(Reply):
+    deep_range: DeepRange | None
+    """If the gate expects images of over 8 bits: their values."""
+
+
 class Failure(Reply):
     error: Problem
 
@@ -91,12 +98,32 @@ def _most_unusual(results: list[Verdict | Failed], places: list[Place | None]) -
     return worst.model_copy(update={"warnings": [*worst.warnings, warning]})
 
 
-def detection_routes(service: Served) -> APIRouter:
+def _without_references(verdict: Verdict) -> Verdict:
+    """Take the reference images' names and pictures out of its explanation."""
+    explanation, hidden = verdict.explanation, {"file": None, "thumbnail": None}
+    if explanation is None:
+        return verdict
+    neighbours = [x.model_copy(update=hidden) for x in explanation.neighbours]
+    explanation = explanation.model_copy(update={"neighbours": neighbours})
+    return verdict.model_copy(update={"explanation": explanation})
+
+
+def detection_routes(service: Served, keys: Keys) -> APIRouter:
     router = APIRouter(
         tags=["detection"],
         dependencies=[choosing(service)],
         responses=documented(400, 408, 413, 429, 500, 503),
     )
+
+    def shown_to(request: Request, service: Service, verdict: Verdict) -> Verdict:
+        if verdict.explanation and not keys.may_see_references(request, service.name):
+            return _without_references(verdict)
+        return verdict
+
+    @router.get("/input")
+    async def expected_input(service: Chosen) -> Input:
+        """What a client has to know to turn an array into an image file for this gate."""
+        return Input(deep_range=service.current.gate.calibration.manifest.zoo.deep_range)
 
     @router.post("/detect", openapi_extra=request_body(many=False), responses=documented(415))
     async def detect(
@@ -123,7 +150,7 @@ def detection_routes(service: Served) -> APIRouter:
             origin = Origin("detect", request_id.get(), traffic)
             work = service.judge(live, images, alpha, rule, explain, origin, may_exit=True)
             _, results = await unless_abandoned(request, work)
-        result = _most_unusual(results, places)
+        result = shown_to(request, service, _most_unusual(results, places))
         note(
             request.scope,
             **result.model_dump(include={"verdict", "p_value", "calibration", "record"}),
@@ -175,7 +202,9 @@ def detection_routes(service: Served) -> APIRouter:
         )
         return BatchReply(
             results=[
-                numbered(x, place) if isinstance(x, Verdict) else Failure(error=problem_for(x))
+                shown_to(request, service, numbered(x, place))
+                if isinstance(x, Verdict)
+                else Failure(error=problem_for(x))
                 for x, place in zip(results, places, strict=True)
             ],
             selection=selection,

@@ -1,10 +1,11 @@
 """The routes about the whole process: its health, its metrics, and its gates at a glance."""
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from oodgate.replica.gates import Gates, Slot
+from oodgate.server.keys import EVERY_GATE, Keys, requiring
 from oodgate.server.problems import documented
 from oodgate.text import printable
 from oodgate.verdict import Reply
@@ -45,7 +46,7 @@ def _summary(name: str, slot: Slot) -> GateSummary:
     drift, error = window.report() if window else None, slot.error
     if service:
         _, unloadable = service.store_trouble()
-        error = service.failure or (unloadable.cause if unloadable else None)
+        error = service.trouble or (unloadable.cause if unloadable else None)
     return GateSummary(
         name=name,
         calibration=service.current.gate.calibration.id if service else slot.active,
@@ -59,8 +60,9 @@ def _summary(name: str, slot: Slot) -> GateSummary:
     )
 
 
-def overview_routes(gates: Gates) -> APIRouter:
+def overview_routes(gates: Gates, keys: Keys) -> APIRouter:
     router = APIRouter(tags=["status"])
+    refusals = documented(401, 403) if keys.for_status else {}
 
     @router.get("/healthz", responses=documented(503))
     async def healthz() -> Status:
@@ -76,15 +78,21 @@ def overview_routes(gates: Gates) -> APIRouter:
             raise HTTPException(503, trouble)
         return Status(status="ready")
 
-    @router.get("/metrics", response_class=PlainTextResponse)
+    @router.get(
+        "/metrics",
+        response_class=PlainTextResponse,
+        dependencies=requiring(keys.for_status, lambda _: EVERY_GATE),
+        responses=refusals,
+    )
     def metrics() -> PlainTextResponse:
-        """In Prometheus's text format."""
+        """In Prometheus's text format. They cover all gates, so a key must be for all gates."""
         return PlainTextResponse(gates.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @router.get("/gates")
-    def list_gates() -> GateList:
-        """The store's gates, by name."""
+    @router.get("/gates", dependencies=requiring(keys.for_status), responses=refusals)
+    def list_gates(request: Request) -> GateList:
+        """The store's gates, by name. A key for some gates lists only those."""
         slots = sorted(gates.slots.copy().items())
-        return GateList(gates=[_summary(*x) for x in slots], main=gates.main)
+        shown = [_summary(name, x) for name, x in slots if keys.may_read_status(request, name)]
+        return GateList(gates=shown, main=gates.main)
 
     return router

@@ -10,6 +10,10 @@ spec:
     matchLabels: {{- include "labels" . | nindent 6 }}
   endpoints:
     - port: api
+      {{- with .Values.scrapeKey }}
+      authorization:
+        credentials: { name: {{ $.Values.secret | quote }}, key: {{ . | quote }} }
+      {{- end }}
       relabelings:  # the alerts look for "oodgate" in the job's name
         - { targetLabel: job, replacement: "oodgate-{{ .Release.Name }}" }
 {{- end }}

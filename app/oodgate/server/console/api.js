@@ -7,9 +7,21 @@ export class Refusal extends Error {
   }
 }
 
-// The key lasts as long as the tab.
-export const useKey = (key) => sessionStorage.setItem("oodgate-key", key);
+// The keys last as long as the tab.
 export const currentKey = () => sessionStorage.getItem("oodgate-key");
+const adminKey = () => sessionStorage.getItem("oodgate-admin-key");
+export const useAdminKey = (key) => sessionStorage.setItem("oodgate-admin-key", key);
+export const hasAdminKey = () => adminKey() !== null;
+const asAdmin = () => ({ "X-API-Key": adminKey() });
+
+/** If it is the admin key, Review does not ask for it again. */
+export async function useKey(key) {
+  sessionStorage.setItem("oodgate-key", key);
+  await call("history", { headers: { "X-API-Key": key } }).then(() => useAdminKey(key), () => {});
+}
+
+/** Both keys go along, since the admin key also shows the reference images. */
+const keys = () => ({ ...currentKey() && { "X-API-Key": currentKey() }, ...adminKey() && { Authorization: `Bearer ${adminKey()}` } });
 
 async function call(path, options = {}, read = (reply) => reply.json()) {
   let reply;
@@ -27,22 +39,18 @@ async function call(path, options = {}, read = (reply) => reply.json()) {
 /** The server's own path. A gate's console is at gates/NAME/ below it. */
 export const ROOT = location.pathname.replace(/gates\/[^/]+\/$/, "");
 export const getOfServer = (path) => get(ROOT + path);
-export const get = (path) => call(path, { signal: AbortSignal.timeout(10_000) });
+export const get = (path) => call(path, { headers: keys(), signal: AbortSignal.timeout(10_000) });
 
 /** In a form, so that the gate takes it for a file, whatever it begins with. */
 function upload(path, file, read) {
   const body = new FormData();
   body.append("image", file, "image");
-  return call(path, { method: "POST", body, headers: currentKey() ? { "X-API-Key": currentKey() } : {} }, read);
+  return call(path, { method: "POST", body, headers: keys() }, read);
 }
 
 export const detect = (file) => upload("detect?explain=true&traffic=false", file);
 export const preview = (file, side = 640) => upload(`preview?side=${side}`, file, (reply) => reply.blob());
-export const mask = () => call("mask", {}, (reply) => reply.blob());
-
-export const useAdminKey = (key) => sessionStorage.setItem("oodgate-admin-key", key);
-export const hasAdminKey = () => sessionStorage.getItem("oodgate-admin-key") !== null;
-const asAdmin = () => ({ "X-API-Key": sessionStorage.getItem("oodgate-admin-key") });
+export const mask = () => call("mask", { headers: keys() }, (reply) => reply.blob());
 
 export const admin = (method, path, body, signal) =>
   call(path, { method, headers: asAdmin(), body: JSON.stringify(body), signal }, (reply) => reply.status === 204 ? Promise.resolve({}) : reply.json());

@@ -29,10 +29,12 @@ function neighbours(list) {
       x.thumbnail && html("img", { src: x.thumbnail, alt: "" }),
       x.label && html("b", {}, x.label),
       x.file && html("span", { class: "quiet" }, x.file)));
+  const advice = list[0].file ? "Calibrate with --thumbnails to see them here."
+    : "Their names and pictures need the admin key.";
   return [
     html("h3", {}, "The nearest normal images"),
     html("ul", { class: "neighbours" }, items),
-    ...list[0].thumbnail ? [] : [html("p", { class: "quiet" }, "Calibrate with --thumbnails to see them here.")],
+    ...list[0].thumbnail ? [] : [html("p", { class: "quiet" }, advice)],
   ];
 }
 

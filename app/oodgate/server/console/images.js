@@ -82,11 +82,16 @@ async function send(card) {
     if (key !== currentKey()) return send(card); // it was on its way when the key was given
     locked.push(card);
     card.fail(key ? "The gate refused the API key." : "The gate needs an API key.");
-    say(byId("key-trouble"), key && "The gate refused that key.");
-    byId("key-form").hidden = false;
-    byId("key").focus();
-    byId("key-form").scrollIntoView({ block: "nearest" });
+    askForKey();
   }
+}
+
+export function askForKey() {
+  say(byId("key-trouble"), currentKey() && "The gate refused that key.");
+  if (!byId("key-form").hidden) return;
+  byId("key-form").hidden = false;
+  byId("key").focus();
+  byId("key-form").scrollIntoView({ block: "nearest" });
 }
 
 export async function fetchMask({ calibration, zoo }) {
@@ -140,11 +145,12 @@ byId("clear").onclick = () => {
 };
 byId("key").oninput = ({ target }) =>
   target.setCustomValidity(/^[ -~]*$/.test(target.value.trim()) ? "" : "A key holds only ASCII characters.");
-byId("key-form").onsubmit = (event) => {
+byId("key-form").onsubmit = async (event) => {
   event.preventDefault();
-  useKey(byId("key").value.trim());
+  await useKey(byId("key").value.trim());
   event.target.reset();
   event.target.hidden = true;
   byId("choose").focus();
   enqueue(locked.splice(0));
+  window.dispatchEvent(new Event("newkey"));
 };

@@ -1,22 +1,20 @@
 // Switches between the views, and keeps what they show up to date.
 
-import { get, getOfServer, ROOT } from "./api.js";
+import { currentKey, get, getOfServer, ROOT } from "./api.js";
 import { byId, say } from "./dom.js";
 import { showStale } from "./findings.js";
 import { showGates } from "./gates.js";
-import { fetchMask, offerSamples, useInfo } from "./images.js";
+import { askForKey, fetchMask, offerSamples, useInfo } from "./images.js";
 import { showReview } from "./review.js";
 import { showSilence, showTraffic } from "./traffic.js";
 
 const POLL_MILLISECONDS = 2000;
 let shown = null;
 
-// A store's one gate opens on its images, and several on their table.
-const { names } = await showGates().catch(() => ({ names: ["default"] }));
-const named = String(names) !== "default";
-const opening = named && location.pathname === ROOT ? "#gates" : "#images";
+let named = false;
 
 async function update() {
+  const key = currentKey();
   try {
     if (!byId("gates-view").hidden) {
       await showGates();
@@ -39,6 +37,11 @@ async function update() {
     await getOfServer("readyz");
     say(byId("trouble"), null);
   } catch (error) {
+    if (error.status === 401) {
+      say(byId("trouble"), null);
+      if (key === currentKey()) askForKey(); // or it was on its way when the key was given
+      return;
+    }
     say(byId("trouble"), error.message);
     showSilence(error);
     showStale();
@@ -47,6 +50,8 @@ async function update() {
 }
 
 function showView() {
+  // A store's one gate opens on its images, and several on their table.
+  const opening = named && location.pathname === ROOT ? "#gates" : "#images";
   const view = ["#gates", "#images", "#traffic", "#review"].includes(location.hash) ? location.hash : opening;
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === view ? "page" : null;
@@ -55,8 +60,14 @@ function showView() {
   return update();
 }
 
+async function start() {
+  named = await showGates().then(({ names }) => String(names) !== "default", () => false);
+  await showView();
+}
+
 window.onhashchange = showView;
-await showView();
+window.addEventListener("newkey", start);
+await start();
 while (true) {
   await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
   if (!document.hidden) await update();
