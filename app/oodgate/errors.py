@@ -12,6 +12,7 @@ OodgateError
 │   └── NoCalibrationError
 ├── NoRecordError
 ├── ConflictError           not now: the version is active, or other work is in progress
+│   └── RefusedError        a new version or alpha would make the gate worse
 ├── UpstreamError           the classifier behind the sidecar cannot be reached
 │   └── UpstreamTimeoutError
 ├── StoreError              the store, the cache or the records cannot be read or written
@@ -76,6 +77,10 @@ class NoRecordError(OodgateError):
 
 class ConflictError(OodgateError):
     """The action does not fit the present state."""
+
+
+class RefusedError(ConflictError):
+    """A new version or a lower alpha failed its check. `force` overrides that."""
 
 
 class UpstreamError(OodgateError):

@@ -10,6 +10,7 @@ STATUSES: dict[type[errors.OodgateError], tuple[int, str]] = {
     errors.NoRecordError: (404, "no-record"),
     errors.CalibrationError: (409, "calibration-unusable"),
     errors.ConflictError: (409, "conflict"),
+    errors.RefusedError: (409, "refused"),
     errors.SlowClientError: (408, "slow-client"),
     errors.ImageTooLargeError: (413, "image-too-large"),
     errors.RequestTooLargeError: (413, "request-too-large"),

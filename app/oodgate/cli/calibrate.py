@@ -28,7 +28,7 @@ def calibrate(
         Path | None,
         typer.Option(metavar="DIR", help="Calibrate on these, and use all of DIR for reference."),
     ] = None,
-    alpha: options.Alpha = defaults.ALPHA,
+    alpha: options.PlannedAlpha = defaults.ALPHA,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, help="Seeds the folds or the split.")
     ] = 0,
@@ -89,6 +89,8 @@ def calibrate(
 
     Twenty images are enough to start, and a few hundred are better. Each is scored against the
     others, without its look-alikes. An interrupted run resumes where it stopped.
+
+    It replaces the active version only if it is no worse. To move to new content, give --force.
 
     \b
     Examples:
@@ -163,8 +165,8 @@ def recalibrate(
 ) -> None:
     """Build new score tables from fresh normal images, keeping what was fitted.
 
-    Sample them from all traffic, never from what the gate accepted: that lacks the most unusual
-    normal images, so every round would flag more.
+    Sample them from all traffic, flagged or not, and take out only the real outliers. The new
+    version is refused if they seem to hold outliers, or to be only what the gate accepted.
 
     \b
     Example:
@@ -172,14 +174,17 @@ def recalibrate(
     """
     from oodgate.calibrate import recalibrate
     from oodgate.gate import Gate
+    from oodgate.gate.judge import Judge
     from oodgate.store import open_store
 
     destination = open_store(store, gate_name)
     before, old = destination.active(), destination.load(calibration)
     runtime = options.runtime(device, engine, precision, threads, cache)
     with progress_bars() as progress:
-        gate = Gate(old, runtime, alpha=old.manifest.alpha)
-        outcome = recalibrate(gate, options.chosen(folder, exclude, every), progress, alpha=alpha)
+        gate = Gate(old, runtime, alpha=Judge(old).alpha_in_force(destination.switches().alpha))
+        images = options.chosen(folder, exclude, every)
+        planned = old.manifest.alpha if alpha is None else alpha
+        outcome = recalibrate(gate, images, progress, alpha=planned)
     _store(destination, outcome, not no_activate, note, force, after=before)
 
 
@@ -201,6 +206,8 @@ def _store(
             result = promote(store, new, note=note, force=force, after=after)
     finally:
         say(*describe_outcome(replace(outcome, calibration=new), store, result.active))
+    if (switched := store.switches().alpha) not in (None, new.manifest.alpha):
+        say(f"The store's switch holds over that alpha: replicas serve at {switched:g}.")
     if result.active != activate:
         say(OVERTAKEN)
     warn(result.warnings)

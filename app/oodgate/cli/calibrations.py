@@ -87,8 +87,8 @@ def activate(
     check: Annotated[
         bool | None,
         typer.Option(
-            help="Refuse a version that does not load on this machine, or do not try it at all. "
-            "By default it is activated first and then tried, unless the store is protected."
+            help="Whether to refuse a version that does not load on this machine. By default it "
+            "is refused, except with --force or on the way back."
         ),
     ] = None,
     cache: options.Cache = None,
@@ -97,38 +97,30 @@ def activate(
     record: Annotated[
         str | None,
         options.setting(
-            "record", "A protected store goes by their labels too.", metavar="FILE|URL"
+            "record", "Also check it against these records' labels.", metavar="FILE|URL"
         ),
     ] = None,
     gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Make a version the active one. Running servers swap to it.
 
-    It warns if the version flags or misses far more than the active one.
+    It is refused if it would make the gate worse. Going back to an earlier version never is.
     """
     from oodgate.gate import Gate
+    from oodgate.gate.promotion import is_way_back
     from oodgate.store import open_store
 
     source, runtime = open_store(store, gate_name), options.runtime("auto", None, None, None, cache)
     calibration = source.load(version)  # which refuses a damaged one
-    load = functools.partial(Gate, calibration, runtime, alpha=calibration.manifest.alpha)
-    guarded = source.switches().protected and not force
-    if check is None and guarded:
-        check = True
-    gate = load() if check else None
-    objection = (
-        _objection(source, gate or load(), record, gate_name) if guarded and record else None
-    )
+    load = functools.cache(lambda: Gate(calibration, runtime))
+    guarded = source.switches().protected and not (force or is_way_back(source, calibration.id))
+    if guarded if check is None else check:
+        load()
+    objection = None
+    if guarded and record and source.active():
+        objection = _objection(source, load(), record, gate_name)
     _promote(source, calibration, note, force, objection)
     say(f"Calibration {version} is active.")
-    if check is None:
-        try:
-            load()
-        except Exception as error:  # whatever it was, the activation stands
-            tell(
-                f"Warning: it does not load on this machine: {error}.",
-                "A server that cannot load it keeps its present version, and says so in /info.",
-            )
 
 
 @calibrations.command()
@@ -194,11 +186,12 @@ def import_(
 def _objection(store: "Store", new: "Gate", record: str, gate_name: str) -> str | None:
     from oodgate.evaluation.comparison import objection_to
     from oodgate.gate import Gate
+    from oodgate.gate.judge import Judge
     from oodgate.records import Records
 
     active = store.load()
     models = new.models if new.shares_models_with(active) else new.runtime
-    old = Gate(active, models, alpha=store.switches().alpha or active.manifest.alpha)
+    old = Gate(active, models, alpha=Judge(active).alpha_in_force(store.switches().alpha))
     with Records(record, gate=gate_name) as records:
         return objection_to(old, new, records, store)
 

@@ -27,7 +27,7 @@ def history(
         return
     rows = [["time (UTC)", "action", "active", "change", "note"]]
     for x in events:
-        change = f"from {x.previous}" if x.previous else describe_switches(x.switched)
+        change = f"from {x.previous}" if x.previous else x.deleted or describe_switches(x.switched)
         rows.append([f"{x.time:%Y-%m-%d %H:%M:%S}", x.action, x.calibration or "", change, x.note])
     say(*table(rows, left=5) if events else [f"There is no history in {source}."])
 
@@ -60,10 +60,9 @@ def protect(
     store: options.Store = defaults.STORE,
     gate_name: options.GateName = defaults.GATE,
 ) -> None:
-    """Refuse to activate a version that is worse than the active one, or cannot be checked.
+    """Refuse a version or an alpha that would make the gate worse. This is the default.
 
-    It goes by the images that the active one keeps and, given records, by their labels.
-    --force overrides it, and a rollback always works.
+    With --off, every change is made as if it had --force.
     """
     _switch(store, gate_name, {"protected": not off}, note)
 
@@ -96,26 +95,30 @@ def switch(
         bool, typer.Option("--reset", help="Go back to each replica's own flags.")
     ] = False,
     note: options.Note = "",
+    force: options.Force = False,
     store: options.Store = defaults.STORE,
     gate_name: options.GateName = defaults.GATE,
 ) -> None:
     """Change the mode or alpha of every replica, without a restart. With no flag, show them.
 
+    An alpha that would lose most catches is refused.
+
     \b
     Example:
-      oodgate switch --mode enforce --alpha 0.01 --note "a week in shadow looked right"
+      oodgate switch --mode enforce --alpha 0.03 --note "a week in shadow looked right"
     """
     wanted = {"mode": mode, "alpha": alpha}
-    _switch(
-        store, gate_name, {name: x for name, x in wanted.items() if reset or x is not None}, note
-    )
+    changes = {name: x for name, x in wanted.items() if reset or x is not None}
+    _switch(store, gate_name, changes, note, force)
 
 
-def _switch(location: str, gate: str, changes: dict[str, Any], note: str) -> None:
+def _switch(
+    location: str, gate: str, changes: dict[str, Any], note: str, force: bool = False
+) -> None:
     from oodgate.gate import promotion
     from oodgate.store import open_store
 
     (store := open_store(location, gate)).resolve(None)  # a mistyped store would take any switch
-    switches = promotion.switch(store, changes, note)
-    hidden = {"changed"} if switches.candidate else {"changed", "candidate_share"}
+    switches = promotion.switch(store, changes, note, force=force)
+    hidden = {"changed", "format"} | (set() if switches.candidate else {"candidate_share"})
     say(f"In {store}: {describe_switches(switches.model_dump(exclude=hidden))}.")

@@ -15,6 +15,7 @@ from oodgate.text import count
 
 
 def detect(
+    context: typer.Context,
     paths: Annotated[
         list[Path],
         typer.Argument(
@@ -23,7 +24,7 @@ def detect(
         ),
     ],
     as_json: options.Json = False,
-    alpha: options.Alpha = defaults.ALPHA,
+    alpha: options.Alpha = None,
     rule: options.Rule = defaults.RULE,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the reason, regions and nearest images.")
@@ -73,6 +74,7 @@ def detect(
     from oodgate.cli.marking import Marks, check_overlays
     from oodgate.gate import Gate
     from oodgate.imaging.film import frame_number
+    from oodgate.store import open_store
     from oodgate.verdict import Verdict
 
     marking = bool(coco or overlays)
@@ -90,7 +92,8 @@ def detect(
         for entry in entries_in(path, exclude or [], options.checked_every(every))
     ]
     runtime = options.runtime(device, engine, precision, threads, cache)
-    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime, gate=gate_name)
+    version = (opened := open_store(store, gate_name)).load(calibration)
+    gate = Gate(version, runtime, alpha=options.alpha_of(context, opened, version), rule=rule)
     entries, to_judge = itertools.tee(each_page(listed, gate.is_deep) if pages == "all" else listed)
     files = (entry.source for entry in to_judge)
     if marking and not gate.finds_regions:

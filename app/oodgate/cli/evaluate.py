@@ -13,6 +13,7 @@ from oodgate.errors import UsageError
 
 
 def evaluate(
+    context: typer.Context,
     normal: Annotated[
         Path, typer.Option("--id", metavar="DIR", help="Normal images that the gate has not seen.")
     ],
@@ -23,7 +24,7 @@ def evaluate(
     more_ood: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
     as_json: options.Json = False,
     report: options.Report = None,
-    alpha: options.Alpha = defaults.ALPHA,
+    alpha: options.Alpha = None,
     rule: options.Rule = defaults.RULE,
     calibration: options.Version = None,
     store: options.Store = defaults.STORE,
@@ -57,13 +58,15 @@ def evaluate(
     from oodgate.evaluation.conclusion import conclude
     from oodgate.evaluation.report import render
     from oodgate.gate import Gate
+    from oodgate.store import open_store
 
     if more_ood and not ood:
         raise UsageError(f"--id takes one folder. Put --ood before {more_ood[0]} if it is outliers")
     check_catch(catch)
     check_report(report)
     runtime = options.runtime(device, engine, precision, threads, cache)
-    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime, gate=gate_name)
+    version = (opened := open_store(store, gate_name)).load(calibration)
+    gate = Gate(version, runtime, alpha=options.alpha_of(context, opened, version), rule=rule)
     with progress_bars() as progress:
         evaluation = evaluate(
             gate,

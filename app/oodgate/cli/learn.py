@@ -59,6 +59,7 @@ def learn(
       oodgate learn --record records.sqlite --note "dented cans"
     """
     from oodgate.gate import Gate
+    from oodgate.gate.judge import Judge
     from oodgate.learning import learn
     from oodgate.records import Records
     from oodgate.store import open_store
@@ -67,7 +68,7 @@ def learn(
         old = (destination := open_store(store, gate_name)).load(calibration)
         destination.check_writable()
         runtime = options.runtime(device, engine, precision, threads, cache)
-        gate = Gate(old, runtime, alpha=destination.switches().alpha or old.manifest.alpha)
+        gate = Gate(old, runtime, alpha=Judge(old).alpha_in_force(destination.switches().alpha))
         learnt = learn(
             gate,
             records,
@@ -88,6 +89,7 @@ def learn(
 
 
 def compare(
+    context: typer.Context,
     first: Annotated[str, typer.Argument(metavar="A", help="A version's id, or `active`.")],
     second: Annotated[str, typer.Argument(metavar="B")],
     folders: Annotated[
@@ -107,9 +109,7 @@ def compare(
     ] = defaults.COMPARED,
     as_json: options.Json = False,
     report: options.Report = None,
-    alpha: Annotated[
-        float | None, options.setting("alpha", "By default the store's, or else A's.")
-    ] = None,
+    alpha: options.Alpha = None,
     rule: options.Rule = defaults.RULE,
     store: options.Store = defaults.STORE,
     device: options.Device = "auto",
@@ -149,8 +149,7 @@ def compare(
     check_report(report)
     source = open_store(store, gate_name)
     a, b = (source.load(None if x == "active" else x) for x in (first, second))
-    if alpha is None:
-        alpha = source.switches().alpha or a.manifest.alpha
+    alpha = options.alpha_of(context, source, a)
     with contextlib.ExitStack() as stack:
         if record:
             sets |= comparison.recorded_sets(

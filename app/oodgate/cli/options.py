@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from pydantic import ValidationError
@@ -17,6 +17,9 @@ from oodgate.errors import UsageError
 from oodgate.schema import explain
 from oodgate.text import printable
 from oodgate.zoo.runtime import Runtime, available_cpus, default_cache, limit_thread_pools
+
+if TYPE_CHECKING:
+    from oodgate import store as stores
 
 
 def setting(name: str, help: str, **more: Any) -> Any:
@@ -70,7 +73,11 @@ def with_all_settings(command: Callable[[Settings], None]) -> Callable[..., None
 
 Store = Annotated[str, flag("store")]
 Zoo = Annotated[str, flag("zoo")]
-Alpha = Annotated[float, flag("alpha")]
+PlannedAlpha = Annotated[float, setting("alpha", "The share of normal images that may be flagged.")]
+Alpha = Annotated[
+    float | None,
+    setting("alpha", "The share of normal images that may be flagged. By default the service's."),
+]
 Rule = Annotated[str, flag("rule")]
 Device = Annotated[str, flag("device")]
 Engine = Annotated[str | None, flag("engine")]
@@ -95,6 +102,18 @@ Exclude = Annotated[list[str] | None, flag("exclude")]
 RecordsAt = Annotated[
     str, setting("record", "The records' SQLite file, or postgresql:// URL.", metavar="FILE|URL")
 ]
+
+
+def alpha_of(context: typer.Context, store: "stores.Store", version: "stores.Calibration") -> float:
+    """The command's --alpha, or else the alpha that a replica would serve this version at.
+
+    Replicas read OODGATE_ALPHA too, and the store's switch holds over that. So it does here.
+    """
+    from oodgate.gate.judge import Judge
+
+    given, source = context.params.get("alpha"), context.get_parameter_source("alpha")
+    is_typed = source is not None and source.name == "COMMANDLINE"
+    return Judge(version).alpha_in_force(None if is_typed else store.switches().alpha, given)
 
 
 def checked_every(seconds: float | None) -> float | None:
@@ -122,7 +141,7 @@ Note = Annotated[
 ]
 Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")]
 Force = Annotated[
-    bool, typer.Option("--force", help="Activate it even if a protected store would refuse.")
+    bool, typer.Option("--force", help="Make the change even if its check refuses it.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -20,7 +20,12 @@ class Settings(BaseModel):
 
     host: str = _setting("127.0.0.1", "The address to listen on.")
     port: int = _setting(8000, "The port of the API. 0 picks a free one.", ge=0, le=65535)
-    alpha: float = _setting(defaults.ALPHA, "The share of normal images that may be flagged.")
+    alpha: float | None = _setting(
+        None,
+        "The share of normal images that may be flagged. By default the one that the calibration "
+        "was built for.",
+    )
+    force: bool = _setting(False, "Serve at an --alpha that loses most catches.")
     rule: str = _setting(
         defaults.RULE, "How p-values combine: calibrated-bh, bh, by, naive, average or voting."
     )
@@ -52,8 +57,10 @@ class Settings(BaseModel):
     cache: Path | None = _setting(
         None, "The folder for exported graphs and features. By default the user's cache."
     )
-    api_key: str | None = _setting(None, "Require this key for detection.")
-    admin_key: str | None = _setting(None, "Add the routes that change things, behind this key.")
+    api_key: str | None = _setting(None, "Require this key for detection and the status routes.")
+    admin_key: str | None = _setting(
+        None, "Add the routes that change things, behind this key. Status then needs a key too."
+    )
     upstream: str | None = _setting(None, "Also be a sidecar for this classifier.", "URL")
     proxy_port: int | None = _setting(None, "The sidecar's port.", ge=0, le=65535)
     mode: Literal["enforce", "shadow"] = _setting(

@@ -17,6 +17,7 @@ from oodgate.errors import CalibrationError, OodgateError, StoreError, UsageErro
 from oodgate.features.models import Models
 from oodgate.gate import Gate
 from oodgate.gate.judge import Judge
+from oodgate.gate.promotion import require_catches
 from oodgate.gate.sharing import ModelPool
 from oodgate.imaging.image_set import Place
 from oodgate.records import Filter, Records
@@ -62,7 +63,6 @@ def sidecar_settings(settings: Settings, upstream: str | None = None) -> Sidecar
     )
     return SidecarSettings(
         upstream or str(settings.upstream),
-        settings.mode,
         settings.policy,
         settings.on_failure,
         tuple(settings.pass_path or ()),
@@ -128,11 +128,26 @@ def open_gates(
 ) -> tuple[Gates, list[Path]]:
     """With the main one loaded, and the demo's sample images. The others load once it serves."""
     limits, pool, known = settings.limits, ModelPool(), KnownGates(store, runtime.cache)
-    judging = settings.alpha, settings.rule, limits.max_pixels
-    pipeline, build = Pipeline(limits, runtime.threads), _building(pool, *judging)
-    fleet = Fleet(store, lambda x: Versions(x, runtime, build), known, settings.mode, recording)
+    pipeline = Pipeline(limits, runtime.threads)
+
+    def build(calibration: Calibration, how: Runtime | Models) -> Gate:
+        judge = Judge(calibration)
+        alpha, rule = judge.alpha_in_force(None, settings.alpha), settings.rule
+        judge.check(alpha, rule)  # before the models take their time
+        models = pool.models_for(calibration, how)
+        return Gate(calibration, models, alpha=alpha, rule=rule, max_pixels=limits.max_pixels)
+
+    def open_gate(part: Store) -> Versions:
+        versions = Versions(part, runtime, build, settings.mode, settings.alpha)
+        switches, gate = versions.switches, versions.live.gate
+        if settings.alpha and switches.protected and not (switches.alpha or settings.force):
+            require_catches(gate.calibration, settings.alpha, "the gate is not served")
+        return versions
+
+    fleet = Fleet(store, open_gate, known, settings.mode, recording)
     try:
-        versions, samples = load(store.for_gate(settings.gate), runtime, first, *judging, pool)
+        part, alpha = store.for_gate(settings.gate), settings.alpha or defaults.ALPHA
+        versions, samples = _open_main(part, open_gate, runtime, first, alpha)
     except OodgateError as error:
         gates = Gates(pipeline, fleet, settings.gate)
         meant = first.folder or first.demo or settings.gate not in (defaults.GATE, *gates.slots)
@@ -141,29 +156,16 @@ def open_gates(
         log.warning("Only the routes under /gates/NAME will answer, since %s.", error)
         return gates, []
     state = GateState(pipeline, recording, settings.gate)
-    main = Service(versions, limits, settings.mode, state=state)
+    main = Service(versions, limits, state=state)
     return Gates(pipeline, fleet, settings.gate, main), samples
 
 
-def _building(
-    pool: ModelPool, alpha: float, rule: str, max_pixels: int
-) -> Callable[[Calibration, Runtime | Models], Gate]:
-    def build(calibration: Calibration, runtime: Runtime | Models) -> Gate:
-        Judge(calibration).check(alpha, rule)  # before the models take their time
-        models = pool.models_for(calibration, runtime)
-        return Gate(calibration, models, alpha=alpha, rule=rule, max_pixels=max_pixels)
-
-    return build
-
-
-def load(
+def _open_main(
     store: Store,
+    open_gate: Callable[[Store], Versions],
     runtime: Runtime,
     first: FirstCalibration,
     alpha: float,
-    rule: str,
-    max_pixels: int,
-    pool: ModelPool | None = None,
 ) -> tuple[Versions, list[Path]]:
     """The versions to serve, and the demo's sample images."""
     if not (sys.stderr.isatty() or first.demo):  # a person watches the demo, through a pipe too
@@ -173,37 +175,33 @@ def load(
         from oodgate.cli.demo import SURFACES, write_demo
 
         folder, samples = write_demo(_DEMO_FOLDER)
-    build = _building(pool or ModelPool(), alpha, rule, max_pixels)
     restorable = LastGood(store, runtime.cache).exists
     # With a copy on disk it waits too, so that a replica in service restores before this one does.
     empty = (folder or restorable) and _stays_empty(store)
     if folder and empty:
         if restorable:
             try:
-                return Versions(store, runtime, build), samples
+                return open_gate(store), samples
             except CalibrationError as error:
                 log.warning("The last good calibration does not load: %s", error)
         _calibrate(store, folder, first, alpha, runtime)
     elif folder:
         log.info("Not calibrating on %s, since %s has an active calibration.", folder, store)
-    versions = Versions(store, runtime, build)
+    versions = open_gate(store)
     if first.demo and versions.live.gate.calibration.manifest.classes != tuple(SURFACES):
         log.warning("That is not the demo's, so its samples will be flagged. Give another --store.")
     return versions, samples
 
 
 def announce(
-    versions: Versions | Gates,
+    gates: Gates,
     api: socket.socket,
     sidecar: tuple[socket.socket, SidecarSettings] | None,
     samples: list[Path],
     grpc_sidecar: tuple[socket.socket, SidecarSettings] | None = None,
 ) -> None:
-    url, others = listen(api), list[str]()
-    main: Versions | None = None if isinstance(versions, Gates) else versions
-    if isinstance(versions, Gates):
-        others = sorted(versions.slots.keys() - {versions.main})
-        main = next((x.versions for x in versions.loaded), None)
+    url, others = listen(api), sorted(gates.slots.keys() - {gates.main})
+    main = next((x.versions for x in gates.loaded), None)
     if grpc_sidecar:
         log.info(
             "gRPC at %s, for %s",
@@ -215,7 +213,7 @@ def announce(
         log.info(
             "Sidecar at %s, in %s mode, for %s",
             listen(listener),
-            (main and main.switches.mode) or settings.mode,
+            gates.mode(gates.main),
             settings.upstream,
         )
     if others:

@@ -22,6 +22,7 @@ _LONG_HOLD = 10
 
 
 def watch(
+    context: typer.Context,
     source: Annotated[
         str,
         typer.Argument(
@@ -56,7 +57,7 @@ def watch(
     patience: Annotated[
         float, typer.Option(metavar="SECONDS", help="Until a stream counts as frozen or lost.")
     ] = 10,
-    alpha: options.Alpha = defaults.ALPHA,
+    alpha: options.Alpha = None,
     rule: options.Rule = defaults.RULE,
     calibration: options.Version = None,
     store: options.Store = defaults.STORE,
@@ -77,6 +78,7 @@ def watch(
       oodgate watch rtsp://camera/line-1 --normal monday.mp4 --false-events 0.5
     """
     from oodgate.gate import Gate
+    from oodgate.store import open_store
     from oodgate.watching.sources import FileSource, LiveSource, is_live, shown
     from oodgate.watching.watcher import Watcher
     from oodgate.watching.webhook import Webhook
@@ -97,7 +99,8 @@ def watch(
         LiveSource(source, every, patience) if is_live(source) else FileSource(Path(source), every)
     )
     runtime = options.runtime(device, engine, precision, threads, cache)
-    gate = Gate.load(store, calibration, alpha=alpha, rule=rule, runtime=runtime, gate=gate_name)
+    version = (opened := open_store(store, gate_name)).load(calibration)
+    gate = Gate(version, runtime, alpha=options.alpha_of(context, opened, version), rule=rule)
     warn(gate.warnings())
     watcher = Watcher(
         gate, frames, hold or _measured_hold(gate, normal or [], every, false_events), pictures

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import hashlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
@@ -47,6 +47,8 @@ class Extracted:
     """Of the pixels that the models saw, so that a renamed or re-saved copy has the same one."""
     outputs: Outputs
     source: ImageSet | None = None
+    file_hashes: Mapping[Path, bytes] = field(default_factory=dict)
+    """Of each file's bytes. It may know of more paths than these."""
 
     @property
     def files(self) -> ImageSet:
@@ -63,6 +65,7 @@ class Extracted:
             [self.hashes[row] for row in index],
             {name: values[index] for name, values in self.outputs.items()},
             self.source,
+            self.file_hashes,
         )
 
     def joined(self, other: "Extracted") -> "Extracted":
@@ -142,7 +145,7 @@ def extract(
     for name in patches if kept else ():
         lazy = LazyPatches(functools.partial(_patches, models, source, name), keys)
         outputs[name] = cast(Floats, lazy)
-    return Extracted(kept, hashes, outputs, source), skipped
+    return Extracted(kept, hashes, outputs, source, dict(keys)), skipped
 
 
 def _patches(

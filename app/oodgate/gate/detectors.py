@@ -95,14 +95,20 @@ class Detectors:
 
     def from_vectors(self, vectors: Outputs, others: Mapping[str, Array]) -> Floats:
         """Rows of scores. A column whose input is not among the vectors comes from `others`."""
-        outputs, columns = with_heads(self.zoo, self._states, vectors), dict(others)
-        for name in self.readers_of(outputs):
-            columns[name] = self._scorers[name](input_of(self.zoo, *self._inputs[name], outputs))
+        return self._fuse({**others, **self.columns_from(vectors)})
+
+    def columns_from(self, vectors: Outputs) -> dict[str, Array]:
+        """The scores of those detectors whose input is among the vectors."""
+        outputs = with_heads(self.zoo, self._states, vectors)
+        columns: dict[str, Array] = {
+            name: self._scorers[name](input_of(self.zoo, *self._inputs[name], outputs))
+            for name in self._readers_of(outputs)
+        }
         if self.zoo.per_class and (features := outputs.get(self.zoo.class_output)) is not None:
             columns[CLASS_COLUMN] = predict_classes(self._states[CLASS_COLUMN], features)
-        return self._fuse(columns)
+        return columns
 
-    def readers_of(self, outputs: Outputs) -> list[str]:
+    def _readers_of(self, outputs: Outputs) -> list[str]:
         """The columns that these outputs are enough for."""
 
         def needs(model: str, output: str) -> list[str]:

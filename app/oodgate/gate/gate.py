@@ -44,15 +44,18 @@ class Gate:
         calibration: Calibration,
         runtime: Runtime | Models | None = None,
         *,
-        alpha: float = defaults.ALPHA,
+        alpha: float | None = None,
         rule: str = defaults.RULE,
         max_pixels: int = defaults.MAX_PIXELS,
     ) -> None:
-        """`runtime` says how to load the models, or is the models, already loaded."""
-        self.calibration = calibration
-        self.alpha, self.rule, self.max_pixels = alpha, rule, max_pixels
+        """`runtime` says how to load the models, or is the models, already loaded.
+
+        By default `alpha` is the one that the calibration was built for.
+        """
+        self.calibration, self.rule, self.max_pixels = calibration, rule, max_pixels
         self.judge = Judge(calibration)
-        self.judge.check(alpha, rule)
+        self.alpha = self.judge.alpha_in_force(None, alpha)
+        self.judge.check(self.alpha, rule)
         if isinstance(runtime, Models):
             self.models = runtime
         else:
@@ -73,14 +76,19 @@ class Gate:
         store: str | Path = defaults.STORE,
         calibration: str | None = None,
         *,
-        alpha: float = defaults.ALPHA,
+        alpha: float | None = None,
         rule: str = defaults.RULE,
         max_pixels: int = defaults.MAX_PIXELS,
         runtime: Runtime | None = None,
         gate: str = defaults.GATE,
     ) -> "Gate":
-        """Open the active calibration of one of a store's gates, or another by its id."""
-        loaded = open_store(store, gate).load(calibration)
+        """Open the active calibration of one of a store's gates, or another by its id.
+
+        By default it judges at the alpha that the store's replicas do, with any switch.
+        """
+        loaded = (source := open_store(store, gate)).load(calibration)
+        if alpha is None:
+            alpha = Judge(loaded).alpha_in_force(source.switches().alpha)
         return cls(loaded, runtime, alpha=alpha, rule=rule, max_pixels=max_pixels)
 
     def detect(
@@ -173,15 +181,20 @@ class Gate:
 
     def warnings(self) -> list[str]:
         """What keeps this calibration from doing its best at the gate's alpha."""
-        found, flagged = self.judge.warnings(self.alpha), self.moved_false_alarms
-        if flagged > _MOST_MOVED * self.alpha:
-            made, now = next(iter(self.calibration.manifest.models.values())), self.runtime
-            found.append(
-                f"The calibration was made with {made.engine} {made.precision} on {made.device}. "
-                f"With {now.engine} {now.precision} on {now.device}, scores move enough to flag "
-                f"up to {flagged:.1%} of normal images. Run `oodgate recalibrate` on this machine."
-            )
-        return found
+        found = self.judge.warnings(self.alpha)
+        return [*found, f"{cause[0].upper()}{cause[1:]}."] if (cause := self.mismatch) else found
+
+    @property
+    def mismatch(self) -> str | None:
+        """If alpha does not hold in this engine and precision: why, and what to do."""
+        if (flagged := self.moved_false_alarms) <= _MOST_MOVED * self.alpha:
+            return None
+        made, now = next(iter(self.calibration.manifest.models.values())), self.runtime
+        return (
+            f"the calibration was made with {made.engine} {made.precision} on {made.device}. "
+            f"With {now.engine} {now.precision} on {now.device}, scores move enough to flag "
+            f"up to {flagged:.1%} of normal images. Run `oodgate recalibrate` on this machine"
+        )
 
     @cached_property
     def moved_false_alarms(self) -> float:

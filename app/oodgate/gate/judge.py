@@ -89,6 +89,16 @@ class Judge:
                 f"{where}"
             )
 
+    def alpha_in_force(self, switched: float | None, own: float | None = None) -> float:
+        """The alpha that a replica serves this calibration at.
+
+        That is the store's switch, if there are images enough for it. Otherwise it is the replica's
+        own flag, or else the alpha that the calibration was built for.
+        """
+        if switched and self._fewest >= images_needed(switched):
+            return switched
+        return self._calibration.manifest.alpha if own is None else own
+
     def warnings(self, alpha: float) -> list[str]:
         """About each detector whose weight is too small to flag an image by itself."""
         smallest = min(

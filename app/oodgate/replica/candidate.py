@@ -129,6 +129,8 @@ class Candidate:
                 self._trial = await asyncio.to_thread(self._load, active, wanted)
             else:
                 await in_background(functools.partial(trial.window.share, self._versions.store))
+            loaded = self._trial and self._trial.gate
+            self._versions.candidate = loaded.calibration if loaded else None
 
     async def work(self) -> None:
         """Until cancelled. It begins an image only while no request holds a place."""

@@ -26,7 +26,7 @@ from oodgate.replica.service import Service
 from oodgate.replica.state import GateState
 from oodgate.replica.versions import Versions
 from oodgate.store import Store
-from oodgate.store.history import Mode
+from oodgate.store.history import Mode, Switches
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,8 @@ class Slot:
     service: Service | None = None
     active: str | None = None
     """The store's active version, as last seen."""
+    switches: Switches = field(default_factory=Switches)
+    """The store's, as last seen while the gate was not loaded."""
     error: str | None = None
     """Why it does not load."""
     drift: DriftWindow | None = None
@@ -80,7 +82,7 @@ class Gates:
         self._loader = ThreadPoolExecutor(1, "oodgate-load")
         self._listed, self._has_room = asyncio.Event(), True
         if fleet:
-            self._take_names(self._names(fleet))
+            self._take_listing(self._listing(fleet))
 
     @classmethod
     def around(cls, served: "Service | Self") -> Self:
@@ -95,7 +97,7 @@ class Gates:
 
     @property
     def loaded(self) -> list[Service]:
-        return [x.service for x in self.slots.values() if x.service]
+        return [service for x in self.slots.copy().values() if (service := x.service)]
 
     @property
     def needs_restart(self) -> str | None:
@@ -104,8 +106,18 @@ class Gates:
     @property
     def not_ready(self) -> str | None:
         """One gate's failure is no reason to keep the others' requests away."""
-        failures = [x.failure for x in self.loaded]
+        failures = [x.trouble for x in self.loaded]
         return self.pipeline.not_ready or (failures[0] if failures and all(failures) else None)
+
+    def mode(self, name: str | None = None) -> Mode:
+        """The mode for a request to this gate, whether or not the gate is loaded.
+
+        Without a name, the request might have meant any gate, so one that enforces decides.
+        """
+        slots = [self.slots[name]] if name in self.slots else list(self.slots.values())
+        at_start = self._fleet.mode if self._fleet else "enforce"
+        modes = {x.service.mode if x.service else x.switches.mode or at_start for x in slots}
+        return "shadow" if modes == {"shadow"} else "enforce"
 
     async def get(self, name: str | None = None) -> Service:
         """It loads the gate if need be. A name that is new to it waits for the next listing."""
@@ -162,23 +174,34 @@ class Gates:
     async def _follow(self, fleet: Fleet) -> None:
         while True:
             await asyncio.sleep(fleet.store.poll_seconds)
-            self._take_names(await in_background(lambda: self._names(fleet)))
+            self._take_listing(await in_background(lambda: self._listing(fleet)))
             self._listed.set()
             self._listed = asyncio.Event()
 
-    def _names(self, fleet: Fleet) -> set[str]:
-        """A store that is down, unmounted or flushed takes no gate away."""
-        try:
-            return fleet.known.with_these(fleet.store.gates() or self.slots.copy())
-        except StoreError:
-            return fleet.known.with_these(self.slots.copy())
+    def _listing(self, fleet: Fleet) -> dict[str, Switches | None]:
+        """Each gate, with its switches if it is not loaded and the store gives them.
 
-    def _take_names(self, names: set[str]) -> None:
+        A store that is down, unmounted or flushed takes no gate away.
+        """
+        known, loaded = self.slots.copy(), {x.name for x in self.loaded}
+        stored: dict[str, Switches | None] = {}
+        with contextlib.suppress(StoreError):
+            stored = dict.fromkeys(fleet.store.gates())
+        for name in stored.keys() - loaded:
+            with contextlib.suppress(StoreError):
+                stored[name] = fleet.store.for_gate(name).switches()
+        return {name: stored.get(name) for name in fleet.known.with_these(stored or known)}
+
+    def _take_listing(self, listing: dict[str, Switches | None]) -> None:
         assert self._fleet
+        names = listing.keys()
         for name in sorted(names - self.slots.keys()):
             if recording := self._fleet.recording:
                 recording = replace(recording, records=recording.records.for_gate(name))
-            self.slots[name] = Slot(GateState(self.pipeline, recording, name))
+            state = GateState(self.pipeline, recording, name)
+            self.slots[name] = Slot(state, switches=self._fleet.known.last_switches(name))
+        for name, switches in listing.items():
+            self.slots[name].switches = switches or self.slots[name].switches
         for name in self.slots.keys() - names - {self.main}:
             log.warning("The gate %s is no longer in %s.", name, self._fleet.store)
             self._unload(gone := self.slots.pop(name))
@@ -219,9 +242,7 @@ class Gates:
                     slot.error, slot.retry_at = str(error), time.monotonic() + wait
                 else:
                     versions.go_on_from(slot.drift)
-                    slot.service = Service(
-                        versions, self.pipeline.limits, fleet.mode, state=slot.state
-                    )
+                    slot.service = Service(versions, self.pipeline.limits, state=slot.state)
                     slot.error = None
                     self._tend(slot)
                     self._make_room(slot)
@@ -251,6 +272,7 @@ class Gates:
     def _unload(self, slot: Slot) -> None:
         if slot.service:
             slot.drift, slot.active = slot.service.current.drift, slot.service.active_version
+            slot.switches = slot.service.switches
             soon(slot.state.timeline.save)
             # A service refers to itself, so only a collection frees it.
             asyncio.get_running_loop().call_later(1, gc.collect)

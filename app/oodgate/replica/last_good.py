@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from oodgate.errors import OodgateError
+from oodgate.errors import CalibrationError, OodgateError
 from oodgate.gate_names import NAME
 from oodgate.schema import digest
 from oodgate.store import Calibration, Store
@@ -37,19 +37,36 @@ class LastGood:
         if not self._wanted:
             return
         try:
-            self._copies.save(calibration)
+            self._copies.save(calibration, activate=False)
+            self._copies.point_to(calibration.id)
             others = [x for x in self._copies.versions() if x != calibration.id]
             for older in others[: 1 - _KEPT]:
                 self._copies.delete(older)
         except OodgateError as error:
             log.warning("Cannot keep a copy to restart from: %s", error)
 
+    def restore_versions(self, store: Store) -> None:
+        """Put back every version that is kept here, and that the store has lost."""
+        stored = store.versions()
+        for version in self._copies.versions():
+            if version not in stored:
+                with contextlib.suppress(CalibrationError):  # a damaged copy
+                    store.add(self._copies.read(version))
+
     def keep_history(self, store: Store) -> None:
-        """It only ever grows, so a store that has just been flushed takes nothing from it."""
+        """Copy the store's new events, and act on those of other replicas and commands.
+
+        The copy only ever grows, so a store that has just been flushed takes nothing from it.
+        """
         if not self._wanted:
             return
         known = {x.time for x in self.history}
         if new := [x for x in store.history() if x.time not in known]:
+            for deleted in {x.deleted for x in new if x.deleted} - store.versions().keys():
+                with contextlib.suppress(OodgateError):  # there is no copy of it
+                    self._copies.delete(deleted)
+            if any(x.action == "restore" for x in new):
+                self.restore_versions(store)
             self.history += new
             lines = "".join(f"{x.model_dump_json()}\n" for x in self.history)
             try:
@@ -92,3 +109,7 @@ class KnownGates:
             with contextlib.suppress(OSError):
                 write_atomically(self._file, "\n".join(sorted(names)).encode())
         return set(names)
+
+    def last_switches(self, name: str) -> Switches:
+        """A gate's switches, as this replica last kept them."""
+        return LastGood(self._store.for_gate(name), self._cache).switches()

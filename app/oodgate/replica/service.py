@@ -11,7 +11,7 @@ from typing import Any
 
 from PIL import Image
 
-from oodgate.errors import EngineError, ImageError
+from oodgate.errors import EngineError, GateUnavailableError, ImageError
 from oodgate.features.models import ImageOrError
 from oodgate.gate import Gate, slips
 from oodgate.gate.detectors import ScoredImage
@@ -49,7 +49,6 @@ class Service(Intake):
         self,
         versions: Versions,
         limits: Limits,
-        mode: Mode = "enforce",
         recording: Recording | None = None,
         *,
         state: GateState | None = None,
@@ -58,7 +57,7 @@ class Service(Intake):
         gate = versions.live.gate
         self.state = state or GateState(Pipeline(limits, gate.runtime.threads), recording)
         super().__init__(pipeline := self.state.pipeline, self.state.metrics, self.state.name)
-        self.versions, self._mode = versions, mode
+        self.versions = versions
         self.recorder, self.timeline = self.state.recorder, self.state.timeline
         self.failure: str | None = None
         """Why the models cannot judge a probe image."""
@@ -89,7 +88,18 @@ class Service(Intake):
     @property
     def not_ready(self) -> str | None:
         """Why the replica should be sent no requests."""
-        return self.pipeline.not_ready or self.failure
+        return self.pipeline.not_ready or self.trouble
+
+    @property
+    def trouble(self) -> str | None:
+        """Why this gate gives no verdicts."""
+        return self.failure or self._cannot_enforce
+
+    @property
+    def _cannot_enforce(self) -> str | None:
+        """Only a switch leads here: such a version does not load while the replica enforces."""
+        cause = self.current.gate.mismatch if self.mode == "enforce" else None
+        return cause and f"refusing to enforce, since {cause}, or switch back to shadow mode"
 
     @property
     def current(self) -> LoadedVersion:
@@ -114,7 +124,7 @@ class Service(Intake):
 
     @property
     def mode(self) -> Mode:
-        return self.switches.mode or self._mode
+        return self.versions.mode
 
     def drift(self) -> Drift:
         """Call it off the loop."""
@@ -145,7 +155,7 @@ class Service(Intake):
         metrics.drift_rate.set(math.nan if drift.flagged_rate is None else drift.flagged_rate)
         metrics.alpha.set(gate.alpha)
         metrics.enforcing.set(self.mode == "enforce")
-        metrics.models_up.set(not (self.failure or self.stuck))
+        metrics.models_up.set(not (self.trouble or self.stuck))
 
     def store_trouble(self) -> tuple[str | None, Failure | None]:
         """Why the store does not answer, and why its active version does not load."""
@@ -183,8 +193,8 @@ class Service(Intake):
     def roll_back(self, note: str, to: str | None = None) -> Promotion:
         return self.versions.roll_back(note, to)
 
-    def switch(self, changes: Mapping[str, Any], note: str) -> None:
-        self.versions.switch(changes, note)
+    def switch(self, changes: Mapping[str, Any], note: str, force: bool = False) -> None:
+        self.versions.switch(changes, note, force)
 
     def delete(self, version: str) -> None:
         self.versions.store.delete(version)
@@ -228,6 +238,8 @@ class Service(Intake):
         may_exit: bool = False,
     ) -> tuple[list[ScoredImage | Failed], list[Verdict | Failed]]:
         """Each image's scores and its verdict, which is counted, and may be recorded."""
+        if cause := self._cannot_enforce:
+            raise GateUnavailableError(cause)
         gate, results = live.gate, list[Verdict | Failed]()
         batch = await self.examine(gate, pictures, may_exit and not explain)
         for picture, image in zip(pictures, batch, strict=True):

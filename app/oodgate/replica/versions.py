@@ -6,10 +6,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from oodgate.errors import OodgateError, StoreError, UsageError
+from oodgate.errors import CalibrationError, ConflictError, OodgateError, StoreError
 from oodgate.features.models import Models
 from oodgate.gate import Gate
 from oodgate.gate.promotion import Promotion, promote, roll_back, rollback_target, switch
@@ -17,7 +17,7 @@ from oodgate.replica.background import in_background
 from oodgate.replica.drift import Drift, DriftWindow
 from oodgate.replica.last_good import LastGood
 from oodgate.store import Calibration, Store
-from oodgate.store.history import Switches
+from oodgate.store.history import Mode, Switches
 from oodgate.zoo.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -47,10 +47,21 @@ class Versions:
     live: LoadedVersion
 
     def __init__(
-        self, store: Store, runtime: Runtime, build: Callable[[Calibration, Runtime | Models], Gate]
+        self,
+        store: Store,
+        runtime: Runtime,
+        build: Callable[[Calibration, Runtime | Models], Gate],
+        mode: Mode = "enforce",
+        alpha: float | None = None,
     ) -> None:
-        """Load the active version, or else the last one from a remote store that worked here."""
+        """Load the active version, or else the last one from a remote store that worked here.
+
+        `mode` and `alpha` are the replica's own flags, over which the store's switches hold.
+        """
         self.store, self._runtime, self._build = store, runtime, build
+        self._own_mode, self.own_alpha = mode, alpha
+        self.candidate: Calibration | None = None
+        """The version that is being tried beside the one in service."""
         self.store_error: str | None = None
         self.failure: Failure | None = None
         self.restorations = 0
@@ -64,16 +75,20 @@ class Versions:
             calibration = store.load()
             with contextlib.suppress(StoreError):  # the first poll reports it
                 self.switches = self._latest_switches()
-            self._serve(build(calibration, runtime))
+            self._serve(self._fit_to_serve(build(calibration, runtime)))
         except OodgateError as error:
             if not self._last_good.exists:
                 raise
             log.warning("Starting from the last good calibration on disk: %s", error)
-            self._serve(build(self._last_good.load(), runtime))
+            self._serve(self._fit_to_serve(build(self._last_good.load(), runtime)))
             if isinstance(error, StoreError):  # asking again would only delay the start
                 self.store_error, self._up_to_date = str(error), False
             else:
                 self.poll()
+
+    @property
+    def mode(self) -> Mode:
+        return self.switches.mode or self._own_mode
 
     @property
     def wanted(self) -> str:
@@ -136,7 +151,7 @@ class Versions:
     ) -> Promotion:
         """Make a version the active one for all replicas, once it has loaded here."""
         with self._swapping:
-            gate = self.load(version)
+            gate = self._fit_to_serve(self.load(version))
             result = promote(
                 self.store,
                 gate.calibration,
@@ -144,18 +159,25 @@ class Versions:
                 force=force,
                 after=after,
                 objection=objection,
+                alpha=self.own_alpha,
             )
             return self._promoted(gate, result)
 
     def roll_back(self, note: str, to: str | None = None) -> Promotion:
+        """It holds for all replicas, even if this one cannot load the earlier version."""
+        self.poll()  # which puts back what a flushed store has lost
         with self._swapping:
             active, earlier = rollback_target(self.store, to)
-            gate = self.load(earlier)
-            return self._promoted(gate, roll_back(self.store, active, gate.calibration, note))
+            result = roll_back(self.store, active, self.store.load(earlier), note, self.own_alpha)
+        self.poll()
+        trouble = [f"This replica cannot load it: {x.cause}."] if (x := self.failure) else []
+        return Promotion(True, result.warnings + trouble)
 
-    def switch(self, changes: Mapping[str, Any], note: str) -> None:
+    def switch(self, changes: Mapping[str, Any], note: str, force: bool = False) -> None:
         with self._swapping:
-            switch(self.store, changes, note)
+            if changes.get("mode") == "enforce" and (cause := self.live.gate.mismatch):
+                raise ConflictError(f"this replica cannot enforce, since {cause}")
+            switch(self.store, changes, note, force=force, alpha=self.own_alpha)
             self._follow_switches()
 
     def load(self, version: str) -> Gate:
@@ -163,6 +185,28 @@ class Versions:
         calibration, current = self.store.load(version), self.live.gate
         shared = current.shares_models_with(calibration)
         return self._build(calibration, current.models if shared else self._runtime)
+
+    def _fit_to_serve(self, gate: Gate) -> Gate:
+        """The gate, or the same version in its own precision, if alpha would not hold otherwise.
+
+        Raises `CalibrationError` if it holds in neither, and the replica enforces.
+        """
+        cause = self._in_force(gate).mismatch
+        made = next(iter(gate.calibration.manifest.models.values()))
+        own = replace(
+            gate.runtime, engine=made.engine, precision=made.precision, device=made.device
+        )
+        if cause and own != gate.runtime:
+            with contextlib.suppress(OodgateError):  # this machine cannot run it so
+                gate = self._build(gate.calibration, own)
+                log.warning("Running it as it was made, since %s.", cause)
+        if (cause := self._in_force(gate).mismatch) and self.mode == "enforce":
+            raise CalibrationError(f"refusing to enforce, since {cause}, or serve in shadow mode")
+        return gate
+
+    def _in_force(self, gate: Gate) -> Gate:
+        alpha = gate.judge.alpha_in_force(self.switches.alpha, gate.alpha)
+        return gate if alpha == gate.alpha else gate.at(alpha)
 
     def _promoted(self, gate: Gate, result: Promotion) -> Promotion:
         if result.active:
@@ -186,7 +230,10 @@ class Versions:
     def _follow_switches(self) -> None:
         before, self.switches = self.switches, self._latest_switches()
         if self.switches != before:
-            log.info("The switches are now %s.", self.switches.model_dump_json(exclude={"changed"}))
+            log.info(
+                "The switches are now %s.",
+                self.switches.model_dump_json(exclude={"changed", "format"}),
+            )
             self._last_good.keep_switches(self.switches)
             self._next_health_check = 0.0
         if self.switches.alpha != before.alpha:
@@ -205,8 +252,10 @@ class Versions:
         if self._restore_at is None:  # a replica that was behind lets the others go first
             self._restore_at = time.monotonic() + (0 if self._up_to_date else RESTORE_SECONDS)
         if time.monotonic() >= self._restore_at:
-            if ours.id not in self.store.versions():
-                self.store.save(ours, activate=False)
+            for held in filter(None, (ours, self.candidate)):
+                if held.id not in self.store.versions():
+                    self.store.save(held, activate=False)
+            self._last_good.restore_versions(self.store)
             self.store.restore_history(self._last_good.history)
             if self.store.point_from(active, ours.id, "restore"):
                 self.restorations += 1
@@ -218,7 +267,7 @@ class Versions:
             self.failure = None
         elif not failed or failed.version != wanted or time.monotonic() > failed.retry_at:
             try:
-                self._serve(self.load(wanted))
+                self._serve(self._fit_to_serve(self.load(wanted)))
             except Exception as error:  # whatever it was, the old version goes on
                 log.error("Cannot load calibration %s: %s", wanted, error)
                 wait = 0 if isinstance(error, StoreError) else _RETRY_SECONDS
@@ -241,11 +290,9 @@ class Versions:
 
     def _go_live(self) -> None:
         """At the store's alpha, if it has one, and otherwise at the replica's own."""
-        gate = self._loaded
-        try:
-            gate = gate.at(self.switches.alpha) if self.switches.alpha else gate
-        except UsageError as error:
-            log.error("Serving at alpha %g, since %s.", gate.alpha, error)
+        gate, switched = self._in_force(self._loaded), self.switches.alpha
+        if switched and switched != gate.alpha:
+            log.error("Serving at alpha %g, since %g needs more images.", gate.alpha, switched)
         self.live = LoadedVersion(gate, DriftWindow(gate))
         for warning in gate.warnings():
             log.warning("%s", warning)

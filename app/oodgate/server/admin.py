@@ -27,14 +27,14 @@ from oodgate.text import printable
 from oodgate.verdict import Range, Reply
 
 Note = Annotated[str, Query(description="Why, for the history.", max_length=LONGEST_NOTE)]
-Force = Annotated[bool, Query(description="Activate it even if a protected store would refuse.")]
+Force = Annotated[bool, Query(description="Make the change even if its check refuses it.")]
 
 
 class Activated(Reply):
     calibration: str
     active: bool
     warnings: list[str] = Field(default_factory=list, exclude_if=lambda value: not value)
-    """Only if it flags or misses far more than the version before, or cannot be checked."""
+    """What its check found, if it was forced or is the way back."""
 
 
 class Recalibrated(Activated):
@@ -57,7 +57,7 @@ class Switch(Strict):
     alpha: float | None = Field(default=None, gt=0, lt=1)
     candidate: str | None = None
     candidate_share: float = Field(default=0.1, gt=0, le=1)
-    protected: bool = False
+    protected: bool = True
     note: str = Field(default="", max_length=LONGEST_NOTE)
 
 
@@ -104,12 +104,13 @@ def admin_routes(service: Served, one_job: OneJob | None = None) -> APIRouter:
         note: Note = "",
         force: Force = False,
     ) -> Recalibrated:
-        """Build a version from fresh normal images. Never send only what the gate accepted."""
+        """Build a version from fresh normal images. It is stored even if it is refused."""
         with alone("recalibration", service.name):
             gate, before = service.current.gate, service.active_version
             async with admitted(request, service) as uploads:
                 images = service.within_memory(gate)(ImageSet.in_memory("the request", uploads))
-                outcome = await asyncio.to_thread(refresh.recalibrate, gate, images)
+                planned = service.versions.own_alpha or gate.calibration.manifest.alpha
+                outcome = await asyncio.to_thread(refresh.recalibrate, gate, images, alpha=planned)
             new, result = outcome.calibration.with_note(note), Promotion(False, [])
             await asyncio.to_thread(service.save, new)
             if activate:
@@ -130,7 +131,7 @@ def admin_routes(service: Served, one_job: OneJob | None = None) -> APIRouter:
     async def activate(
         service: Chosen, version: str, note: Note = "", force: Force = False
     ) -> Activated:
-        """Swap every replica to a stored version. It must first load here."""
+        """Swap every replica to a stored version. It must load here, and pass its check."""
         result = await promoted(service, version, note, force)
         return Activated(calibration=version, active=result.active, warnings=result.warnings)
 
@@ -154,11 +155,11 @@ def admin_routes(service: Served, one_job: OneJob | None = None) -> APIRouter:
     @router.patch(
         "/switches", openapi_extra=json_schema(Switch), responses=documented(404, 408, 413, 429)
     )
-    async def switch(service: Chosen, request: Request) -> Switches:
+    async def switch(service: Chosen, request: Request, force: Force = False) -> Switches:
         """Change the mode, alpha, candidate or protection, for every replica."""
         wanted = await json_body(request, service, Switch)
         changes = wanted.model_dump(exclude_unset=True, exclude={"note"})
-        await asyncio.to_thread(service.switch, changes, wanted.note)
+        await asyncio.to_thread(service.switch, changes, wanted.note, force)
         return switches_of(service)
 
     @router.delete("/calibrations/{version}", status_code=204, responses=documented(404))

@@ -5,6 +5,7 @@ import asyncio
 from oodgate import defaults
 from oodgate.evaluation.comparison import Comparison, compare, objection_to, recorded_sets
 from oodgate.evaluation.labelled import recorded_truth
+from oodgate.gate.promotion import is_way_back
 from oodgate.replica.service import Service
 
 
@@ -23,9 +24,11 @@ async def compared(service: Service, version: str, limit: int = defaults.COMPARE
 
 
 async def objection(service: Service, version: str, force: bool) -> str | None:
-    """Why a protected store should refuse it, going by the labels."""
+    """Why it should be refused, going by the labels."""
     gate, store, recorder = service.current.gate, service.store, service.recorder
-    if force or not recorder or not (await asyncio.to_thread(store.switches)).protected:
+    if force or not recorder or not service.switches.protected:
+        return None
+    if await asyncio.to_thread(is_way_back, store, version):
         return None
     records, within = service.records, service.within_memory(gate)
     return await asyncio.to_thread(

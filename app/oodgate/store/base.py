@@ -47,11 +47,14 @@ class Store(ABC):
         named = [x for x in self._gate_names() if NAME.fullmatch(x) and x != defaults.GATE]
         return sorted(named + [defaults.GATE] * (self.active() is not None))
 
-    def save(self, calibration: Calibration, *, activate: bool = True) -> None:
-        """A reader finds the whole version or none of it, whenever the writer dies."""
+    def save(self, calibration: Calibration, *, activate: bool = True, force: bool = False) -> None:
+        """Store a version. A reader finds all of it or none, whenever the writer dies.
+
+        It is stored even if its activation is refused, which `force` overrides.
+        """
         self._write(calibration.id, calibration.to_bytes())
         if activate:
-            self.activate(calibration.id)
+            self.activate(calibration.id, force=force)
 
     def add(self, data: bytes) -> Calibration:
         """Store a calibration's file as it is, whichever release wrote it."""
@@ -87,11 +90,14 @@ class Store(ABC):
             raise NoCalibrationError(f"{self} has no calibration {version!r}")
         return version
 
-    def activate(self, version: str) -> None:
-        """Without the check of `oodgate.gate.promotion.promote`, so a protected store refuses."""
-        if self.active() not in (None, version) and self.switches().protected:
-            raise ConflictError(f"{self} is protected: activate with `promote`, which checks first")
-        self.point_to(version)
+    def activate(self, version: str, *, force: bool = False) -> None:
+        """Make a stored version the active one, after the check that `promote` describes."""
+        from oodgate.gate.promotion import promote  # which imports this module
+
+        if self.active() is None:
+            self.point_to(version)
+        elif not promote(self, self.load(version), force=force).active:
+            raise ConflictError("another version was activated during the check: try again")
 
     def point_to(self, version: str, action: Action = "activate", note: str = "") -> None:
         """Activate a version whatever it is, and put that in the history."""
@@ -151,9 +157,11 @@ class Store(ABC):
 
     def _parse_switches(self, stored: bytes) -> Switches:
         try:
-            return Switches.model_validate_json(stored or b"{}")
+            found = Switches.model_validate_json(stored or b"{}")
         except ValidationError as error:
             raise StoreError(f"the switches in {self} are damaged: {explain(error)}") from error
+        is_chosen = "format" in found.model_fields_set
+        return found if is_chosen else found.model_copy(update={"protected": True})
 
     def _log(self, event: Event) -> None:
         try:
@@ -168,6 +176,7 @@ class Store(ABC):
     def delete(self, version: str) -> None:
         if not self._remove(self.resolve(version)):
             raise ConflictError(f"calibration {version} is active: activate another one first")
+        self._log(Event(action="delete", calibration=self.active(), deleted=version))
 
     def pool(self, topic: str, records: Sequence[bytes], keep: int) -> list[bytes] | None:
         """Add to a list that all replicas share, and get its end. None if there is no such list."""

@@ -57,6 +57,10 @@ class Calibration:
     then in the order of their hashes."""
     unlearnt: "Calibration | None" = None
     """If it has learnt from records: what it was before any, on the same calibration images."""
+    table_names: Gallery = field(default_factory=lambda: Gallery({}))
+    """The calibration images' names, in the order of the table's rows."""
+    file_hashes: frozenset[bytes] = frozenset()
+    """Of the normal images' files. Unlike the other hashes, they do not depend on the zoo."""
     _stored: bytes | None = field(default=None, init=False, repr=False)
     """The file that it was read from, whichever release wrote it. A changed copy has none."""
 
@@ -114,6 +118,7 @@ class Calibration:
             "hashes:reference": _pack(self.reference_hashes),
             "hashes:calibration": _pack(self.calibration_hashes),
             "hashes:outliers": _pack(self.outlier_hashes),
+            "hashes:files": _pack(self.file_hashes),
         }
         if self.outlier_records:
             rows = [bytes.fromhex(x) + pixels for x, pixels in self.outlier_records.items()]
@@ -124,6 +129,7 @@ class Calibration:
         arrays |= {f"probe:{i}": np.frombuffer(x, np.uint8) for i, x in enumerate(self.probes)}
         arrays |= {f"output:{name}": x for name, x in self.probe_outputs.items()}
         arrays |= {f"gallery:{name}": x for name, x in self.gallery.arrays.items()}
+        arrays |= {f"table:{name}": x for name, x in self.table_names.arrays.items()}
         for owner, state in self.states.items():
             arrays |= {f"state:{owner}:{name}": x for name, x in state.items()}
         return arrays
@@ -159,6 +165,8 @@ class Calibration:
                 },
                 folds=arrays.get("folds"),
                 unlearnt=cls._of(Manifest.model_validate(inner[1]), inner[0]) if inner else None,
+                table_names=Gallery(_section(arrays, "table")),
+                file_hashes=_unpack(arrays.get("hashes:files", np.empty(0))),
             )
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise CalibrationError(f"the calibration's arrays are damaged: {error}") from error
@@ -176,7 +184,10 @@ class Calibration:
             and manifest.models.keys() == zoo.models.keys()
             and bool(self.probes)
             and self.gallery.fits(manifest.reference_images, len(manifest.classes))
-            and self.kept.fits(manifest.calibration_images, manifest.known_outliers)
+            and self.kept.fits(
+                manifest.calibration_images, manifest.known_outliers, len(zoo.column_names)
+            )
+            and self.table_names.fits(manifest.calibration_images, 0)
             and self._folds_fit()
             and (not self.unlearnt or len(self.unlearnt.scores) == len(self.scores))
             and len(self.outlier_records) <= manifest.known_outliers

@@ -15,7 +15,7 @@ from oodgate.schema import explain
 from oodgate.store.manifest import Manifest
 from oodgate.store.migrations import MIGRATIONS, Arrays, Keys, Migration
 
-FORMAT = 4
+FORMAT = 5
 HEADER_BYTES = 8 * 2**20  # holds the manifest, even with 100,000 class names
 
 

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 from oodgate.verdict import Reply
 
 Mode = Literal["enforce", "shadow"]
-Action = Literal["activate", "force", "rollback", "restore", "switch"]
+Action = Literal["activate", "force", "rollback", "restore", "switch", "delete"]
 
 
 class Switches(Reply):
@@ -21,10 +21,12 @@ class Switches(Reply):
     candidate: str | None = None
     """A version that also judges a share of the traffic, without a say in any answer."""
     candidate_share: Annotated[float, Field(gt=0, le=1)] = 0.1
-    protected: bool = False
-    """Whether an activation that fails its check is refused."""
+    protected: bool = True
+    """Whether a change that fails its check is refused."""
     changed: float = 0
     """As Unix time. It only ever rises, so a replica can tell that a store has lost a change."""
+    format: int = 2
+    """Without this key, `protected` was off unless somebody had turned it on."""
 
 
 class Event(Reply):
@@ -36,6 +38,7 @@ class Event(Reply):
     """The one that it replaced."""
     switched: dict[str, str | float | bool | None] = Field(default_factory=dict)
     note: str = ""
+    deleted: str | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 def read_events(lines: Iterable[bytes]) -> list[Event]:
@@ -47,8 +50,8 @@ def read_events(lines: Iterable[bytes]) -> list[Event]:
     return events
 
 
-def version_before(active: str, history: list[Event]) -> str | None:
-    """Where a rollback leads. One that was rolled back from is not returned to."""
+def versions_before(active: str, history: list[Event]) -> list[str]:
+    """Where rollbacks lead, the nearest last. One that was rolled back from is not among them."""
     stack: list[str] = []
 
     def reach(version: str | None) -> None:
@@ -61,4 +64,4 @@ def version_before(active: str, history: list[Event]) -> str | None:
             stack.pop()
         reach(event.calibration)
     reach(active)
-    return stack[-2] if len(stack) > 1 else None
+    return stack[:-1]

@@ -32,5 +32,6 @@ MIGRATIONS = {
             keys | {"provenance": {"lineage": [x] if (x := keys.get("parent")) else []}}
         )
     ),
+    4: Migration(),  # format 5 only adds arrays
 }
 """By the format that each starts from."""

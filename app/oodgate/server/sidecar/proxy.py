@@ -55,7 +55,9 @@ class Sidecar:
             return
         self._room -= 1
         try:
-            screening, no_gate = await self._routing.screening_for(scope["path"])
+            screening, no_gate = await self._routing.screening_for(
+                scope["path"], scope["query_string"].decode("latin-1"), request.headers
+            )
             if (intake := screening.intake).name:
                 count_for(scope, intake.name, intake.count_request)
             # The body stays in memory until the classifier has answered.

@@ -3,14 +3,24 @@
 import re
 from fnmatch import fnmatchcase
 
+from starlette.datastructures import Headers, QueryParams
+
 from oodgate.errors import GateUnavailableError, NoGateError
 from oodgate.replica.gates import Gates
 from oodgate.server.sidecar.screening import Finding, Screening, UnsurePathError, failure
 from oodgate.server.sidecar.settings import SidecarSettings
 
-# Open Inference, TF Serving and KServe v1, and TorchServe.
-_MODEL = re.compile(r"/(?:v1/models/([^/:]+)|(?:models|predictions|explanations)/([^/]+))", re.I)
+# Where model servers put a model's name. BentoML and MLflow serve one model, and have no such path.
+_MODEL_PATHS = [
+    # /v1/models/NAME:predict, /v2/models/NAME/infer and /models/NAME/invoke, with any version.
+    re.compile(r"/models/([^/:]+)", re.I),
+    # TorchServe's own paths, and its older ones.
+    re.compile(r"/(?:predictions|explanations|wfpredict)/([^/]+)", re.I),
+    re.compile(r"^/([^/]+)(?:/[^/]+)?/predict/?$"),
+]
+_OTHER_PATH = "x-vertex-ai-triton-redirect"  # Triton on Vertex AI goes by this header
 _UNSURE = re.compile(r"/\.\.?(/|$)|//|[\\%;]")
+_FORMS = re.compile("multipart/|x-www-form-urlencoded", re.I)
 
 
 def path_of_model(model: str) -> str:
@@ -18,10 +28,23 @@ def path_of_model(model: str) -> str:
     return f"/v2/models/{model}/infer"
 
 
+def _models_named(path: str, query: str, headers: Headers) -> set[str]:
+    """Every name that a model server might take for this request's model."""
+    paths = [path, *(f"/{x}" for x in headers.getlist(_OTHER_PATH))]
+    names = {name for x in paths for pattern in _MODEL_PATHS for name in pattern.findall(x)}
+    if path.rstrip("/") == "/invocations":
+        # TorchServe also parts a query at semicolons. Without a name there, it looks in a form.
+        names |= set(QueryParams(query.replace(";", "&")).getlist("model_name"))
+        if not names and _FORMS.search(" ".join(headers.getlist("content-type"))):
+            raise UnsurePathError(
+                "a form may name any model. Put it in the query: /invocations?model_name=NAME"
+            )
+    return names
+
+
 class Routing:
     def __init__(self, gates: Gates, settings: SidecarSettings) -> None:
         self._gates, self._settings = gates, settings
-        self._without_a_gate = Screening(gates.front, settings)
 
     @property
     def has_choices(self) -> bool:
@@ -30,38 +53,48 @@ class Routing:
 
     @property
     def any_in_shadow(self) -> bool:
-        return any(Screening(x, self._settings).in_shadow for x in self._gates.loaded)
+        return any(self._gates.mode(name) == "shadow" for name in self._gates.slots)
 
     @property
     def before_a_choice(self) -> Screening:
-        """For a request that fails before its gate is known. It is in shadow only if all are."""
-        gates, each = self._gates, [Screening(x, self._settings) for x in self._gates.loaded]
-        if not self.has_choices and each:
-            return each[0]
-        rest = self._settings.mode == "shadow" or len(each) == len(gates.slots) > 0
-        return Screening(gates.front, self._settings, rest and all(x.in_shadow for x in each))
+        """For a request that fails before its gate is known."""
+        gates = self._gates
+        intake = gates.loaded[0] if gates.loaded and not self.has_choices else gates.front
+        return Screening(intake, self._settings, gates.mode())
 
-    async def screening_for(self, path: str) -> tuple[Screening, Finding | None]:
+    async def screening_for(
+        self, path: str, query: str = "", headers: Headers | None = None
+    ) -> tuple[Screening, Finding | None]:
         """With a finding, if there is no gate to judge it."""
+        gates, name = self._gates, None
         try:
-            if (name := self._name_for(path)) not in self._gates.slots:
+            if (name := self._name_for(path, query, headers or Headers())) not in gates.slots:
                 raise NoGateError("no gate matches the request's path or model")
-            return Screening(await self._gates.get(name), self._settings), None
+            return Screening(await gates.get(name), self._settings, gates.mode(name)), None
         except Exception as error:
-            return self._without_a_gate, failure(error)
+            return Screening(gates.front, self._settings, gates.mode(name)), failure(error)
 
-    def _name_for(self, path: str) -> str | None:
+    def _name_for(self, path: str, query: str, headers: Headers) -> str | None:
         gates, settings = self._gates, self._settings
         if not self.has_choices:
             return gates.main
         if _UNSURE.search(path):
             raise UnsurePathError("the classifier might take this path for another model's")
-        for pattern, name in settings.routes:
-            if fnmatchcase(path, pattern):
-                if name not in gates.slots:  # which `--unmatched pass` must not let through
-                    raise GateUnavailableError(f"its route leads to {name}, which is no gate yet")
-                return name
-        found = _MODEL.search(path)
-        if found and (model := "".join(found.groups(""))) in gates.slots:
-            return model
-        return gates.main if settings.unmatched == "default" else None
+        if routed := self._routed(path):
+            if routed not in gates.slots:  # which `--unmatched pass` must not let through
+                raise GateUnavailableError(f"its route leads to {routed}, which is no gate yet")
+            return routed
+        named = _models_named(path, query, headers) & gates.slots.keys()
+        if len(named) > 1:
+            raise UnsurePathError("the request names more than one model")
+        return next(iter(named), gates.main if settings.unmatched == "default" else None)
+
+    def _routed(self, path: str) -> str | None:
+        """The gate of the first route that matches.
+
+        Many servers ignore case and a final slash, so a route that differs only so comes next.
+        """
+        routes, plain = self._settings.routes, path.lower().rstrip("/")
+        exact = [name for glob, name in routes if fnmatchcase(path, glob)]
+        near = [name for glob, name in routes if fnmatchcase(plain, glob.lower().rstrip("/"))]
+        return next(iter(exact + near), None)

@@ -16,6 +16,7 @@ from oodgate.server.paging import paged
 from oodgate.server.problems import Problem, problem, problem_for
 from oodgate.server.sidecar.settings import SidecarSettings
 from oodgate.stats.bh import bh_statistic
+from oodgate.store.history import Mode
 from oodgate.verdict import Verdict
 
 log = logging.getLogger(__name__)
@@ -91,19 +92,9 @@ class Decision:
 
 
 class Screening:
-    def __init__(
-        self, service: Intake, settings: SidecarSettings, shadow: bool | None = None
-    ) -> None:
+    def __init__(self, intake: Intake, settings: SidecarSettings, mode: Mode) -> None:
         """Only a `Service` can judge. Any other stands in where a request has no gate."""
-        self.intake, self._settings, self._shadow = service, settings, shadow
-        self._service = service if isinstance(service, Service) else None
-
-    @property
-    def in_shadow(self) -> bool:
-        switched = self._service.switches.mode if self._service else None
-        return (
-            (switched or self._settings.mode) == "shadow" if self._shadow is None else self._shadow
-        )
+        self.intake, self._settings, self._mode = intake, settings, mode
 
     def decide(self, finding: Finding, path: str) -> Decision:
         """It also counts the request."""
@@ -120,11 +111,12 @@ class Screening:
         return Decision(refusal, marks, logged)
 
     async def judge(self, images: Sequence[ImageOrError]) -> Finding:
-        assert self._service
-        live, origin = self._service.current, Origin("sidecar", request_id.get())
+        service = self.intake
+        assert isinstance(service, Service)
+        live, origin = service.current, Origin("sidecar", request_id.get())
         gate = live.gate
-        async with paged(self._service, images, self._settings.all_pages) as (pages, _):
-            _, results = await self._service.judge(
+        async with paged(service, images, self._settings.all_pages) as (pages, _):
+            _, results = await service.judge(
                 live, pages, gate.alpha, gate.rule, origin=origin, may_exit=True
             )
         verdicts = [x for x in results if isinstance(x, Verdict)]
@@ -145,7 +137,7 @@ class Screening:
 
     def _refusal(self, finding: Finding, path: str) -> Problem | None:
         settings = self._settings
-        if self.in_shadow:
+        if self._mode == "shadow":
             return None
         if finding.verdict == "ood":
             flagged = sum(x.is_ood for x in finding.verdicts)

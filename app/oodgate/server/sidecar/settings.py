@@ -17,7 +17,6 @@ from oodgate.schema import explain
 @dataclass(frozen=True)
 class SidecarSettings:
     upstream: str
-    mode: Literal["enforce", "shadow"] = "enforce"
     policy: Literal["bh", "any"] = "bh"
     on_failure: Literal["closed", "open"] = "closed"
     pass_paths: tuple[str, ...] = ()

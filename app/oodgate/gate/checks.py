@@ -1,0 +1,228 @@
+"""What a new version, or a lower alpha, would lose. Each check says so in words, or is silent.
+
+None of it needs the models, or any image: it goes by what the versions keep.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from oodgate.arrays import Bools, Floats
+from oodgate.gate.judge import Judge
+from oodgate.gate.kept_images import (
+    KeptImages,
+    Rescored,
+    are_related,
+    calibration_images,
+    damaged_copies,
+    known_outliers,
+    reference_images,
+    rescore,
+)
+from oodgate.stats.ranks import too_few_flagged, too_many_flagged
+from oodgate.store import Calibration
+from oodgate.text import count, printable
+
+_FEWEST_CAUGHT = 3
+_MOST_FLAGGED = 0.2  # two versions of one folder disagree on a few percent
+_LEAST_COVERAGE = 0.5
+_MOST_NEW_FILES = 0.02
+_NAMED = 50
+_FLAGGED_IN_A_TABLE = 15  # with so many past the threshold, no single image sets it
+
+
+def check_version(old: Calibration, new: Calibration, before: float, now: float) -> list[str]:
+    """What would be lost if `new`, at the alpha `now`, replaced `old` at the alpha `before`."""
+    related = are_related(old, new)
+    normal = rescore(_normal_images(old, related), new, related)
+    parts = [_normal_images(new, related)]
+    if not related and new.folds is None and new.kept.calibration:
+        parts.append(reference_images(new))
+    taught = [rescore(x, old, related) for x in parts]
+    if min(normal.coverage, taught[0].coverage) < _LEAST_COVERAGE:
+        return [*_with_other_models(old, new, before, now), *check_lower_alpha(new, before, now)]
+    return [
+        *_false_alarms(old, new, normal, before, now),
+        *_outliers_taken_for_normal(old, new, parts, taught, before, now),
+        *_missing_tail(old, new, taught[0], before),
+        *_lost_catches(old, new, before, now),
+        *check_lower_alpha(new, before, now),
+    ]
+
+
+def check_lower_alpha(version: Calibration, usual: float, alpha: float) -> list[str]:
+    """What the version would lose at this alpha, of what it catches at the usual one."""
+    images = version.manifest.calibration_images
+    if alpha >= usual:
+        return []
+    judge, found = Judge(version), []
+    trials = {
+        "known outliers": known_outliers(version).scores,
+        "damaged images": damaged_copies(version).scores,
+    }
+    needed = math.ceil(round(_FLAGGED_IN_A_TABLE / alpha, 9))
+    if images < needed:
+        trials["simulated outliers"] = _just_outside(version, usual)
+    for name, scores in trials.items():
+        p = np.empty(0) if scores is None else judge.p_values(scores)
+        if loss := _most_lost(p <= usual, p <= alpha):
+            found.append(
+                f"At alpha {alpha:g}, calibration {version.id} catches {loss[0]:,} of the "
+                f"{loss[1]:,} {name} that it catches at {usual:g}."
+            )
+    if found and images < needed:
+        found.append(
+            f"Such an alpha needs about {needed:,} calibration images, and it has {images:,}."
+        )
+    return found
+
+
+def _just_outside(version: Calibration, alpha: float) -> Floats:
+    """The calibration images' scores, with the main voter's raised until nine in ten are flagged.
+
+    Damaged images lie far out, and stay caught. Real outliers are often just past the threshold.
+    """
+    manifest, names = version.manifest, version.table.names
+    scores = version.scores[:: math.ceil(len(version.scores) / 500)].copy()
+    main = names.index(max(manifest.weights, key=manifest.weights.__getitem__))
+    low, threshold = np.quantile(version.scores[:, main], [0.1, 1 - alpha])
+    scores[:, main] += threshold - low
+    for name in manifest.zoo.first_voters if manifest.zoo.exit else ():
+        if name not in manifest.weights:  # so that none exits
+            scores[:, names.index(name)] = version.table[name].max()
+    return scores
+
+
+def _normal_images(version: Calibration, related: bool) -> KeptImages:
+    keeps_them = related or version.kept.calibration
+    return calibration_images(version) if keeps_them else reference_images(version)
+
+
+def _most_lost(before: Bools, now: Bools) -> tuple[int, int] | None:
+    """How many catches are left, and of how many, if that is under half."""
+    left, caught = int(now[before].sum()), int(before.sum())
+    return (left, caught) if caught >= _FEWEST_CAUGHT and 2 * left < caught else None
+
+
+def _false_alarms(
+    old: Calibration, new: Calibration, normal: Rescored, before: float, now: float
+) -> Iterator[str]:
+    flagged = normal.p_values() <= now
+    if len(flagged) == len(old.scores):
+        flagged = flagged[Judge(old).p_values(old.scores) > before]
+    if len(flagged) and flagged.mean() > max(_MOST_FLAGGED, 2 * now):
+        yield f"It flags {flagged.mean():.0%} of the images that {old.id} finds normal."
+
+
+def _outliers_taken_for_normal(
+    old: Calibration,
+    new: Calibration,
+    parts: list[KeptImages],
+    taught: list[Rescored],
+    before: float,
+    now: float,
+) -> Iterator[str]:
+    """The new version's normal images, of which the old one flags far too many.
+
+    After a change of camera or season all scores rise, and a new threshold is the cure. So that
+    common rise is taken off first, and only images that stand out from the rest count.
+    """
+    judged = taught[0].version
+    scores = np.concatenate([x.scores for x in taught])
+    if (share := np.mean(Judge(judged).p_values(scores) <= before)) > max(0.5, 2 * before):
+        yield f"It takes images for normal of which {old.id} flags {share:.0%}."
+        return
+    voters = [judged.table.names.index(name) for name in old.manifest.zoo.voters]
+    usual = np.median(judged.scores[:, voters], axis=0)
+    scores[:, voters] -= (np.median(scores[:, voters], axis=0) - usual).clip(0)
+    p = Judge(judged).p_values(scores)
+    passed = np.ones(len(p), dtype=bool)  # which reference images do
+    if parts[0].scores is not None:
+        passed[: len(new.scores)] = Judge(new).p_values(new.scores) > now
+    flagged, manifest = p <= before, old.manifest
+    if 3 * (flagged & passed).sum() < flagged.sum() or not too_many_flagged(
+        p, before, manifest.calibration_images, manifest.independent_images
+    ):
+        return
+    far = ((scores[:, voters] - usual) / (judged.scores[:, voters].std(axis=0) + 1e-12)).max(axis=1)
+    names = [name for part in parts for name in _names(part)]
+    worst = list(filter(None, (names[row] for row in np.lexsort((-far, p))[: flagged.sum()])))
+    more = f" and {len(worst) - _NAMED:,} more" if worst[_NAMED:] else ""
+    yield (
+        f"Its normal images seem to hold outliers. Calibration {old.id} flags {flagged.sum():,} "
+        f"of those {len(p):,} images, where about {round(before * len(p)):,} are expected. The new "
+        f"version would pass {(flagged & passed).sum():,} of them, and others like them."
+    )
+    if worst:
+        listed = printable(", ".join(worst[:_NAMED]))
+        yield f"Remove the outliers among these suspects, the most unusual first: {listed}{more}."
+
+
+def _names(images: KeptImages) -> list[str | None]:
+    keeper = images.keeper
+    names = keeper.gallery if images.scores is None else keeper.table_names
+    return [names.name(row) for row in range(len(images))]
+
+
+def _missing_tail(
+    old: Calibration, new: Calibration, taught: Rescored, before: float
+) -> Iterator[str]:
+    p = taught.p_values()
+    is_same_table = new.calibration_hashes <= old.calibration_hashes | old.reference_hashes
+    if not is_same_table and too_few_flagged(p, before, old.manifest.calibration_images):
+        yield (
+            f"Its images look like traffic that the gate accepted: {old.id} flags "
+            f"{(p <= before).sum():,} of the {len(p):,}, where about {round(before * len(p)):,} "
+            "are expected. Without the most unusual normal images, it would flag more than alpha. "
+            "Sample all traffic, flagged or not, and take out only the real outliers."
+        )
+
+
+def _lost_catches(old: Calibration, new: Calibration, before: float, now: float) -> Iterator[str]:
+    related, retracted = are_related(old, new), set(new.manifest.provenance.retracted)
+    trials = {"known outliers": known_outliers(old), "damaged images": damaged_copies(old)}
+    for name, images in trials.items():
+        if not len(images):
+            continue
+        then, later = (rescore(images, version, related) for version in (old, new))
+        caught = then.p_values() <= before
+        if name == "known outliers":
+            caught[[row for row, x in enumerate(old.outlier_records) if x in retracted]] = False
+        if loss := _most_lost(caught, later.p_values() <= now):
+            is_whole = later.version is new
+            yield (
+                f"{'It' if is_whole else 'Going by the vectors that are kept, it'} catches "
+                f"{loss[0]:,} of the {loss[1]:,} {name} that {old.id} catches."
+            )
+
+
+def _with_other_models(
+    old: Calibration, new: Calibration, before: float, now: float
+) -> Iterator[str]:
+    """Neither can score the other's images. If they are the same files, their trials compare."""
+    others = len(new.file_hashes - old.file_hashes)
+    if not (old.file_hashes and new.file_hashes):
+        yield (
+            f"It cannot be checked against {old.id}, since their models, input or mask differ, "
+            "and one of them is too old to say which files it was made from."
+        )
+    elif others > _MOST_NEW_FILES * len(new.file_hashes) or 2 * len(new.file_hashes) < len(
+        old.file_hashes
+    ):
+        yield (
+            f"It cannot be checked against {old.id}, since their models, input or mask differ, "
+            f"and so do their images: it has {count(len(new.file_hashes), 'file')}, of which "
+            f"{others:,} are new. Change one of the two at a time."
+        )
+    then, later = _share_caught(old, before), _share_caught(new, now)
+    if then is not None and later is not None and 2 * later < then:
+        yield f"It catches {later:.0%} of its damaged images, where {old.id} catches {then:.0%}."
+    if old.manifest.known_outliers and not new.manifest.known_outliers:
+        known = count(old.manifest.known_outliers, "outlier")
+        yield f"It knows none of the {known} that {old.id} has learnt: give them with --ood."
+
+
+def _share_caught(version: Calibration, alpha: float) -> float | None:
+    scores = damaged_copies(version).scores
+    return None if scores is None else float(np.mean(Judge(version).p_values(scores) <= alpha))

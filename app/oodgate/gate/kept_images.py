@@ -1,0 +1,137 @@
+"""Judging the images that one version keeps by another version, with no model and no folder.
+
+A version keeps its images' vectors and scores, and neither their pixels nor their patches. So a
+detector that reads patches is left out, unless both versions descend from one `calibrate` and
+share it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oodgate.arrays import Array, Floats
+from oodgate.features.models import Outputs
+from oodgate.gate.detectors import Detectors
+from oodgate.gate.judge import Judge
+from oodgate.scores.table import NamedScores
+from oodgate.store import Calibration
+from oodgate.zoo.spec import is_first_look
+
+
+@dataclass(frozen=True)
+class KeptImages:
+    keeper: Calibration
+    vectors: Outputs
+    scores: Floats | None = None
+    """As the keeper scored them, with the columns of its table."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.vectors.values()), ()) if self.scores is None else self.scores)
+
+
+def calibration_images(version: Calibration) -> KeptImages:
+    return KeptImages(version, version.kept.calibration, version.scores)
+
+
+def reference_images(version: Calibration) -> KeptImages:
+    if version.kept.reference:
+        return KeptImages(version, version.kept.reference)
+    # Format 1 has only directions. They get the length of the model's other outputs.
+    lengths = {x: np.linalg.norm(y, axis=1).mean() for x, y in version.probe_outputs.items()}
+    return KeptImages(version, {x: y * lengths[x] for x, y in version.reference_vectors.items()})
+
+
+def known_outliers(version: Calibration) -> KeptImages:
+    return KeptImages(version, version.kept.outliers, version.kept.scores.get("outliers"))
+
+
+def damaged_copies(version: Calibration) -> KeptImages:
+    return KeptImages(version, version.kept.damaged, version.kept.scores.get("damaged"))
+
+
+def are_related(first: Calibration, second: Calibration) -> bool:
+    """Whether they descend from one `calibrate`."""
+    ours, theirs = ({x.id, *x.manifest.provenance.lineage} for x in (first, second))
+    return bool(ours & theirs)
+
+
+@dataclass(frozen=True)
+class Rescored:
+    """Kept images, as a version sees them."""
+
+    version: Calibration
+    """If it had to leave detectors out, they are left out of its score table too."""
+    scores: Floats
+    coverage: float
+    """The share of the votes that still has a detector behind it."""
+
+    def p_values(self) -> Floats:
+        return Judge(self.version).p_values(self.scores)
+
+
+def rescore(images: KeptImages, version: Calibration, related: bool) -> Rescored:
+    """Score one or more kept images. With `related`, the keeper's own scores can stand."""
+    if related and images.scores is not None and version is images.keeper:
+        return Rescored(version, images.scores, 1.0)
+    zoo, table = version.manifest.zoo, version.table
+    detectors = Detectors(zoo, version.states)
+    columns = detectors.columns_from(_as_outputs_of(version, images))
+    if related:
+        columns |= _standing_scores(version, images, computed=set(columns))
+    left_out = {
+        name: float(np.quantile(table[name], 0.5, method="lower"))
+        for name in table.names
+        if name not in columns and name not in zoo.fused
+    }
+    constants = {name: np.full(len(images), x) for name, x in left_out.items()}
+    weights = version.manifest.weights
+    heard = [x for x in zoo.voters if set(zoo.members(x) or [x]) - left_out.keys()]
+    if left_out.keys() & zoo.detectors.keys():
+        reduced = zoo.with_exit(0) if any(map(is_first_look, left_out)) else zoo
+        version = replace(
+            version,
+            manifest=version.manifest.model_copy(update={"zoo": reduced}),
+            scores=detectors.fused(version.scores, left_out),
+        )
+    scores = detectors.from_vectors({}, columns | constants)
+    return Rescored(version, scores, sum(weights[x] for x in heard) / sum(weights.values()))
+
+
+def _standing_scores(
+    version: Calibration, images: KeptImages, computed: set[str]
+) -> dict[str, Array]:
+    """The keeper's scores, from the detectors that are unchanged or that cannot be run.
+
+    With folds, only these say what a detector makes of an image that it was not fitted on.
+    """
+    keeper = images.keeper
+    if images.scores is None:
+        return {}
+    before = NamedScores(keeper.table.names, images.scores)
+    return {
+        name: before[name]
+        for name in version.manifest.zoo.detectors
+        if name in before.names and (name not in computed or version.same_state(name, keeper))
+    }
+
+
+def _as_outputs_of(version: Calibration, images: KeptImages) -> Outputs:
+    """Those of their vectors that this version's models would have made too, under its names.
+
+    Under another crop of the same size, only a model's final features stay much the same.
+    """
+    keeper, shared = images.keeper.manifest, {}
+    for model, spec in version.manifest.zoo.models.items():
+        now = version.manifest.models[model]
+        for former, then in keeper.models.items():
+            taps = keeper.zoo.models[former].outputs
+            same = all(
+                getattr(then, x) == getattr(now, x) for x in ("weights", "deep_range", "mask")
+            )
+            for output in spec.vector_outputs if same else ():
+                a, b = then.preprocessing, now.preprocessing
+                alike = a.size == b.size if output == "features" else a == b
+                same_tap = taps.get(output) == spec.outputs.get(output)
+                if alike and same_tap and f"{former}/{output}" in images.vectors:
+                    shared[f"{model}/{output}"] = images.vectors[f"{former}/{output}"]
+    return shared

@@ -1,0 +1,56 @@
+"""Whether new images rank among a score table's as normal images would.
+
+If k of the table's n + 1 places lie past some threshold, the share of normal images past it follows
+Beta(k, n + 1 - k). So the count among new ones is beta-binomial, which allows for the table's own
+luck as well as for theirs.
+"""
+
+import math
+
+import numpy as np
+
+from oodgate.arrays import Floats
+
+_EXCESS_RISK = 0.001
+_SHORTFALL_RISK = 0.02
+_NEAR = 4  # times alpha: the p-values that are compared with the flagged ones
+
+
+def beta_binomial(n: int, a: float, b: float) -> Floats:
+    """The chances of 0 to n hits, if their rate follows Beta(a, b)."""
+    i = np.arange(n)
+    steps = np.log((n - i) * (a + i) / ((i + 1) * (b + n - i - 1)))
+    none = math.lgamma(b + n) + math.lgamma(a + b) - math.lgamma(b) - math.lgamma(a + b + n)
+    chances: Floats = np.exp(none + np.concatenate([[0.0], np.cumsum(steps)]))
+    return chances
+
+
+def too_many_flagged(p: Floats, alpha: float, n: int, independent: int) -> bool:
+    """Whether more of these p-values are small than chance explains.
+
+    They come from a table of n images, which are worth `independent` ones. Outliers crowd the top
+    ranks, so it counts at alpha, at a third of it, and past the whole table.
+    """
+    places, worth = _places(alpha, n), independent / n
+    for k in {places, math.ceil(places / 3), 1}:
+        found = int((p * (n + 1) < k + 0.5).sum())
+        if beta_binomial(len(p), k * worth, (n + 1 - k) * worth)[found:].sum() < _EXCESS_RISK:
+            return True
+    return False
+
+
+def too_few_flagged(p: Floats, alpha: float, n: int) -> bool:
+    """Whether these p-values stop short at alpha, as those of accepted traffic do.
+
+    It compares the flagged images with those that only just passed. Images that are merely easier
+    than the table's have few of both, and so raise no doubt.
+    """
+    places, near = _places(alpha, n), _places(min(_NEAR * alpha, 1), n)
+    found, among = (int((p * (n + 1) < k + 0.5).sum()) for k in (places, near))
+    chances = beta_binomial(among, places, max(near - places, 1))
+    return bool(found <= among / (4 * _NEAR) and chances[: found + 1].sum() < _SHORTFALL_RISK)
+
+
+def _places(alpha: float, n: int) -> int:
+    """How many ranks are flagged."""
+    return max(1, math.floor(round(alpha * (n + 1), 9)))
