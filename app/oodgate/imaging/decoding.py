@@ -8,7 +8,6 @@ import warnings
 import numpy as np
 from PIL import AvifImagePlugin, ExifTags, Image, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from oodgate.defaults import MAX_PIXELS
@@ -27,6 +26,7 @@ from oodgate.imaging.opening import (
     format_of,
     is_heif,
     opened,
+    scale_colour_key,
     tile_pixels,
 )
 from oodgate.imaging.rasters import picture_of
@@ -139,7 +139,7 @@ def as_seen(
     """Load an opened image. With `copy`, the caller's own stays as it is."""
     with decoding(image.format):
         image = image.copy() if copy else image
-        _scale_colour_key(image)
+        scale_colour_key(image)
         size = image.size  # a TIFF's is upright already, and loading turns its pixels
         image.draft(None, (side, side))
         image.load()
@@ -189,13 +189,3 @@ def _has_one_scan(image: JpegImageFile) -> bool:
     image.fp.seek(-length - 2, io.SEEK_CUR)  # opening stopped just past the first such header
     whole = image.fp.read(5) == bytes([0xFF, 0xDA, 0, length, image.layers])
     return whole and not image.info.get("progressive")
-
-
-def _scale_colour_key(image: Image.Image) -> None:
-    """Pillow scales some PNGs' pixels to 8 bits, but not the value that marks transparent ones."""
-    if isinstance(image, PngImageFile) and "transparency" in image.info:
-        key, stored = image.info["transparency"], image.tile[0].args
-        if stored in ("L;2", "L;4"):
-            image.info["transparency"] = key * (85 if stored == "L;2" else 17)
-        elif stored == "RGB;16B":
-            image.info["transparency"] = tuple(value >> 8 for value in key)

@@ -2,19 +2,23 @@
 
 import contextlib
 import io
-import itertools
 import math
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
 
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.MpoImagePlugin import MpoImageFile
+from PIL.PngImagePlugin import PngImageFile
 
-from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
+from oodgate.errors import EngineError, ImageError, ImageTooLargeError, NotAnImageError
 from oodgate.imaging import heif
-from oodgate.imaging.readers import deep_colour, dicom, netpbm, tiff
-from oodgate.imaging.readers.raster import Raster, unsupported
+from oodgate.imaging.readers import deep_colour, dicom, mpo, netpbm, tiff
+from oodgate.imaging.readers.raster import Metered, Raster, unsupported
 
 MAX_SIDE = 65_535  # JPEG's own limit. A row costs memory however few pixels it has.
+MOST_PAGES = 4096
+"""Where `count_pages` stops counting, in every format. `pages_of` refuses such a file."""
 SIGNATURE_BYTES = dicom.HEADER
 """How much of a file `format_of` needs."""
 
@@ -70,15 +74,54 @@ def opened(data: bytes, max_pixels: int, all_bits: bool = False) -> Opened:
 
 
 def count_pages(data: bytes) -> int:
-    """Of a TIFF or DICOM, as far as they can be told. Animations count as one."""
-    count, name = 0, format_of(data)
-    if name in ("TIFF", "DICOM"):
-        with contextlib.suppress(Exception):
-            pages = tiff.pages(data) if name == "TIFF" else dicom.frames(data)
-            for _ in itertools.islice(pages, tiff.MOST_PAGES):
-                count += 1
-            count = max(count, tiff.stated_pages(data)) if name == "TIFF" else count
-    return max(count, 1)
+    """Return how many pictures a file holds, from 1 to `MOST_PAGES`, without decoding them.
+
+    Of a damaged file, the pages before the damage are counted. A file that would take too long
+    to count is given `MOST_PAGES`, so that padding cannot hide a page.
+    """
+    count = 1
+    try:
+        for found in _counts(data):
+            if (count := max(count, found)) >= MOST_PAGES:
+                return MOST_PAGES
+    except ImageTooLargeError:
+        return MOST_PAGES
+    except EngineError:  # the fault is the machine's, and says nothing about the file
+        raise
+    except Exception:  # decoding the file will say what is wrong with it
+        pass
+    return count
+
+
+def _counts(data: bytes) -> Iterator[int]:
+    """Yield the number of pages that are known so far, as the file is read."""
+    match name := format_of(data):
+        case "TIFF":
+            yield from _numbers(tiff.pages(data))
+            yield tiff.stated_pages(data)
+        case "DICOM":
+            yield from _numbers(dicom.frames(data))
+        case "PPM":
+            yield from _numbers(netpbm.spans(data))
+        case "JPEG":
+            if isinstance(image := header(data, name), MpoImageFile):
+                yield from _numbers(mpo.pictures(data, image))
+        case "GIF" | "PNG" | "WEBP" | "AVIF":
+            image = header(data, name)
+            try:
+                yield getattr(image, "n_frames", 1)
+            except (IndexError, struct.error):  # a GIF is counted by walking to its end
+                yield image.tell() + 1
+
+
+def _numbers(pages: Iterable[object]) -> Iterator[int]:
+    return (number for number, _ in enumerate(pages, 1))
+
+
+def header(data: bytes, name: str) -> Image.Image:
+    """Open a file with Pillow to read its header alone, whatever the size of its image."""
+    factory, _ = Image.OPEN[name]
+    return factory(Metered(data), "")
 
 
 def _first_page(data: bytes, name: str, max_pixels: int, all_bits: bool) -> Opened:
@@ -120,6 +163,16 @@ def by_pillow(data: bytes, name: str, max_pixels: int) -> Image.Image:
         if str(error).startswith("Unsupported BMP"):
             raise unsupported(name, "of this kind") from error
         raise
+
+
+def scale_colour_key(image: Image.Image) -> None:
+    """Pillow scales some PNGs' pixels to 8 bits, but not the value that marks transparent ones."""
+    if isinstance(image, PngImageFile) and "transparency" in image.info:
+        key, stored = image.info["transparency"], image.tile[0].args
+        if stored in ("L;2", "L;4"):
+            image.info["transparency"] = key * (85 if stored == "L;2" else 17)
+        elif stored == "RGB;16B":
+            image.info["transparency"] = tuple(value >> 8 for value in key)
 
 
 def _is_whole_tiff(data: bytes) -> bool:

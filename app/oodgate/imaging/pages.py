@@ -1,12 +1,23 @@
-"""The pages of a TIFF or DICOM, each as a file of its own."""
+"""The pages or frames of a file that holds several pictures, each as a file of its own."""
 
 from collections.abc import Iterator
 from typing import TypeVar
 
+from PIL.MpoImagePlugin import MpoImageFile
+
 from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError, ImageTooLargeError
-from oodgate.imaging.opening import by_pillow, check_size, count_pages, decoding, format_of
-from oodgate.imaging.readers import dicom, tiff
+from oodgate.imaging.frames import frames_of
+from oodgate.imaging.opening import (
+    MOST_PAGES,
+    by_pillow,
+    check_size,
+    count_pages,
+    decoding,
+    format_of,
+    header,
+)
+from oodgate.imaging.readers import dicom, mpo, netpbm, tiff
 from oodgate.imaging.readers.raster import Raster, unsupported
 from oodgate.imaging.sources import as_file
 from oodgate.verdict import Verdict
@@ -20,9 +31,15 @@ Place = tuple[int, int]
 def pages_of(
     data: bytes, max_pixels: int = MAX_PIXELS, deep: bool = False
 ) -> Iterator[bytes | ImageError]:
-    """In order. Any other file is its own one page. An error ends them.
+    """Yield each page or frame of a file, in order, as an image file of its own.
 
-    `deep` is for a gate that has learnt a range of values.
+    A file of one picture is yielded as it is. Thumbnails, gain maps and depth maps are not pages.
+    If a page cannot be read, an `ImageError` is yielded in its place, and no more pages follow.
+
+    Args:
+        data: The content of an image file.
+        max_pixels: The most pixels that a page may have.
+        deep: Whether the pages are for a gate that has learnt a range of values.
 
     >>> gate.detect_many(pages_of(Path("stack.tif").read_bytes()))
     """
@@ -30,15 +47,12 @@ def pages_of(
         yield data
         return
     try:
-        if count >= tiff.MOST_PAGES:
-            raise ImageTooLargeError(f"the file has {tiff.MOST_PAGES:,} pages or more")
-        with decoding(name := format_of(data)):
-            if name == "DICOM":
-                yield from (_file(frame, max_pixels) for frame in dicom.frames(data, deep))
-            else:
-                yield from _of_tiff(data, max_pixels)
-                if sum(1 for _ in tiff.pages(data)) < count:
-                    raise unsupported("TIFF", "whose pages share one directory, past the first")
+        if count >= MOST_PAGES:
+            raise ImageTooLargeError(
+                f"the file has {MOST_PAGES:,} pages or more, or would take too long to count"
+            )
+        with decoding(name := format_of(data) or ""):
+            yield from _split(data, name, count, max_pixels, deep)
     except ImageError as error:
         yield error
 
@@ -55,6 +69,24 @@ def placed_pages(
 
 def numbered(verdict: Verdict, place: Place | None) -> Verdict:
     return verdict.model_copy(update={"page": place[0], "pages": place[1]}) if place else verdict
+
+
+def _split(data: bytes, name: str, count: int, max_pixels: int, deep: bool) -> Iterator[bytes]:
+    match name:
+        case "DICOM":
+            yield from (_file(frame, max_pixels) for frame in dicom.frames(data, deep))
+        case "TIFF":
+            yield from _of_tiff(data, max_pixels)
+            if sum(1 for _ in tiff.pages(data)) < count:
+                raise unsupported("TIFF", "whose pages share one directory, past the first")
+        case "PPM":
+            yield from (data[span] for span in netpbm.spans(data))
+        case "JPEG":
+            image = header(data, name)
+            assert isinstance(image, MpoImageFile)
+            yield from map(mpo.without_index, mpo.pictures(data, image))
+        case _:
+            yield from frames_of(data, name, count, max_pixels, deep)
 
 
 def _of_tiff(data: bytes, max_pixels: int) -> Iterator[bytes]:

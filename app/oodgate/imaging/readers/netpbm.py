@@ -1,9 +1,11 @@
-"""PGM and PPM of more than a byte a value, and PFM. They carry deep colour arrays too.
+"""PGM and PPM of more than a byte a value, PFM, and files of several such images in a row.
 
-Pillow would scale such values one by one in Python, and drop the low byte of colour.
+Pillow would scale such values one by one in Python, and drop the low byte of colour. These
+formats carry deep colour arrays too.
 """
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,7 +19,32 @@ SIGNATURE = re.compile(rb"P[1-6fF](\s*+%b|\s++\d++%b\d++[\s#])" % (_COMMENT, _GA
 _HEADER = re.compile(
     rb"P([2356fF])%b(\d{1,9})%b(\d{1,9})%b([-+.\deE]{1,20})\s" % (_GAP, _GAP, _GAP)
 )
+_BITMAP_HEADER = re.compile(rb"P(4)%b(\d{1,9})%b(\d{1,9})\s" % (_GAP, _GAP))
+_TEXT = re.compile(rb"P[123](?:[^P#]++|#[^\r\n]*+)*+")
+_SPACE = re.compile(rb"\s*+")
 _LONGEST_HEADER = 2**16
+
+
+def spans(data: bytes) -> Iterator[slice]:
+    """Yield where each image lies in a file. Netpbm files may simply be joined end to end."""
+    start = 0
+    while SIGNATURE.match(data, start):
+        end = _end(data, start)
+        yield slice(start, end)
+        start = space.end() if (space := _SPACE.match(data, end)) else end
+
+
+def _end(data: bytes, start: int) -> int:
+    """Return where the image at `start` ends, or the file's end if its header does not say."""
+    if text := _TEXT.match(data, start):
+        return text.end()
+    if not (header := _HEADER.match(data, start) or _BITMAP_HEADER.match(data, start)):
+        return len(data)
+    kind, width, height = header[1], int(header[2]), int(header[3])
+    if kind == b"4":
+        return header.end() + (width + 7) // 8 * height
+    value_bytes = 4 if kind in b"fF" else 2 if float(header[4]) > 255 else 1
+    return header.end() + width * height * value_bytes * (3 if kind in b"6F" else 1)
 
 
 def raster(data: bytes) -> Raster | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import logging
 import re
 from collections.abc import Iterator
@@ -17,9 +18,7 @@ from oodgate.arrays import Array
 from oodgate.errors import ImageTooLargeError
 from oodgate.imaging.readers.raster import Metered, Raster, unsupported
 
-MOST_PAGES = 4096
-
-_MOST_TAGS, _MOST_PIECES = 200_000, 2**17
+_MOST_DIRECTORIES, _MOST_TAGS, _MOST_PIECES = 4096, 200_000, 2**17
 _GREY = PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK
 _ALPHA = EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA
 # These inflate a piece into a buffer of the size that the header gives. Picture codecs would not.
@@ -46,17 +45,18 @@ def pages(data: bytes) -> Iterator[Any]:
 
 
 def _directories(data: bytes) -> Iterator[Any]:
-    """Damage ends them, and so does a file that would take too long."""
+    """Damage ends them. A file that would take too long to read raises ImageTooLargeError."""
     special: Any = {"is_lsm": False, "is_ndpi": False, "is_scanimage": False}
     file, work = tifffile.TiffFile(Metered(data), name="oodgate", **special), 0
-    for place in range(MOST_PAGES):
+    for place in itertools.count():
         try:
             page: Any = file.pages[place]
         except (IndexError, tifffile.TiffFileError):
             return
+        if place >= _MOST_DIRECTORIES or work > _MOST_TAGS:
+            raise ImageTooLargeError("the file's header has too many fields")
         yield page
-        if (work := work + len(page.tags) + len(page.dataoffsets) // 20) > _MOST_TAGS:
-            return
+        work += len(page.tags) + len(page.dataoffsets) // 20
 
 
 def stated_pages(data: bytes) -> int:
