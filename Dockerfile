@@ -5,6 +5,8 @@
 
 # Any Debian with `python` 3.11 or later, and its venv module.
 ARG BASE=python:3.12-slim-trixie
+# `heic` brings a decoder that is under the GPL. Leave it out of an image that must not hold it.
+ARG EXTRAS=dicom,heic,otel,postgres,s3
 
 FROM $BASE AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/venv/bin:$PATH
@@ -16,19 +18,22 @@ FROM build AS build-cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --index-url "$TORCH_INDEX" torch==2.14.1 torchvision==0.29.1
 COPY . .
+ARG EXTRAS
 # hadolint ignore=DL3013
-RUN pip install ".[cpu,dicom,otel,postgres,s3]"
+RUN pip install ".[cpu,$EXTRAS]"
 
 FROM build AS build-serving
 COPY . .
+ARG EXTRAS
 # hadolint ignore=DL3013
-RUN pip install "./packages/serving[dicom,learn,otel,postgres,s3]"
+RUN pip install "./packages/serving[learn,$EXTRAS]"
 
 FROM build AS build-gpu
 RUN pip install torch==2.14.1 torchvision==0.29.1
 COPY . .
+ARG EXTRAS
 # hadolint ignore=DL3013
-RUN pip install ".[dicom,gpu,otel,postgres,s3]"
+RUN pip install ".[gpu,$EXTRAS]"
 
 FROM $BASE AS runtime
 RUN useradd --uid 10001 --create-home --home-dir /data oodgate

@@ -21,14 +21,15 @@ $(UV):
 	$(BIN)/python -m pip install --quiet uv
 
 .venv/.runs: pyproject.toml | $(UV)
-	@$(call install,.[cpu])
+	@$(call install,.[$(TO_RUN)])
 	@touch $@
 
 .venv/.installed: pyproject.toml | $(UV)
 	@$(call install,.[$(EVERYTHING)])
 	@touch $@ .venv/.runs
 
-EVERYTHING := cpu,dicom,int8,otel,postgres,ray,s3,video,dev
+TO_RUN := cpu,heic
+EVERYTHING := cpu,dicom,heic,int8,otel,postgres,ray,s3,video,dev
 
 setup: .venv/.installed
 

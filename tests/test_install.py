@@ -1,6 +1,7 @@
 """The wheels, away from the checkout. Their dependencies come from the tests' own environment."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -11,10 +12,7 @@ from packaging.requirements import Requirement
 
 import support
 from oodgate import __version__
-from oodgate.errors import ImageError
-from oodgate.imaging import heif
-from oodgate.imaging.decoding import decode
-from support import FIXTURES, ROOT, Server, oodgate, write_digits, write_zoo
+from support import ROOT, Server, oodgate, write_digits, write_zoo
 
 FOLDERS = {"oodgate": ".", "oodgate_serving": "packages/serving"}
 FOLDERS |= {"oodgate_client": "packages/client"}
@@ -70,26 +68,17 @@ def test_in_a_clone_each_takes_the_next_from_beside_it(tmp_path):
         assert ours_among_the_needs_of(tmp_path, name) == [f"oodgate-{needed} @ {place}"]
 
 
-@pytest.mark.parametrize(
-    ("python", "system", "machine", "wanted"),
-    [
-        ("3.11", "linux", "x86_64", True),
-        ("3.14", "darwin", "arm64", True),
-        ("3.14", "win32", "AMD64", True),
-        ("3.15", "linux", "x86_64", False),
-        ("3.12", "win32", "ARM64", False),
-    ],
-)
-def test_the_heic_decoder_is_asked_for_only_where_it_has_a_wheel(python, system, machine, wanted):
-    [found] = [Requirement(x) for x in project(".")["dependencies"] if "pi-heif" in x]
-    there = {"python_version": python, "sys_platform": system, "platform_machine": machine}
-    assert found.marker.evaluate(there) == wanted
+@pytest.mark.parametrize("folder", [".", "packages/serving"])
+def test_the_heic_decoder_is_an_extra(folder):
+    assert not [x for x in project(folder)["dependencies"] if "heif" in x]
+    [decoder] = project(folder)["optional-dependencies"]["heic"]
+    assert Requirement(decoder).name == "pillow-heif"
 
 
-def test_without_that_decoder_a_heic_image_gets_the_remedy(monkeypatch):
-    monkeypatch.setattr(heif, "find_spec", lambda _: None)
-    with pytest.raises(ImageError, match="pip install pillow-heif"):
-        decode((FIXTURES / "red-over-blue.heic").read_bytes())
+@pytest.mark.parametrize("target", ["run", "setup"])
+def test_make_installs_the_heic_decoder(target):
+    planned = subprocess.check_output(["make", "-nB", target], cwd=ROOT, text=True)
+    assert "heic" in re.search(r"--editable '\.\[(.*?)\]'", planned)[1].split(",")
 
 
 def test_it_runs_offline_beside_the_users_own_modules(installed, gate, normal, tmp_path):

@@ -19,6 +19,7 @@ from oodgate.imaging.mask import Mask
 from oodgate.imaging.opening import (
     COSTS,
     MAX_SIDE,
+    MOST_PAGES,
     Opened,
     check_size,
     count_pages,
@@ -78,6 +79,7 @@ def decode(
     """
     image: Opened
     if isinstance(source, bytes) and is_heif(source):
+        heif.count_pages(source, MOST_PAGES)  # if this fails, the file must not pass as one page
         picture, deep = heif.decode(source, max_pixels, side), False
     else:
         image = opened(source, max_pixels, bool(span)) if isinstance(source, bytes) else source

@@ -1,14 +1,26 @@
-"""The process behind `heif.decode`: a HEIC file in, and its size and a small PPM file out."""
+"""The process behind `heif`. It reads a HEIC file from its input, and does one task on it.
+
+Everything is imported before the process confines itself, as it can open no file afterwards. Each
+task imports only what it needs, which keeps counting quick.
+"""
 
 import io
+import itertools
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 from PIL import Image
 
 from oodgate.errors import ImageError, ImageTooLargeError
-from oodgate.imaging.decoding import as_seen, check_size
-from oodgate.imaging.heif import READY, REFUSED, SIZE, TOO_LARGE, plugin
+from oodgate.imaging import heif_pictures
+from oodgate.imaging.heif import LENGTH, READY, REFUSED, SIZE, TOO_LARGE
+
+Task = Callable[[bytes, bool], bytes]
+"""It takes the file and whether that is a sequence, and returns the process's output."""
+
+_BATCH_BYTES = 2**23  # once its pages fill this much, the rest are left to another process
+_FILM_MODULES = ("numpy", "av", "av.sidedata.sidedata", "av.subtitles.stream")
 
 
 def confine() -> None:
@@ -20,24 +32,73 @@ def confine() -> None:
             resource.setrlimit(limit, (0, 0))
 
 
-def main(max_pixels: int, side: int) -> int:
-    decoder = import_module(plugin())
-    decoder.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-    Image.init()
+def counting(most: int) -> Task:
+    """The task whose output is the number of pages, in digits."""
+    return lambda data, sequence: b"%d" % heif_pictures.count(data, sequence, most)
+
+
+def decoding_the_first(max_pixels: int, side: int) -> Task:
+    """The task whose output is the first page's size, and then a small PPM file of it."""
+    from oodgate.imaging.decoding import as_seen, check_size
+
+    def task(data: bytes, sequence: bool) -> bytes:
+        check_size(image := next(heif_pictures.pictures(data, sequence, max_pixels)), max_pixels)
+        (picture := as_seen(image, side)).save(file := io.BytesIO(), "PPM")
+        return SIZE.pack(*picture.info["size"]) + file.getvalue()
+
+    return task
+
+
+def splitting(start: int, count: int, max_pixels: int) -> Task:
+    """The task whose output is some of the pages from `start` on, each after its length."""
+    from oodgate.imaging.frames import as_page, check_frames
+
+    def task(data: bytes, sequence: bool) -> bytes:
+        output = io.BytesIO()
+        pictures = heif_pictures.pictures(data, sequence, max_pixels)
+        for image in itertools.islice(pictures, start, count):
+            check_frames(image, count, max_pixels)
+            page = as_page(_in_8_bits(image))
+            output.write(LENGTH.pack(len(page)) + page)
+            if output.tell() > _BATCH_BYTES:
+                break
+        return output.getvalue()
+
+    return task
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """A HEIC file is never a deep image, so its pages must not be either."""
+    if image.mode != "I;16":
+        return image
+    shallow = Image.frombytes("L", image.size, image.tobytes(), "raw", "L;16")  # the high bytes
+    shallow.info = image.info
+    return shallow
+
+
+TASKS: dict[str, Callable[..., Task]] = {
+    "count": counting,
+    "first": decoding_the_first,
+    "pages": splitting,
+}
+
+
+def main(name: str, kind: str, *numbers: str) -> int:
+    task, sequence = TASKS[name](*map(int, numbers)), kind == "sequence"
+    for module in _FILM_MODULES if sequence else ():
+        import_module(module)
+    Image.preinit()
     Image.MAX_IMAGE_PIXELS = None
     confine()
     sys.stdout.buffer.write(READY)
     sys.stdout.flush()
     try:
-        image = Image.open(io.BytesIO(sys.stdin.buffer.read()), formats=["HEIF"])
-        check_size(image, max_pixels)
-        (picture := as_seen(image, side)).save(result := io.BytesIO(), "PPM")
+        sys.stdout.buffer.write(task(sys.stdin.buffer.read(), sequence))
     except ImageError as error:
         print(error, end="")
         return TOO_LARGE if isinstance(error, ImageTooLargeError) else REFUSED
-    sys.stdout.buffer.write(SIZE.pack(*picture.info["size"]) + result.getvalue())
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

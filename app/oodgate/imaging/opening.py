@@ -101,6 +101,8 @@ def _counts(data: bytes) -> Iterator[int]:
             yield tiff.stated_pages(data)
         case "DICOM":
             yield from _numbers(dicom.frames(data))
+        case "HEIF":
+            yield heif.count_pages(data, MOST_PAGES)
         case "PPM":
             yield from _numbers(netpbm.spans(data))
         case "JPEG":

@@ -7,6 +7,7 @@ from PIL.MpoImagePlugin import MpoImageFile
 
 from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError, ImageTooLargeError
+from oodgate.imaging import heif
 from oodgate.imaging.frames import frames_of
 from oodgate.imaging.opening import (
     MOST_PAGES,
@@ -79,6 +80,8 @@ def _split(data: bytes, name: str, count: int, max_pixels: int, deep: bool) -> I
             yield from _of_tiff(data, max_pixels)
             if sum(1 for _ in tiff.pages(data)) < count:
                 raise unsupported("TIFF", "whose pages share one directory, past the first")
+        case "HEIF":
+            yield from heif.pages(data, count, max_pixels)
         case "PPM":
             yield from (data[span] for span in netpbm.spans(data))
         case "JPEG":
