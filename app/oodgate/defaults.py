@@ -1,10 +1,16 @@
 """Defaults that the library and the command line share. Importing them costs nothing."""
 
+from typing import Literal
+
+Pages = Literal["together", "all", "first"]
+"""Of a file with several pages: one verdict on all of them, one on each, or one on the first."""
+
 ALPHA = 0.05
 RULE = "calibrated-bh"
 STORE = "calibration_store"
 GATE = "default"
 ZOO = "default"
+PAGES: Pages = "together"
 MAX_PIXELS = 120_000_000
 UPSTREAM_TIMEOUT = 60.0
 LONGEST_NOTE = 500

@@ -113,9 +113,12 @@ class Verdict(Reply):
     record: str | None = Field(default=None, exclude_if=lambda value: value is None)
     """The record's id, if the server keeps this image."""
     pages: int | None = Field(default=None, exclude_if=lambda value: value is None)
-    """How many pages a TIFF or DICOM has, if more than one."""
+    """How many pages or frames the file has, if more than one."""
     page: int | None = Field(default=None, exclude_if=lambda value: value is None)
-    """Which of them this is, from 0, where every page is judged."""
+    """Which of them the detectors' scores are of, from 0. For a whole file, the most unusual."""
+    extrapolated_p_value: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    """For an image far beyond every calibration image, an estimate that is lower than `p_value`
+    can go. It lets one outlier be singled out among many images."""
     look: LookName | None = Field(default=None, exclude_if=lambda value: value is None)
     """Which decided, if the gate has two. After the first, `detectors` has only its own."""
 

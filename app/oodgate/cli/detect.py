@@ -51,8 +51,9 @@ def detect(
         Path | None, typer.Option(metavar="DIR", help="Write pictures with the flaws outlined.")
     ] = None,
     pages: Annotated[
-        Literal["first", "all"], typer.Option(help="Which pages of a TIFF or DICOM to judge.")
-    ] = "first",
+        defaults.Pages,
+        typer.Option(help="A file's pages or frames: together, all as images, or the first."),
+    ] = defaults.PAGES,
     exclude: options.Exclude = None,
     every: options.Every = None,
     gate_name: options.GateName = defaults.GATE,
@@ -70,9 +71,10 @@ def detect(
       oodgate detect frames/ --coco flaws.json --overlays outlined/
       oodgate detect uploads/ --select silhouette
     """
-    from oodgate.cli.entries import each_page, entries_in
+    from oodgate.cli.entries import as_pages, entries_in
     from oodgate.cli.marking import Marks, check_overlays
     from oodgate.gate import Gate
+    from oodgate.gate.combining import by_file
     from oodgate.imaging.film import frame_number
     from oodgate.store import open_store
     from oodgate.verdict import Verdict
@@ -94,7 +96,8 @@ def detect(
     runtime = options.runtime(device, engine, precision, threads, cache)
     version = (opened := open_store(store, gate_name)).load(calibration)
     gate = Gate(version, runtime, alpha=options.alpha_of(context, opened, version), rule=rule)
-    entries, to_judge = itertools.tee(each_page(listed, gate.is_deep) if pages == "all" else listed)
+    split = listed if pages == "together" else as_pages(listed, gate.is_deep, pages == "first")
+    entries, to_judge = itertools.tee(split)
     files = (entry.source for entry in to_judge)
     if marking and not gate.finds_regions:
         raise UsageError(
@@ -123,12 +126,14 @@ def detect(
     )
     judged = flagged = failed = 0
     for entry, result in zip(entries, results, strict=True):
-        path, result = entry.path, entry.numbered(result)
+        path = entry.path
+        if entry.page:
+            [[result]] = by_file([(entry.page, result)], pages)
         if isinstance(result, NotAnImageError) and not entry.named:
             tell(f"Skipped {path}: {result}")
             continue
         if marking and isinstance(result, Verdict) and result.explanation:
-            marks.add(path, result.explanation, entry)
+            marks.add(entry, result.explanation, result.page)
             result = result if explain else result.model_copy(update={"explanation": None})
         show(path, result)
         if isinstance(result, ImageError):

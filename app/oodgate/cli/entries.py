@@ -1,16 +1,19 @@
 """What `oodgate detect` is to judge: the files behind its arguments, and their pages."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from PIL import Image
+
 from oodgate.errors import ImageError, NotAnImageError, UsageError
 from oodgate.imaging.excluding import Excluding
 from oodgate.imaging.film import is_film
-from oodgate.imaging.folders import expand, read_file, with_frames
+from oodgate.imaging.folders import expand, with_frames
 from oodgate.imaging.manifests import is_manifest, read_manifest
-from oodgate.imaging.pages import Place, numbered, placed_pages
-from oodgate.verdict import Verdict
+from oodgate.imaging.pages import Page, each_page
+from oodgate.imaging.sources import content
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,8 @@ class Entry:
     """What to judge, or why there is nothing."""
     named: bool
     """Whether the user asked for this very file."""
-    place: Place | None = None
-
-    def numbered(self, result: Verdict | ImageError) -> Verdict | ImageError:
-        return numbered(result, self.place) if isinstance(result, Verdict) else result
+    page: Page | None = None
+    """Where it stands in its file, if the pages are judged one by one."""
 
 
 def entries_in(path: Path, exclude: Sequence[str], every: float | None = None) -> list[Entry]:
@@ -40,12 +41,10 @@ def entries_in(path: Path, exclude: Sequence[str], every: float | None = None) -
         return [Entry(path, NotAnImageError(f"not an image, nor a list of them: {error}"), True)]
 
 
-def each_page(entries: Iterable[Entry], deep: bool) -> Iterator[Entry]:
+def as_pages(entries: Iterable[Entry], deep: bool, only_first: bool) -> Iterator[Entry]:
+    """Give each page of a file an entry of its own."""
     for entry in entries:
-        try:
-            data = read_file(entry.source) if isinstance(entry.source, Path) else entry.source
-        except ImageError as error:
-            data = error
-        yield from (
-            replace(entry, source=x, place=place) for x, place in placed_pages(data, deep=deep)
-        )
+        pages = each_page(content(entry.source), deep=deep)
+        for page in itertools.islice(pages, 1 if only_first else None):
+            assert not isinstance(page.source, Image.Image)
+            yield replace(entry, source=page.source, page=replace(page, is_last=True))

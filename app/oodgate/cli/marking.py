@@ -11,6 +11,7 @@ from oodgate.cli.terminal import tell, write_report
 from oodgate.errors import UsageError
 from oodgate.imaging.folders import read_file
 from oodgate.imaging.outlines import outlined
+from oodgate.imaging.pages import page_of
 from oodgate.text import count
 from oodgate.verdict import Explanation
 
@@ -24,10 +25,11 @@ class Marks:
         self._images: list[dict[str, Any]] = []
         self._boxes: list[dict[str, Any]] = []
 
-    def add(self, path: Path, explanation: Explanation, entry: Entry | None = None) -> None:
+    def add(self, entry: Entry, explanation: Explanation, page: int | None) -> None:
+        """`page` is the one that the explanation is about, if the file has several."""
         assert explanation.size, "a gate knows the size of an image that it decoded"
-        name, (width, height) = _absolute(path).relative_to(self._root), explanation.size
-        image, page = len(self._images) + 1, entry.place[0] if entry and entry.place else None
+        name, (width, height) = _absolute(entry.path).relative_to(self._root), explanation.size
+        image = len(self._images) + 1
         self._images.append(
             {"id": image, "file_name": name.as_posix(), "width": width, "height": height}
             | ({} if page is None else {"page": page})
@@ -47,7 +49,9 @@ class Marks:
                 }
             )
         if self._overlays and explanation.regions:
-            data = entry.source if entry and isinstance(entry.source, bytes) else read_file(path)
+            data = entry.source
+            if not isinstance(data, bytes):
+                data = page_of(read_file(entry.path), page or 0)
             stem = name if page is None else f"{name}.{page}"
             self._draw(data, explanation, self._overlays / f"{stem}.regions.jpg")
 

@@ -135,8 +135,9 @@ class Settings(BaseModel):
     exclude: list[str] | None = _setting(
         None, "Leave out a folder's files or sub-folders that match. Repeatable.", "GLOB"
     )
-    pages: Literal["first", "all"] = _setting(
-        "first", "Which pages of a TIFF or DICOM the sidecar judges."
+    pages: defaults.Pages = _setting(
+        defaults.PAGES,
+        "How the sidecar judges a file's pages or frames: together, all as images, or the first.",
     )
     gate: str = _setting(
         defaults.GATE,

@@ -68,7 +68,7 @@ def sidecar_settings(settings: Settings, upstream: str | None = None) -> Sidecar
         tuple(settings.pass_path or ()),
         settings.upstream_timeout,
         tensors,
-        settings.pages == "all",
+        settings.pages,
         tuple(map(parse_route, settings.route or ())),
         settings.unmatched,
     )

@@ -44,7 +44,6 @@ class Prepared(dict[str, Pixels]):
     """`ModelInputs` that know the width and height of the upright image that they came from."""
 
     size: tuple[int, int] | None = None
-    pages: int = 1
 
 
 Outputs = dict[str, Floats]
@@ -229,8 +228,7 @@ class Models:
         }
         resized = {(step, side): step.pixels(pictures[side]) for step, side in set(steps.values())}
         inputs = Prepared({name: resized[step] for name, step in steps.items()})
-        info = next(iter(pictures.values())).info
-        inputs.size, inputs.pages = info.get("size"), info.get("pages", 1)
+        inputs.size = next(iter(pictures.values())).info.get("size")
         return inputs
 
     def try_to_prepare(

@@ -29,6 +29,7 @@ _MOST_FLAGGED = 0.2  # two versions of one folder disagree on a few percent
 _LEAST_COVERAGE = 0.5
 _MOST_NEW_FILES = 0.02
 _NAMED = 50
+_OUTLIER_SPREAD = 2  # times that of normal images
 _FLAGGED_IN_A_TABLE = 15  # with so many past the threshold, no single image sets it
 
 
@@ -87,7 +88,7 @@ def _just_outside(version: Calibration, alpha: float) -> Floats:
     scores = version.scores[:: math.ceil(len(version.scores) / 500)].copy()
     main = names.index(max(manifest.weights, key=manifest.weights.__getitem__))
     low, threshold = np.quantile(version.scores[:, main], [0.1, 1 - alpha])
-    scores[:, main] += threshold - low
+    scores[:, main] = threshold + _OUTLIER_SPREAD * (scores[:, main] - low)
     for name in manifest.zoo.first_voters if manifest.zoo.exit else ():
         if name not in manifest.weights:  # so that none exits
             scores[:, names.index(name)] = version.table[name].max()

@@ -34,8 +34,6 @@ class ScoredImage:
     """By detector, where in the model's input its score comes from, (rows, columns)."""
     size: tuple[int, int] | None = None
     """The upright image's width and height."""
-    pages: int = 1
-    """How many its file has, of which it is the first."""
 
     def joined(self, more: "ScoredImage") -> "ScoredImage":
         """With what other models made of it. A column is NaN until its model has run."""

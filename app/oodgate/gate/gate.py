@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from oodgate.arrays import Floats, in_chunks
 from oodgate.errors import CalibrationError, EngineError, ImageError
 from oodgate.features.models import ImageOrError, ModelInputs, Models
 from oodgate.gate import slips
+from oodgate.gate.combining import by_file
 from oodgate.gate.detectors import Detectors, ScoredImage
 from oodgate.gate.explaining import explained, reason
 from oodgate.gate.judge import Judge
@@ -22,6 +24,7 @@ from oodgate.gate.reasons import first_look_summary
 from oodgate.gate.selection import Selector
 from oodgate.imaging.decoding import deep_mode
 from oodgate.imaging.image_set import ImageSet
+from oodgate.imaging.pages import Page, each_page
 from oodgate.imaging.pixel_arrays import Channels
 from oodgate.imaging.sources import ImageSource, ImageSources, content, each_of
 from oodgate.store import Calibration, open_store
@@ -102,6 +105,7 @@ class Gate:
     ) -> Verdict:
         """The verdict on one image. Raises `ImageError` if it cannot be read.
 
+        A file with several pages or frames gets one verdict on all of them.
         `channels` is the order of the colours in an array: "bgr" for OpenCV's.
         """
         [result] = self.detect_each(
@@ -137,16 +141,17 @@ class Gate:
         """Like `detect_many`, but lazy, for more images than fit in memory."""
         settings = self.settings(alpha, rule)
 
-        def judged(source: bytes | Image.Image, image: ScoredImage) -> Verdict:
-            verdict = self.remarked(self.decide(image, *settings, explain), source)
+        def judged(page: Page, image: ScoredImage | ImageError) -> Verdict | ImageError:
+            if isinstance(image, ImageError):
+                return image
+            assert not isinstance(page.source, ImageError)
+            verdict = self.remarked(self.decide(image, *settings, explain), page.source)
             if explain and verdict.is_ood:
-                return slips.with_slip(verdict, self._slip(source, *settings))
+                return slips.with_slip(verdict, self._slip(page.source, *settings))
             return verdict
 
-        return (
-            x if isinstance(x, ImageError) else judged(*x)
-            for x in self._examine_each(images, channels, may_exit=not explain)
-        )
+        examined = self._examine_each(images, channels, may_exit=not explain)
+        return (result for [result] in by_file((x, judged(x, y)) for x, y in examined))
 
     def select(
         self,
@@ -159,9 +164,12 @@ class Gate:
         """Judge a batch by the nested dimension that best splits it. This has no guarantee."""
         alpha, _ = self.settings(alpha, None)
         selector = Selector(self.calibration, score)
-        examined = self._examine_each(images, channels)
-        batch = [x if isinstance(x, ImageError) else x[1].scores for x in examined]
-        return selector.select(batch, alpha)
+        pages, batch = list[Page](), list[Floats | ImageError]()
+        for page, image in self._examine_each(images, channels):
+            pages.append(replace(page, source=b""))  # or all of the images would stay in memory
+            batch.append(image if isinstance(image, ImageError) else image.scores)
+        chosen, selection = selector.select(batch, alpha)
+        return [result for [result] in by_file(zip(pages, chosen, strict=True))], selection
 
     def settings(self, alpha: float | None, rule: str | None) -> tuple[float, str]:
         """One call's alpha and rule, checked, with the gate's own for those left out."""
@@ -271,9 +279,6 @@ class Gate:
 
     def decide(self, image: ScoredImage, alpha: float, rule: str, explain: bool = False) -> Verdict:
         verdict = self.judge.decide(image.scores, alpha, rule, in_full=explain)
-        if image.pages > 1:
-            warning = f"The file has {image.pages:,} pages, and only the first was judged."
-            verdict = verdict.model_copy(update={"pages": image.pages, "warnings": [warning]})
         if not explain:
             return verdict
         used = self.judge.rules_for(image.scores)[rule]
@@ -318,17 +323,13 @@ class Gate:
 
     def _examine_each(
         self, images: ImageSources, channels: Channels, may_exit: bool = False
-    ) -> Iterator[tuple[bytes | Image.Image, ScoredImage] | ImageError]:
+    ) -> Iterator[tuple[Page, ScoredImage | ImageError]]:
         limit = self.limited(images).max_pixels if isinstance(images, ImageSet) else self.max_pixels
-        deep, models = self.is_deep, self.models
-        sources = (content(image, channels, deep) for image in each_of(images, channels))
-        while sample := list(itertools.islice(sources, models.batch_size)):
-            batch = models.prepare_all(sample, limit)
+        files = (content(image, channels, self.is_deep) for image in each_of(images, channels))
+        pages = (page for file in files for page in each_page(file, limit, self.is_deep))
+        while sample := list(itertools.islice(pages, self.models.batch_size)):
+            batch = self.models.prepare_all([x.source for x in sample], limit)
             readable = [image for image in batch if not isinstance(image, ImageError)]
             rows = iter((self.screen if may_exit else self.examine)(readable) if readable else ())
-            for source, image in zip(sample, batch, strict=True):
-                if isinstance(image, ImageError):
-                    yield image
-                else:
-                    assert not isinstance(source, ImageError)
-                    yield source, next(rows)
+            for page, image in zip(sample, batch, strict=True):
+                yield page, image if isinstance(image, ImageError) else next(rows)

@@ -151,7 +151,17 @@ class Judge:
             for j, name in enumerate(names)
         ]
         look: LookName | None = ("first" if exited else "full") if self._exit else None
-        return Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted, look)
+        verdict = Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted, look)
+        if verdict.is_ood and not exited and (far := self._extrapolated(used, own)) < p_value:
+            return verdict.model_copy(update={"extrapolated_p_value": far})
+        return verdict
+
+    def _extrapolated(self, rule: Rule, scores: Floats) -> float:
+        """The least p-value of a voter that is past its table, over that voter's share."""
+        shares = rule.weights / rule.weights.sum()
+        past = (shares > 0) & (rule.table.at_least(scores) == 0)
+        p = rule.table.extrapolated(scores)[past] / shares[past] * self._calibration.manifest.burst
+        return max(float(p.min(initial=1.0)), 1e-300)
 
     def _first(self, scores: Floats) -> Floats:
         return NamedScores(self._columns, scores).of(self._first_voters)

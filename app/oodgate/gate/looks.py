@@ -56,8 +56,6 @@ def take(models: Models, looks: Sequence[Look]) -> list[ScoredImage]:
 
 def with_origins(scored: list[ScoredImage], batch: Sequence[ModelInputs]) -> list[ScoredImage]:
     return [
-        replace(image, size=inputs.size, pages=inputs.pages)
-        if isinstance(inputs, Prepared)
-        else image
+        replace(image, size=inputs.size) if isinstance(inputs, Prepared) else image
         for image, inputs in zip(scored, batch, strict=True)
     ]

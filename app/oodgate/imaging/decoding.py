@@ -22,7 +22,6 @@ from oodgate.imaging.opening import (
     MOST_PAGES,
     Opened,
     check_size,
-    count_pages,
     decoding,
     format_of,
     is_heif,
@@ -73,8 +72,8 @@ def decode(
 ) -> Image.Image:
     """The first frame of an image file: upright, 8-bit sRGB, on white where it is transparent.
 
-    It may be shrunk. `info["size"]` is the width and height that it had, and `info["pages"]` how
-    many the file has. With `span`, images are expected to be deep ones, with their values in it.
+    It may be shrunk. `info["size"]` is the width and height that it had.
+    With `span`, images are expected to be deep ones, with their values in it.
     `mask` is not applied, but what it ignores has no say in how the rest is shown.
     """
     image: Opened
@@ -91,7 +90,6 @@ def decode(
         picture = as_seen(image, side, image is source, span, mask)
     shown = off_the_scale(picture) if span and not deep else picture
     shown.info["size"] = picture.info["size"]
-    shown.info["pages"] = count_pages(source) if isinstance(source, bytes) else 1
     return shown
 
 

@@ -1,8 +1,10 @@
 """The pages or frames of a file that holds several pictures, each as a file of its own."""
 
+import itertools
 from collections.abc import Iterator
-from typing import TypeVar
+from dataclasses import dataclass
 
+from PIL import Image
 from PIL.MpoImagePlugin import MpoImageFile
 
 from oodgate.defaults import MAX_PIXELS
@@ -21,12 +23,6 @@ from oodgate.imaging.opening import (
 from oodgate.imaging.readers import dicom, mpo, netpbm, tiff
 from oodgate.imaging.readers.raster import Raster, unsupported
 from oodgate.imaging.sources import as_file
-from oodgate.verdict import Verdict
-
-T = TypeVar("T")
-
-Place = tuple[int, int]
-"""A page's number from 0, and how many its file has."""
 
 
 def pages_of(
@@ -58,18 +54,36 @@ def pages_of(
         yield error
 
 
-def placed_pages(
-    file: T, max_pixels: int = MAX_PIXELS, deep: bool = False
-) -> Iterator[tuple[T | bytes | ImageError, Place | None]]:
-    """What is no file of several pages comes back as it is, with no place."""
-    if isinstance(file, bytes) and (count := count_pages(file)) > 1:
-        yield from ((x, (page, count)) for page, x in enumerate(pages_of(file, max_pixels, deep)))
-    else:
-        yield file, None
+@dataclass(frozen=True)
+class Page:
+    """One picture to judge, and where it stands in its file."""
+
+    source: bytes | Image.Image | ImageError
+    number: int = 0
+    count: int = 1
+    is_last: bool = True
+    """An unreadable page is the last, whatever the count."""
 
 
-def numbered(verdict: Verdict, place: Place | None) -> Verdict:
-    return verdict.model_copy(update={"page": place[0], "pages": place[1]}) if place else verdict
+def each_page(
+    file: bytes | Image.Image | ImageError, max_pixels: int = MAX_PIXELS, deep: bool = False
+) -> Iterator[Page]:
+    """Like `pages_of`. What is no file of several pages is its own one page."""
+    if not isinstance(file, bytes) or (count := count_pages(file)) == 1:
+        yield Page(file)
+        return
+    pairs = itertools.pairwise(itertools.chain(pages_of(file, max_pixels, deep), [None]))
+    for number, (page, following) in enumerate(pairs):
+        assert page is not None
+        yield Page(page, number, count, is_last=following is None)
+
+
+def page_of(data: bytes, number: int, max_pixels: int = MAX_PIXELS) -> bytes:
+    """Return one page, counted from 0. Raises `ImageError` if there is no such readable page."""
+    for page in each_page(data, max_pixels):
+        if isinstance(page.source, ImageError) or page.number == number:
+            return as_file(page.source)
+    raise ImageError(f"the file has no page {number:,}, counting from 0")
 
 
 def _split(data: bytes, name: str, count: int, max_pixels: int, deep: bool) -> Iterator[bytes]:

@@ -1,16 +1,19 @@
 """The routes that give verdicts."""
 
 import asyncio
+import itertools
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from oodgate import defaults
 from oodgate.errors import ImageError, UsageError
+from oodgate.gate.combining import by_file, most_unusual
 from oodgate.gate.detectors import ScoredImage
 from oodgate.gate.selection import Selector
 from oodgate.imaging.depth import DeepRange
-from oodgate.imaging.pages import Place, numbered
+from oodgate.imaging.pages import page_of
 from oodgate.replica.recorder import Origin
 from oodgate.replica.service import Failed, Service
 from oodgate.server.bodies import admitted, unless_abandoned
@@ -45,9 +48,13 @@ Explain = Annotated[
     bool, Query(description="Add the reason, regions, a heatmap and the nearest reference images.")
 ]
 Pages = Annotated[
-    Literal["first", "all"],
-    Query(description="With `all`, each page of a TIFF or DICOM is judged as an image."),
+    defaults.Pages,
+    Query(
+        description="For a file with several pages or frames. `together` judges them all, with "
+        "alpha for the file. `all` judges each as an image, and `first` only the first."
+    ),
 ]
+PageNumber = Annotated[int, Query(ge=0, description="Of a file with several, from 0.")]
 Traffic = Annotated[
     bool, Query(description="False for an image that is only being tried: it shows no drift.")
 ]
@@ -82,13 +89,13 @@ class BatchReply(Reply):
     """Only if something in the request was ignored."""
 
 
-def _most_unusual(results: list[Verdict | Failed], places: list[Place | None]) -> Verdict:
+def _most_unusual(results: list[Verdict | Failed]) -> Verdict:
     verdicts = []
-    for result, place in zip(results, places, strict=True):
+    for result in results:
         if not isinstance(result, Verdict):
             raise result
-        verdicts.append(numbered(result, place))
-    worst = min(verdicts, key=lambda x: x.p_value)
+        verdicts.append(result)
+    worst = most_unusual(verdicts)
     if len(verdicts) == 1:
         return worst
     warning = (
@@ -132,7 +139,7 @@ def detection_routes(service: Served, keys: Keys) -> APIRouter:
         alpha: Alpha = None,
         rule: RuleName = None,
         explain: Explain = False,
-        pages: Pages = "first",
+        pages: Pages = defaults.PAGES,
         traffic: Traffic = True,
     ) -> Verdict:
         """Say whether one image is out of distribution. Both verdicts have status 200.
@@ -143,14 +150,16 @@ def detection_routes(service: Served, keys: Keys) -> APIRouter:
         alpha, rule = live.gate.settings(alpha, rule)
         async with (
             admitted(request, service) as files,
-            paged(service, files[:1], pages == "all") as (images, places),
+            paged(service, files[:1], pages) as split,
         ):
             if len(files) != 1:
                 raise UsageError(f"expected one image, not {len(files)}: use /detect/batch")
             origin = Origin("detect", request_id.get(), traffic)
+            images = [x.source for x in split]
             work = service.judge(live, images, alpha, rule, explain, origin, may_exit=True)
             _, results = await unless_abandoned(request, work)
-        result = shown_to(request, service, _most_unusual(results, places))
+        [of_file] = by_file(zip(split, results, strict=True), pages)
+        result = shown_to(request, service, _most_unusual(of_file))
         note(
             request.scope,
             **result.model_dump(include={"verdict", "p_value", "calibration", "record"}),
@@ -166,7 +175,7 @@ def detection_routes(service: Served, keys: Keys) -> APIRouter:
         explain: Explain = False,
         select: Select = None,
         score: NestedScore = "energy",
-        pages: Pages = "first",
+        pages: Pages = defaults.PAGES,
         traffic: Traffic = True,
     ) -> BatchReply:
         """Judge each image on its own. One that cannot be judged gets an error in its place."""
@@ -177,10 +186,11 @@ def detection_routes(service: Served, keys: Keys) -> APIRouter:
         selector = Selector(live.gate.calibration, score) if select else None
         async with (
             admitted(request, service) as files,
-            paged(service, files, pages == "all") as (images, places),
+            paged(service, files, pages) as split,
         ):
             # With `select` too, the metrics and the drift window get the gate's own verdicts.
             origin = Origin("detect", request_id.get(), traffic)
+            images = [x.source for x in split]
             work = service.judge(live, images, alpha, rule, explain, origin, may_exit=not select)
             batch, results = await unless_abandoned(request, work)
         selection = None
@@ -188,11 +198,12 @@ def detection_routes(service: Served, keys: Keys) -> APIRouter:
             rows = [x.scores if isinstance(x, ScoredImage) else ImageError() for x in batch]
             chosen, selection = await asyncio.to_thread(selector.select, rows, alpha)
             results = [
-                x.model_copy(update={"record": y.record, "pages": y.pages, "warnings": y.warnings})
+                x.model_copy(update={"record": y.record, "warnings": y.warnings})
                 if isinstance(x, Verdict) and isinstance(y, Verdict)
                 else y
                 for x, y in zip(chosen, results, strict=True)
             ]
+        results = list(itertools.chain(*by_file(zip(split, results, strict=True), pages)))
         flagged = sum(isinstance(x, Verdict) and x.is_ood for x in results)
         note(
             request.scope,
@@ -202,10 +213,10 @@ def detection_routes(service: Served, keys: Keys) -> APIRouter:
         )
         return BatchReply(
             results=[
-                shown_to(request, service, numbered(x, place))
+                shown_to(request, service, x)
                 if isinstance(x, Verdict)
                 else Failure(error=problem_for(x))
-                for x, place in zip(results, places, strict=True)
+                for x in results
             ],
             selection=selection,
             warnings=ignored_parameters(request),
@@ -217,13 +228,20 @@ def detection_routes(service: Served, keys: Keys) -> APIRouter:
         response_class=Response,
         responses=documented(415) | {200: {"content": {"image/jpeg": {}}}},
     )
-    async def preview(service: Chosen, request: Request, side: Side = _PREVIEW_SIDE) -> Response:
+    async def preview(
+        service: Chosen, request: Request, side: Side = _PREVIEW_SIDE, page: PageNumber = 0
+    ) -> Response:
         """The upright image as a JPEG, for a format that a browser cannot show."""
         async with admitted(request, service) as images:
             if len(images) != 1:
                 raise UsageError(f"expected one image, not {len(images)}")
             if isinstance(data := images[0], ImageError):
                 raise data
+            if page:
+                limits, whole = service.limits, data
+                data = await service.off_loop(
+                    lambda: page_of(whole, page, limits.max_pixels), limits.max_decode_bytes
+                )
             return Response(await service.thumbnail(data, side), media_type="image/jpeg")
 
     return router

@@ -3,55 +3,60 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from oodgate.errors import RequestTooLargeError
+from oodgate.defaults import Pages
+from oodgate.errors import ImageTooLargeError, RequestTooLargeError
 from oodgate.features.models import ImageOrError
-from oodgate.imaging.opening import count_pages
-from oodgate.imaging.pages import Place, placed_pages
+from oodgate.imaging.opening import MOST_PAGES, count_pages
+from oodgate.imaging.pages import Page, each_page
 from oodgate.replica.service import Service
 from oodgate.server.bodies import size_of
 
 
 @contextlib.asynccontextmanager
 async def paged(
-    service: Service, files: Sequence[ImageOrError], wanted: bool
-) -> AsyncIterator[tuple[list[ImageOrError], list[Place | None]]]:
-    """The images to judge, and which page each is. Unless `wanted`, the files as they are."""
-    if not wanted:
-        yield list(files), [None] * len(files)
-        return
-    limits = service.limits
+    service: Service, files: Sequence[ImageOrError], wanted: Pages
+) -> AsyncIterator[list[Page]]:
+    """The pages to judge, in order. A file that has too many has an error in their place."""
+    most = min(service.limits.max_images, MOST_PAGES - 1)
     counts = await service.off_loop(
         lambda: [count_pages(x) if isinstance(x, bytes) else 1 for x in files], 0
     )
-    if sum(counts) > limits.max_images:
+    if wanted == "first":  # which is the page that decoding takes
+        yield [Page(file, 0, count) for file, count in zip(files, counts, strict=True)]
+        return
+    if (total := sum(x if x <= most else 1 for x in counts)) > service.limits.max_images:
         raise RequestTooLargeError(
-            f"the request has {sum(counts):,} pages, over the limit of {limits.max_images:,} images"
+            f"the request has {total:,} pages, over the limit of "
+            f"{service.limits.max_images:,} images"
         )
-    images, places = list[ImageOrError](), list[Place | None]()
+    pages: list[Page] = []
     with service.memory() as account:
         for file, count in zip(files, counts, strict=True):
-            for page, place in await _pages(service, file) if count > 1 else [(file, None)]:
-                account.add(size_of(page) if place else 0)
-                _check_size(account.size, service)
-                images.append(page)
-                places.append(place)
-        yield images, places
+            if count == 1:
+                pages.append(Page(file))
+            elif count > most:
+                found = f"{count:,} pages{' or more' * (count == MOST_PAGES)}"
+                error = ImageTooLargeError(f"the file has {found}, over the limit of {most:,}")
+                pages.append(Page(error))
+            else:
+                pages += (own := await _split(service, file, account.size))
+                account.add(sum(size_of(x.source) for x in own))
+        yield pages
 
 
-async def _pages(service: Service, file: ImageOrError) -> list[tuple[ImageOrError, Place | None]]:
-    def split() -> list[tuple[ImageOrError, Place | None]]:
-        found, size = [], 0
-        for page, place in placed_pages(
-            file, service.limits.max_pixels, service.current.gate.is_deep
-        ):
-            _check_size(size := size + size_of(page), service)
-            found.append((page, place))
-        return found
+async def _split(service: Service, file: ImageOrError, held: int) -> list[Page]:
+    """`held` is the bytes that the request's other pages take already."""
+    limits = service.limits
+
+    def split() -> list[Page]:
+        pages, size = [], held
+        for page in each_page(file, limits.max_pixels, service.current.gate.is_deep):
+            if (size := size + size_of(page.source)) > limits.max_held_bytes:
+                raise RequestTooLargeError(
+                    f"apart, the request's pages take over {limits.max_held_bytes / 2**20:g} MiB"
+                )
+            pages.append(page)
+        return pages
 
     # Its pages may be of any size, so it takes all of the memory for decoding.
-    return await service.off_loop(split, service.limits.max_decode_bytes)
-
-
-def _check_size(size: int, service: Service) -> None:
-    if size > (most := service.limits.max_held_bytes):
-        raise RequestTooLargeError(f"apart, the request's pages take over {most / 2**20:g} MiB")
+    return await service.off_loop(split, limits.max_decode_bytes)

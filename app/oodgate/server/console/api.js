@@ -49,7 +49,7 @@ function upload(path, file, read) {
 }
 
 export const detect = (file) => upload("detect?explain=true&traffic=false", file);
-export const preview = (file, side = 640) => upload(`preview?side=${side}`, file, (reply) => reply.blob());
+export const preview = (file, page = 0, side = 640) => upload(`preview?page=${page}&side=${side}`, file, (reply) => reply.blob());
 export const mask = () => call("mask", { headers: keys() }, (reply) => reply.blob());
 
 export const admin = (method, path, body, signal) =>

@@ -90,7 +90,7 @@ export class Card {
   }
 
   async fullPicture() {
-    return load(this.previewed ? await preview(this.file, LARGEST_PREVIEW) : this.file);
+    return load(this.previewed ? await preview(this.file, this.verdict?.page, LARGEST_PREVIEW) : this.file);
   }
 
   enter(state, words, badge, kind = "") {
@@ -117,10 +117,10 @@ export class Card {
     if (passing) this.offer("Try again");
   }
 
-  /** A browser shows a deep image as all but flat, so with `deep` the gate draws that too. */
+  /** A browser shows a deep image as all but flat, so with `deep` the gate draws that too. It also draws the page that the verdict is about. */
   async settle(verdict, deep, masks) {
-    this.previewed ||= !(await this.shown) || deep;
-    if (this.previewed) this.shown = preview(this.file).then((x) => this.display(x), () => false);
+    this.previewed ||= !(await this.shown) || deep || verdict.pages > 1;
+    if (this.previewed) this.shown = preview(this.file, verdict.page).then((x) => this.display(x), () => false);
     const { explanation } = verdict;
     const { regions, size, neighbours: nearest } = explanation;
     if (await this.shown) {

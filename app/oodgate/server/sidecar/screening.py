@@ -4,10 +4,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from oodgate import defaults, errors
 from oodgate.features.models import ImageOrError
+from oodgate.gate.combining import by_file, combined_p_value
 from oodgate.replica.intake import Intake
 from oodgate.replica.recorder import Origin
 from oodgate.replica.service import Service
@@ -15,9 +14,8 @@ from oodgate.server.logs import request_id
 from oodgate.server.paging import paged
 from oodgate.server.problems import Problem, problem, problem_for
 from oodgate.server.sidecar.settings import SidecarSettings
-from oodgate.stats.bh import bh_statistic
 from oodgate.store.history import Mode
-from oodgate.verdict import Verdict
+from oodgate.verdict import Reply, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +35,19 @@ class UnsurePathError(errors.UsageError):
     """No `--pass-path` excuses it, since the image would have had a gate."""
 
 
-class Blocked(Problem):
+class Judged(Reply):
     verdict: str
-    p_value: float
-    results: list[Verdict]
+    record: str | None
+
+
+class Blocked(Problem):
+    """It has no score or p-value, by which a client could alter an image until it passes."""
+
+    verdict: str
+    flagged: list[int]
+    """The places of the images that were refused, from 0."""
+    results: list[Judged]
+    """For each image that could be read, in order."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,8 @@ class Finding:
     verdict: str = "unchecked"
     p_value: float = 1.0
     verdicts: list[Verdict] = field(default_factory=list)
+    flagged: list[int] = field(default_factory=list)
+    """The places of the flagged files in the request."""
     error: Exception | None = None
 
     @property
@@ -59,7 +68,8 @@ class Finding:
     def marks(self) -> dict[str, str]:
         records = [x.record for x in self.verdicts if x.record][:_MARKED_RECORDS]
         marks = self._verdict_marks() | ({"X-OOD-Record": ",".join(records)} if records else {})
-        unjudged = sum(x.pages - 1 for x in self.verdicts if x.pages)
+        marks |= {"X-OOD-Flagged": ",".join(map(str, self.flagged))} if self.flagged else {}
+        unjudged = sum(x.pages - 1 for x in self.verdicts if x.pages and x.page is None)
         return marks | ({"X-OOD-Unjudged-Pages": str(unjudged)} if unjudged else {})
 
     def _verdict_marks(self) -> dict[str, str]:
@@ -101,6 +111,8 @@ class Screening:
         refusal, marks = self._refusal(finding, path), finding.marks()
         if self.intake.name not in ("", defaults.GATE):
             marks["X-OOD-Gate"] = self.intake.name
+        if refusal:
+            marks.pop("X-OOD-P-Value", None)
         if finding.gate_failed:
             marks["X-OOD-Failure"] = "closed" if refusal else "open"
         action, reason = "refused" if refusal else "forwarded", marks.get("X-OOD-Reason")
@@ -108,6 +120,10 @@ class Screening:
         logged: dict[str, object] = {"action": action, "verdict": finding.verdict, "reason": reason}
         if finding.verdicts:
             logged |= {"p_value": finding.p_value, "calibration": finding.verdicts[0].calibration}
+        if finding.flagged:
+            flagged = [x for x in finding.verdicts if x.is_ood][:_MARKED_RECORDS]
+            scores = [{x.name: x.score for x in verdict.detectors} for verdict in flagged]
+            logged |= {"flagged": finding.flagged, "scores": scores}
         return Decision(refusal, marks, logged)
 
     async def judge(self, images: Sequence[ImageOrError]) -> Finding:
@@ -115,25 +131,27 @@ class Screening:
         assert isinstance(service, Service)
         live, origin = service.current, Origin("sidecar", request_id.get())
         gate = live.gate
-        async with paged(service, images, self._settings.all_pages) as (pages, _):
+        async with paged(service, images, self._settings.pages) as pages:
             _, results = await service.judge(
-                live, pages, gate.alpha, gate.rule, origin=origin, may_exit=True
+                live, [x.source for x in pages], gate.alpha, gate.rule, origin=origin, may_exit=True
             )
-        verdicts = [x for x in results if isinstance(x, Verdict)]
-        p_value = self._combined([x.p_value for x in verdicts]) if verdicts else 1.0
-        if p_value <= live.gate.alpha:
-            return Finding("ood", p_value, verdicts)
+        files = list(by_file(zip(pages, results, strict=True), self._settings.pages))
+        judged = [(i, x) for i, own in enumerate(files) for x in own if isinstance(x, Verdict)]
+        verdicts, flagged = [x for _, x in judged], sorted({i for i, x in judged if x.is_ood})
+        p_value = self._combined(verdicts) if verdicts else 1.0
+        if p_value <= gate.alpha:
+            return Finding("ood", p_value, verdicts, flagged)
         # An unreadable image comes first: `--on-failure open` does not excuse it.
         for kind in (errors.ImageError, errors.EngineError, errors.DeadlineError):
             if failed := [x for x in results if isinstance(x, kind)]:
-                return Finding(p_value=p_value, verdicts=verdicts, error=failed[0])
-        return Finding("id", p_value, verdicts)
+                return Finding("unchecked", p_value, verdicts, flagged, failed[0])
+        return Finding("id", p_value, verdicts, flagged)
 
-    def _combined(self, p_values: list[float]) -> float:
+    def _combined(self, verdicts: list[Verdict]) -> float:
         """The smallest alpha at which the policy would block a request with these images."""
-        if self._settings.policy == "any" or len(p_values) == 1:
-            return min(p_values)
-        return float(bh_statistic(np.array(p_values), np.ones(len(p_values))))
+        if self._settings.policy == "any":
+            return min(x.p_value for x in verdicts)
+        return combined_p_value(verdicts)
 
     def _refusal(self, finding: Finding, path: str) -> Problem | None:
         settings = self._settings
@@ -145,8 +163,8 @@ class Screening:
             return Blocked(
                 **problem(422, "out-of-distribution", detail).model_dump(exclude={"error"}),
                 verdict=finding.verdict,
-                p_value=finding.p_value,
-                results=finding.verdicts,
+                flagged=finding.flagged,
+                results=[Judged(verdict=x.verdict, record=x.record) for x in finding.verdicts],
             )
         if finding.error is None:
             return None

@@ -23,7 +23,7 @@ class SidecarSettings:
     upstream_timeout: float = defaults.UPSTREAM_TIMEOUT
     tensors: Preprocessing | None = None
     """How clients turned pixels into the tensors that they send."""
-    all_pages: bool = False
+    pages: defaults.Pages = defaults.PAGES
     routes: tuple[tuple[str, str], ...] = ()
     """Patterns of paths, each with its gate. The first that matches counts."""
     unmatched: Literal["default", "pass", "refuse"] = "default"
