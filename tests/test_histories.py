@@ -98,6 +98,9 @@ class History:
     def delete_the_flagged(self):
         self.records.delete(*self._some(Filter(flagged=True), 0.7))
 
+    def delete_the_passed(self):
+        self.records.delete(*self._some(Filter(flagged=False), 0.7))
+
     def prune(self):
         list(self.records.prune(Retention(seconds=1e9, size=int(self.random.integers(50_000)))))
 
@@ -173,6 +176,7 @@ ODDS = {
     History.call_outliers_normal: 0.5,
     History.call_false_alarms_outliers: 1,
     History.delete_the_flagged: 1,
+    History.delete_the_passed: 0.5,
     History.prune: 1,
     History.roll_back: 1,
 }

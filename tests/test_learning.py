@@ -12,13 +12,13 @@ from oodgate.calibrate import calibrate, recalibrate
 from oodgate.errors import CalibrationError
 from oodgate.evaluation.comparison import compare, recorded_sets
 from oodgate.learning import learn
-from oodgate.records import Records
+from oodgate.records import Filter, Records
 from oodgate.scores.knn import Knn
 from oodgate.scores.mahalanobis import Mahalanobis
 from oodgate.scores.patches import Patches
 from oodgate.store import Calibration
 from support import FIXTURES, SMALL_FUSED_ZOO, digit, encode, oodgate, photo, write_zoo
-from traffic import clouds, first_gate, flagged, record
+from traffic import clouds, entry, first_gate, flagged, record
 
 NORMAL, OUTLIERS = clouds(range(600)), clouds(range(600, 700), "outlier")
 
@@ -118,6 +118,35 @@ def test_only_a_whole_stretch_of_the_sample_makes_tables(first, records):
     assert (outcome.new_tables, new.manifest.calibration_images) == (True, 200)
     assert not new.calibration_hashes & (
         new.reference_hashes | first.calibration.calibration_hashes
+    )
+
+
+@pytest.mark.parametrize("label", ["normal", None], ids=["labelled", "unlabelled"])
+def test_what_deleting_leaves_of_the_sample_makes_no_tables(first, records, label):
+    record(records, first, clouds(range(1000, 1300)), label)
+    passed = records.ids(Filter(flagged=False), 300)
+    records.delete(*np.random.default_rng(0).permutation(passed)[:130].tolist())
+    records.label(dict.fromkeys(records.ids(Filter(), 300), "normal"))
+    assert learn(first, records).calibration.calibration_hashes == (
+        first.calibration.calibration_hashes
+    )
+
+
+def test_a_sample_that_lacks_an_image_makes_no_tables(first, records):
+    record(records, first, clouds(range(1000, 1180)), "normal")
+    records.add([entry(True, "normal", image=b"", by=first.calibration.id)])
+    with pytest.raises(CalibrationError, match="some of those cannot be read"):
+        learn(first, records)
+
+
+def test_deleting_calibration_images_moves_no_threshold(first, records):
+    ids = record(records, first, clouds(range(1000, 1160)), "normal")
+    second, _ = learnt(first, records)
+    plainest = second.judge.p_values(second.calibration.scores).argsort()[-12:]
+    records.delete(*(ids[x] for x in plainest))
+    record(records, second, clouds(range(3000, 3006), "outlier"), "outlier", sampled=False)
+    assert learn(second, records).calibration.calibration_hashes == (
+        second.calibration.calibration_hashes
     )
 
 

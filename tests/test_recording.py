@@ -16,7 +16,11 @@ from PIL import Image
 from classifier import Classifier
 from oodgate import open_store
 from oodgate.calibrate import recalibrate
+from oodgate.errors import ImageError
 from oodgate.records import Filter, Records
+from oodgate.records.entries import Retention
+from oodgate.replica.metrics import Metrics
+from oodgate.replica.recorder import Origin, Recorder, Recording, Sighting
 from support import (
     ADMIN,
     FIXTURES,
@@ -63,7 +67,7 @@ def test_nothing_is_recorded_unless_asked(server, outlier):
     assert server.get("/records").status_code == 404
 
 
-def test_a_flagged_image_is_kept_as_it_arrived(recording, outlier, calibration):
+def test_a_flagged_image_is_kept_with_its_verdict(recording, outlier, calibration):
     verdict = recording.post(
         "/detect?explain=true", content=outlier, headers={"X-Request-ID": "r-1"}
     ).json()
@@ -239,7 +243,7 @@ def test_the_whole_loop(request, first, classifier, tmp_path, services):
         if services:
             before = open_store(store).history()
             redis.client.flushall()
-            wait_for(lambda: open_store(store).controls().mode == "shadow")
+            wait_for(lambda: open_store(store).switches().mode == "shadow")
             wait_for(lambda: len(open_store(store).history()) > len(before))
             assert open_store(store).history()[: len(before)] == before
             redis.kill()
@@ -306,7 +310,8 @@ def labelled_record(server, image):
 def test_a_dead_database_costs_no_verdict_and_no_label(store, outlier):
     with Postgres() as postgres:
         postgres.kill()
-        with Server("--store", store, "--record", postgres.url(), *ADMIN) as server:
+        flags = "--record", postgres.url(), "--record-sample", 0  # the sample has more room
+        with Server("--store", store, *flags, *ADMIN) as server:
             labels = []
             for _ in range(2):
                 assert server.post("/detect", content=outlier).json()["verdict"] == "ood"
@@ -321,14 +326,51 @@ def test_a_dead_database_costs_no_verdict_and_no_label(store, outlier):
                 large = outlier + bytes(20 * 2**20)
                 before = metric(server, dropped := 'records_total{outcome="dropped"}')
                 assert [
-                    "record" in server.post("/detect", content=large).json() for _ in range(4)
-                ] == [True] * 3 + [False]
+                    "record" in server.post("/detect", content=large).json() for _ in range(5)
+                ] == [True] * 4 + [False]
                 assert metric(server, dropped) == before + 1
                 postgres.kill()
             assert "hunter2" not in server.output + server.get("/info").text
         postgres.start()
         with Records(postgres.url()) as records:
             assert records.ids(Filter(label="outlier"), 10) == labels[::-1]
+
+
+def test_flagged_images_do_not_crowd_the_sample_out_of_a_full_queue(first, tmp_path):
+    """Nor does an image's size decide whether it is dropped."""
+    [scored] = first.examine([first.prepare(cloud(1))])
+    verdict = first.decide(scored, first.alpha, first.rule)
+    small, large = (
+        Sighting(first, cloud(1) + bytes(x * 2**20), scored, verdict, Origin()) for x in (0, 40)
+    )
+    with Records(tmp_path / "r.sqlite", create=True) as records:
+        records.counts()
+        with contextlib.closing(sqlite3.connect(tmp_path / "r.sqlite")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            recorder = Recorder(Recording(records, 0.01, Retention(1e6, 2**30)), Metrics())
+            assert [bool(recorder.keep(x)) for x in (large, large, small)] == [True, True, False]
+            sampled = recorder.keep(large, sampled=True)
+        recorder.flush(60)
+        recorder.close()
+        assert records.ids(Filter(sampled=True), 5) == [sampled]
+
+
+def test_an_image_that_cannot_be_stripped_is_not_stored_and_stops_no_other(first, tmp_path):
+    [scored] = first.examine([first.prepare(cloud(1))])
+    verdict = first.decide(scored, first.alpha, first.rule)
+    with Records(tmp_path / "r.sqlite", create=True) as records:
+        recorder = Recorder(Recording(records, 0.01, Retention(1e6, 2**30)), Metrics())
+        odd, plain = (
+            recorder.keep(Sighting(first, x, scored, verdict, Origin()))
+            for x in (b"BM\0\0Secret", cloud(1))
+        )
+        recorder.flush(60)
+        recorder.close()
+        assert (recorder.error, records.get(odd).verdict) == (None, verdict)
+        with pytest.raises(ImageError, match="was not kept"):
+            records.image(odd)
+        assert first.detect(records.image(plain)) == first.detect(cloud(1))
+        assert not any(b"Secret" in x.read_bytes() for x in tmp_path.iterdir())
 
 
 def test_a_full_disk_and_a_kill_cost_no_verdict_and_no_label(store, outlier, tmp_path):

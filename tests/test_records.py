@@ -24,6 +24,7 @@ from oodgate.records.database import Database
 from oodgate.records.entries import Retention
 from oodgate.records.exporting import export_records
 from oodgate.records.queue import most_useful_first
+from oodgate.records.sample import fair_draws
 from oodgate.records.summary import summarise
 from support import FIXTURES, Postgres, digit, encode, free_port, oodgate, wait_for
 from traffic import entry
@@ -190,11 +191,58 @@ def test_marks_are_replaced_checked_and_go_with_their_record(records):
     assert records.marks([identity]) == {}
 
 
-def test_deleting_the_false_alarms_leaves_no_flattering_rate(records):
-    ids = add(records, (entry(i % 10 == 5, "normal") for i in range(100)))
-    records.delete(*ids[5:60:10])
+KINDS = list(itertools.product([False, True], ["normal", "outlier"]))
+
+
+@pytest.mark.parametrize(("flagged", "label"), KINDS)
+def test_deleting_labelled_records_changes_no_rate(records, flagged, label):
+    records.add(sample(lambda x, _: "outlier" if x % 40 in (7, 8) else "normal", 600))
+    [before] = summarise(records).rates
+    assert (before.false_alarms.count, before.misses.count) == (15, 15)
+    first, *rest = records.ids(Filter(flagged=flagged, label=label), 430)
+    records.delete(first)
+    records.delete(*rest)
+    assert summarise(records).rates == [before]
+
+
+@pytest.mark.parametrize("flagged", [False, True], ids=["passed", "flagged"])
+def test_deleting_records_and_labelling_the_rest_gives_no_rate(records, flagged):
+    records.add([*sample(lambda *_: None, 600), *(entry() for _ in range(40 * flagged))])
+    ids = records.ids(Filter(flagged=flagged), 1000)
+    records.delete(*np.random.default_rng(0).permutation(ids)[:430].tolist())
+    records.label(dict.fromkeys(records.ids(Filter(), 1000), "normal"))
+    assert summarise(records).rates == []
+    records.add(sample(lambda *_: "normal", 1000))
     [rates] = summarise(records).rates
-    assert (rates.false_alarms.count, rates.false_alarms.of) == (4, 44)
+    assert rates.false_alarms.count / rates.false_alarms.of == pytest.approx(0.05, abs=0.003)
+
+
+def test_deleting_the_records_around_a_stretch_leaves_it_whole(records):
+    records.add(sample(lambda x, flagged: "normal" if flagged or 100 <= x < 300 else None))
+    before = summarise(records).rates
+    records.delete(*records.ids(Filter(label="none"), 1000))
+    assert summarise(records).rates == before != []
+
+
+def test_a_comparison_gets_no_sample_from_what_deleting_has_left(records):
+    ids = add(records, sample(lambda *_: "normal"))
+    records.delete(*ids[:100:3])
+    assert [x.id for x in fair_draws(records.stretches())][::-1] == ids[250:]
+
+
+@pytest.mark.parametrize("everything", [False, True], ids=["pruning", "deleting all"])
+def test_gaps_go_with_the_records_around_them(records, everything):
+    ids = add(records, sample(lambda x, _: "normal" if x % 2 else None, age=3 * DAY))
+    records.delete(*ids[1:300:2])
+    records.delete_all() if everything else list(records.prune(Retention(DAY, 10**9)))
+    assert summarise(records).rates == []
+
+
+def test_pruning_the_flagged_leaves_no_flattering_rate(records):
+    records.add(sample(lambda _, flagged: None if flagged else "normal", age=3 * DAY))
+    records.add([entry(label="normal", age=3 * DAY) for _ in range(20)])
+    list(records.prune(Retention(DAY, 10**9)))
+    assert summarise(records).rates == []
 
 
 @pytest.mark.parametrize(
@@ -260,6 +308,23 @@ def test_the_second_format_opens(tmp_path):
         [marked] = records.page(Filter(), 5)
         assert (marked.label, marked.marks) == ("outlier", [[0.25, 0.5, 0.5, 0.75]])
         assert [x.images for x in records.periods.before(marked.time.timestamp() + 60)] == [2]
+
+
+def test_a_gap_of_the_second_format_still_counts(tmp_path):
+    file, new = shutil.copy(FIXTURES / "records-2.sqlite", tmp_path), sample(lambda *_: "normal")
+    with closing(sqlite3.connect(file)) as old, old:
+        old.execute("INSERT INTO oodgate_record_gaps (id) VALUES (?)", [new.pop(107).record.id])
+    with Records(file) as records:
+        records.add(new)
+        assert summarise(records).rates[0].false_alarms.of == 400 - 108 - 150
+
+
+def test_the_third_format_opens(tmp_path):
+    """Of its 20 labelled records, 19 have been deleted."""
+    with Records(shutil.copy(FIXTURES / "records-3.sqlite", tmp_path)) as records:
+        [kept], [rates] = records.page(Filter(), 5), summarise(records).rates
+        assert (rates.false_alarms.count, rates.false_alarms.of) == (1, 20)
+        assert (records.image(kept.id)[:4], records.strip().images) == (b"\x89PNG", 0)
 
 
 def test_an_export(records, tmp_path):

@@ -7,8 +7,8 @@ import typer
 
 from oodgate import defaults
 from oodgate.cli import options
-from oodgate.cli.terminal import say
-from oodgate.errors import UsageError
+from oodgate.cli.terminal import progress_bars, say, tell
+from oodgate.errors import ImageError, UsageError
 from oodgate.text import count
 
 records = typer.Typer(no_args_is_help=True)
@@ -16,7 +16,7 @@ records = typer.Typer(no_args_is_help=True)
 
 @records.callback()
 def manage() -> None:
-    """Count, label, export and delete the images that `serve --record` has kept.
+    """Count, label, export, strip and delete the images that `serve --record` has kept.
 
     \b
     Examples:
@@ -49,7 +49,10 @@ def summary(
     if found.skipped:
         say(f"For more of the sample to count, label its flagged records: {found.skipped:,} more.")
     elif not found.rates:
-        say("For false alarms and misses, label 20 or more of the uniform sample without a gap.")
+        say(
+            "For false alarms and misses, label 20 or more of the uniform sample without a gap.",
+            "A record that was deleted before it had a label is a gap.",
+        )
 
 
 @records.command()
@@ -86,6 +89,31 @@ def export(
     with Records(record, gate=gate_name) as source:
         written = export_records(source, Filter(label=label), folder)
     say(f"Wrote {count(written, 'record')} to {folder}.")
+
+
+@records.command()
+def strip(
+    record: options.RecordsAt,
+    max_megapixels: Annotated[float, options.flag("max_megapixels")] = defaults.MAX_PIXELS / 1e6,
+) -> None:
+    """Take the tags off the images that earlier releases stored, for every gate.
+
+    Tags can hold a GPS position or a patient's name. The pixels, ids, labels and marks stay.
+    """
+    from oodgate.records import Records
+
+    with Records(record) as source, progress_bars() as progress:
+        outcome = source.strip(round(max_megapixels * 1e6), progress)
+    say(f"Stripped {count(outcome.images, 'image')}.")
+    if source.is_postgres:
+        say("PostgreSQL keeps the old bytes until you run: VACUUM FULL oodgate_record_contents")
+    for x in outcome.failed:
+        tell(f"Record {x.id} of the gate {x.gate}: {x.reason}.")
+    if outcome.failed:
+        raise ImageError(
+            f"{count(len(outcome.failed), 'image')} could not be stripped. Such an image keeps its "
+            "tags, and is never exported. To be rid of it, run `oodgate records delete ID`"
+        )
 
 
 @records.command()

@@ -78,14 +78,20 @@ def gather(
     table, wanted = None, roles.wanted
     if roles.table:
         flagged = {x.id for x in labelled if x.flagged}
-        table = _fair(read("The uniform sample", roles.table), base, outliers, flagged)
-        if (short := fewest_in_table(old.manifest, alpha) - len(table)) > 0:
+        sample = read("The uniform sample", roles.table)
+        table = _fair(sample, base, outliers, flagged)
+        if len(sample) < len(roles.table):  # the rest would be a biased sample
+            more = fewest_in_table(old.manifest, alpha)
+            table, wanted = None, f"{in_a_row(more)}, since some of those cannot be read"
+        elif (short := fewest_in_table(old.manifest, alpha) - len(table)) > 0:
             table, wanted = None, f"{in_a_row(short)}, since some of those repeat others"
     new_table, before = table is not None, old.manifest.provenance.calibration_records
     corrected = {*before} ^ {*roles.standing}
     if not new_table and before:
         table = read("Calibration images", sorted(records.labels(roles.standing)))
-        if _rest_is_fair(gate, {*roles.standing} - {*ids_of(table)}, alpha):
+        gone = {*roles.standing} - {*ids_of(table)}
+        # Deleting alone never changes the table. Only a corrected label is worth a small loss.
+        if not gone or (corrected and _rest_is_fair(gate, gone, alpha)):
             table = _distinct(table, {*outliers.hashes, *base.reference_hashes})
             corrected &= {*before} ^ {*ids_of(table)}
         else:

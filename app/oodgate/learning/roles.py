@@ -74,10 +74,10 @@ def assign(
     # Traffic is newer than the version's last folder once a version of that folder has judged any.
     since = next((x.id for x in own if x.calibration in lineage.same_folder), "~")
     since = "" if asked.older_sample else since
-    usable = [
-        replace(run, draws=[x for x in run.draws if x.calibration in teachers and x.id >= since])
-        for run in stretches
-    ]
+    usable = []
+    for run in stretches:
+        draws = [x for x in run.with_images() if x.calibration in teachers and x.id >= since]
+        usable.append(replace(run, draws=draws))
     drawn, wanted = ([], "") if asked.keep_tables else _new_table(version, usable, alpha)
     table, is_normal = [x.id for x in drawn if x.normal], {x.id: x.normal for x in labelled}
     # Without a label, each stays what it was: the flagged ones alone may have been cleared.
@@ -124,8 +124,6 @@ def _new_table(
     enough, missing = math.ceil(fewest * _ENOUGH_IN_TABLE / _FEWEST_IN_TABLE), [fewest]
     for stretch in stretches:
         normal = [x.id for x in stretch.draws if x.normal]
-        if stretch.deleted:  # a run of passed records that is only long by chance must not count
-            normal = [x for x in normal if x > stretch.deleted][fewest:]
         size = max(enough, min(len(normal) // 2, useful_size(alpha, _budgets(version))))
         chosen = normal[-size:]
         short = max(

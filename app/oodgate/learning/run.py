@@ -1,6 +1,7 @@
 """One round of learning. It starts from what `calibrate` made, and adds all of today's labels.
 
-So a label that is changed, cleared or deleted leaves no trace in the next version.
+So a label that is changed, cleared or deleted leaves no trace in what the next version is fitted
+to. Deleted calibration images stay in its score tables, since the rest would be a biased sample.
 """
 
 from dataclasses import replace

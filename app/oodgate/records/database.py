@@ -81,6 +81,19 @@ class Database:
                 driver: Any = connection.connection.driver_connection
                 driver.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def rewrite(self) -> None:
+        """Build a SQLite file anew, so that neither it nor its log has any replaced bytes."""
+        if self._file:
+            with self.reading() as connection:
+                driver: Any = connection.connection.driver_connection
+                driver.executescript("VACUUM")
+                if driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise OSError("a program is reading it, so the old bytes remain. Try again")
+
+    @property
+    def is_postgres(self) -> bool:
+        return self._file is None
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -66,6 +66,7 @@ class ImageRecord(Reply):
 class NewRecord:
     record: ImageRecord
     image: bytes
+    """As `strip_tags` gives it. It is empty if the image could not be stripped."""
     signature: bytes = b""
     """See `similar`."""
 

@@ -1,14 +1,17 @@
 """Records as files: a folder for each label, and one CSV file that lists them."""
 
 import csv
+import logging
 import re
 from pathlib import Path
 
-from oodgate.errors import NoRecordError, UsageError
+from oodgate.errors import EngineError, ImageError, NoRecordError, UsageError
 from oodgate.imaging.decoding import format_of
 from oodgate.records.entries import Filter
 from oodgate.records.records import Records
 from oodgate.text import cell
+
+log = logging.getLogger(__name__)
 
 _COLUMNS = "path label id time verdict p_value alpha calibration sampled source request_id reason"
 _IDS = ("id", "calibration", "request_id")
@@ -17,7 +20,7 @@ _SUFFIXES = {"JPEG": "jpg", "HEIF": "heic"}
 
 
 def export_records(records: Records, wanted: Filter, folder: Path) -> int:
-    """Returns how many were written."""
+    """Returns how many were written. No image is written with its tags."""
     written = 0
     try:
         # In an earlier export, an image whose label has changed would stay in the wrong folder.
@@ -31,6 +34,9 @@ def export_records(records: Records, wanted: Filter, folder: Path) -> int:
                 try:
                     image = records.image(record.id)
                 except NoRecordError:
+                    continue
+                except (EngineError, ImageError) as error:
+                    log.warning("Record %s is left out: %s.", record.id, error)
                     continue
                 name = Path(record.label or "unlabelled", f"{record.id}.{suffix_of(image)}")
                 (folder / name).parent.mkdir(exist_ok=True)

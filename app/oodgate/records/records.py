@@ -12,8 +12,9 @@ from typing import Any, Self
 import sqlalchemy as sql
 from pydantic import TypeAdapter, ValidationError
 
-from oodgate.defaults import GATE
+from oodgate.defaults import GATE, MAX_PIXELS
 from oodgate.errors import ImageError, NoRecordError, UsageError
+from oodgate.features.extraction import Progress, silent
 from oodgate.gate_names import checked_name
 from oodgate.imaging.image_set import ImageSet
 from oodgate.records.database import Database
@@ -29,9 +30,11 @@ from oodgate.records.entries import (
     id_at,
     time_of,
 )
+from oodgate.records.old_images import Stripped, strip_old_images
 from oodgate.records.periods import Periods
 from oodgate.records.sample import Draw, Stretch, find_labelled, find_stretches
 from oodgate.records.similar import group_numbers
+from oodgate.records.stripping import strip_tags
 from oodgate.records.tables import UNLABELLED, contents, gaps, marks, records
 from oodgate.schema import explain
 from oodgate.verdict import Reply
@@ -95,6 +98,7 @@ class Records:
                 record.model_dump(include={"id", "sampled", "request_id"})
                 | {"label": record.label or UNLABELLED, "flagged": verdict.is_ood}
                 | {"gate": self.gate, "calibration": verdict.calibration, "alpha": verdict.alpha}
+                | {"stripped": True}
                 | {"size": len(entry.image) + len(entry.signature) + len(details) + _OVERHEAD}
             )
             bodies.append(
@@ -138,19 +142,41 @@ class Records:
             return {row.id: row.label or None for row in connection.execute(query)}
 
     def image(self, record: str) -> bytes:
-        """As it arrived."""
+        """The record's image file, without tags such as a GPS position or a patient's name.
+
+        One that an earlier release stored is stripped now. It raises ImageError if that fails.
+        """
+        data, stripped = self._stored(record)
+        return data if stripped else strip_tags(data)
+
+    def image_to_decode(self, record: str) -> bytes:
+        """The file as it is stored. It may still have its tags, so only its pixels may be shown."""
+        return self._stored(record)[0]
+
+    def _stored(self, record: str) -> tuple[bytes, bool]:
+        query = sql.select(contents.c.image, records.c.stripped).join_from(contents, records)
         with self._database.reading() as connection:
-            query = sql.select(contents.c.image).join(records).where(self._own([_checked(record)]))
-            if (data := connection.scalar(query)) is None:
-                raise _missing(record)
-            return bytes(data)
+            row = connection.execute(query.where(self._own([_checked(record)]))).first()
+        if row is None:
+            raise _missing(record)
+        if not row.image:
+            raise ImageError("the image was not kept, since it could not be stripped of its tags")
+        return bytes(row.image), row.stripped
+
+    def strip(self, max_pixels: int = MAX_PIXELS, progress: Progress = silent) -> Stripped:
+        """Take the tags off the images that earlier releases stored, for every gate."""
+        return strip_old_images(self._database, max_pixels, progress)
+
+    @property
+    def is_postgres(self) -> bool:
+        return self._database.is_postgres
 
     def images(self, name: str, ids: Sequence[str]) -> ImageSet:
         """Each is named by its record's id."""
 
         def read(path: Path) -> bytes:
             try:
-                return self.image(path.name)
+                return self.image_to_decode(path.name)
             except NoRecordError as error:
                 raise ImageError("its record has been deleted") from error
 
@@ -195,7 +221,11 @@ class Records:
             return {row.id: json.loads(row.marks) for row in rows if row.id in wanted}
 
     def delete(self, *ids: str) -> int:
-        """All of them, or none if one is missing. Returns how many they were."""
+        """Delete all of them, or none if one is missing. Returns how many they were.
+
+        Of a record in the uniform sample, the time, the verdict and the label remain, so that the
+        error rates stay right.
+        """
         chosen = self._own(list(map(_checked, ids)))
         with self._database.writing() as connection:
             query = sql.select(records).where(chosen).order_by(records.c.id)
@@ -203,21 +233,22 @@ class Records:
             if missing := set(ids) - {row.id for row in rows}:
                 raise _missing(min(missing))
             connection.execute(records.delete().where(chosen))
-            if holes := [x.id for x in rows if x.sampled and x.flagged and x.label != "outlier"]:
-                connection.execute(gaps.insert(), [{"id": x, "gate": self.gate} for x in holes])
+            _leave_gaps(connection, rows)
         self._database.shrink()
         return len(set(ids))
 
     def delete_all(self) -> int:
         """Labelled ones too. Returns how many there were."""
         deleted, existing = 0, Filter(before=id_at(time.time() + 1))
+        own_gaps = gaps.c.gate == self.gate
         while ids := self.ids(existing, _STEP):
             with self._database.writing() as connection:
                 deleted += connection.execute(
                     records.delete().where(records.c.id.in_(ids))
                 ).rowcount
+                connection.execute(gaps.delete().where(own_gaps, gaps.c.id >= ids[-1]))
         with self._database.writing() as connection:
-            connection.execute(gaps.delete().where(gaps.c.gate == self.gate))
+            connection.execute(gaps.delete().where(own_gaps))
         self._database.shrink()
         return deleted
 
@@ -244,10 +275,10 @@ class Records:
         """Delete the oldest unlabelled records, a few at each step. Yields how many."""
         excess = sum(x.bytes for x in self.counts() if x.label is None) - limits.size
         expired = id_at(time.time() - limits.seconds)
-        oldest = sql.select(records.c.id, records.c.size, records.c.sampled).order_by(records.c.id)
-        oldest = oldest.where(
-            records.c.id.in_(_matching(self.gate, Filter(label="none"), _STEP, newest=False))
-        )
+        unlabelled = _matching(self.gate, Filter(label="none"), _STEP, newest=False)
+        # The label is asked for again, since one may be given while PostgreSQL waits for the lock.
+        spare = records.c.id.in_(unlabelled), records.c.label.concat("") == UNLABELLED
+        oldest = sql.select(records).where(*spare).order_by(records.c.id).with_for_update()
         while True:
             with self._database.writing() as connection:
                 doomed = []
@@ -257,14 +288,17 @@ class Records:
                         excess -= row.size
                 if not doomed:
                     return
-                # One may have been labelled since it was picked.
-                spare = records.c.id.in_([x.id for x in doomed]), records.c.label == UNLABELLED
-                deleted = connection.execute(records.delete().where(*spare)).rowcount
-                if horizon := max((x.id for x in doomed if x.sampled), default=None):
-                    # What is left of the sample up to there was chosen by the labelling.
-                    left = _kinds(self.gate, Filter(label="any", sampled=True, before=horizon))
-                    connection.execute(records.update().where(sql.or_(*left)).values(sampled=False))
-            yield deleted
+                connection.execute(records.delete().where(records.c.id.in_(x.id for x in doomed)))
+                if sampled := [x for x in doomed if x.sampled]:
+                    self._begin_sample_after(connection, sampled[-1])
+            yield len(doomed)
+
+    def _begin_sample_after(self, connection: sql.Connection, pruned: sql.Row[Any]) -> None:
+        """What is left of the sample up to a pruned record was chosen by the labelling."""
+        left = _kinds(self.gate, Filter(label="any", sampled=True, before=pruned.id))
+        connection.execute(records.update().where(sql.or_(*left)).values(sampled=False))
+        connection.execute(gaps.delete().where(gaps.c.gate == self.gate, gaps.c.id < pruned.id))
+        _leave_gaps(connection, [pruned])
 
     def _rows(self, ids: Sequence[str]) -> Sequence[sql.Row[Any]]:
         query = sql.select(records, contents.c.details, contents.c.signature, marks.c.marks)
@@ -273,6 +307,12 @@ class Records:
             return connection.execute(
                 query.where(self._own(ids)).order_by(records.c.id.desc())
             ).all()
+
+
+def _leave_gaps(connection: sql.Connection, deleted: Sequence[sql.Row[Any]]) -> None:
+    names = gaps.c.keys()
+    if rows := [{name: getattr(x, name) for name in names} for x in deleted if x.sampled]:
+        connection.execute(gaps.insert(), rows)
 
 
 def _kinds(gate: str, wanted: Filter) -> list[sql.ColumnElement[bool]]:

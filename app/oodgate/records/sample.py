@@ -2,22 +2,30 @@
 
 People label what was flagged, or pass over what is hard to call. Labelled records are therefore no
 sample of anything, unless every sampled record around them is labelled too.
+
+People also choose what they delete. So a deleted record keeps its place in the sample, as a gap
+that holds its verdict and its label. It still counts in the error rates if it had a label, and is
+a record that nobody can label if it had none.
 """
 
 import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sql
 
-from oodgate.defaults import GATE
 from oodgate.gate.proportions import Share
 from oodgate.records.tables import UNLABELLED, gaps, records
 from oodgate.verdict import Reply
 
+_LABELS = "normal", "outlier"
 _NEWEST = 20_000  # labelled records that are looked at
 _SHORTEST = 20  # fewer in a row may be a mistake that somebody noticed, and its neighbours
+# Deleting every false alarm leaves a run without any after the last gap. So the records that follow
+# a gap do not count, until there were enough for this many false alarms: 150 at an alpha of 5%.
+_MARGIN = 7.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Draw:
     flagged: bool
     calibration: str
     alpha: float
+    deleted: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,59 +46,87 @@ class Stretch:
     """The oldest first."""
     skipped: int
     """The flagged ones between them that lack a label. Unless it is 0, the stretch is biased."""
-    deleted: str = ""
-    """The last flagged one between them that was deleted. Up to there, the stretch is biased."""
+
+    def with_images(self) -> list[Draw]:
+        """The draws that can be judged again, and whose normal ones are still a fair sample."""
+        last = max((x.id for x in self.draws if x.deleted and x.normal), default=None)
+        return [x for x in _well_after(last, self.draws) if not x.deleted]
 
 
-def find_labelled(connection: sql.Connection, gate: str = GATE) -> list[Draw]:
+def find_labelled(connection: sql.Connection, gate: str) -> list[Draw]:
     """Whether they are in the sample or not. The oldest first."""
-    query = sql.select(records).where(
-        records.c.gate == gate, records.c.label.in_(["normal", "outlier"])
-    )
+    query = sql.select(records).where(records.c.gate == gate, records.c.label.in_(_LABELS))
     return [_draw(row) for row in connection.execute(query.order_by(records.c.id))]
 
 
-def _draw(row: sql.Row[Any]) -> Draw:
-    return Draw(row.id, row.label == "normal", row.flagged, row.calibration, row.alpha)
-
-
-def find_stretches(connection: sql.Connection, gate: str = GATE) -> list[Stretch]:
+def find_stretches(connection: sql.Connection, gate: str) -> list[Stretch]:
     """The newest first. Flagged records alone, however many, make none."""
-    other = records.alias().c
-
-    def unlabelled(flagged: bool) -> sql.ColumnElement[bool]:
-        return sql.and_(
-            other.gate == gate,
-            other.label == UNLABELLED,
-            other.flagged == flagged,
-            other.sampled == sql.true(),
+    queries = (_newest_labelled(table, gate).subquery().select() for table in (records, gaps))
+    newest = sql.union_all(*queries).order_by(sql.desc("id")).limit(_NEWEST)
+    rows, found = connection.execute(newest).all(), []
+    for fence, run in itertools.groupby(rows, lambda x: max(x.passed or "", x.passed_gap or "")):
+        draws = [_draw(row, row.deleted) for row in run][::-1]
+        if len(draws) < _SHORTEST:
+            continue
+        # A flagged record that was deleted without a label may have been a false alarm.
+        unknown = sql.select(sql.func.max(gaps.c.id)).where(
+            _unlabelled(gaps, gate, flagged=True), gaps.c.id.between(fence, draws[-1].id)
         )
-
-    own = records.c
-    fence = sql.select(sql.func.max(other.id)).where(unlabelled(False), other.id < own.id)
-    labelled = sql.select(records, fence.scalar_subquery().label("fence")).where(
-        own.gate == gate, own.label.in_(["normal", "outlier"]), own.sampled == sql.true()
-    )
-    rows = connection.execute(labelled.order_by(own.id.desc()).limit(_NEWEST)).all()
-    found = []
-    for _, run in itertools.groupby(rows, lambda row: row.fence):
-        draws = [_draw(row) for row in run][::-1]
+        draws = _well_after(connection.scalar(unknown), draws)
         if len(draws) >= _SHORTEST and any(x.normal and not x.flagged for x in draws):
-            between = other.id.between(draws[0].id, draws[-1].id)
-            skipped = connection.scalar(
-                sql.select(sql.func.count()).where(unlabelled(True), between)
+            skipped = sql.select(sql.func.count()).where(
+                _unlabelled(records, gate, flagged=True),
+                records.c.id.between(draws[0].id, draws[-1].id),
             )
-            last = sql.select(sql.func.max(gaps.c.id)).where(gaps.c.gate == gate)
-            deleted = connection.scalar(last.where(gaps.c.id.between(draws[0].id, draws[-1].id)))
-            found.append(Stretch(draws, skipped or 0, deleted or ""))
+            found.append(Stretch(draws, connection.scalar(skipped) or 0))
     return found
 
 
+def _newest_labelled(table: sql.Table, gate: str) -> sql.Select[*tuple[Any, ...]]:
+    """Each comes with the last record and the last gap before it that passed without a label."""
+
+    def last_passed(other: sql.FromClause) -> sql.ScalarSelect[str]:
+        earlier = _unlabelled(other, gate, flagged=False), other.c.id < table.c.id
+        return sql.select(sql.func.max(other.c.id)).where(*earlier).scalar_subquery()
+
+    query = sql.select(
+        *table.c["id", "label", "flagged", "calibration", "alpha"],
+        sql.literal(table is gaps).label("deleted"),
+        last_passed(records.alias()).label("passed"),
+        last_passed(gaps.alias()).label("passed_gap"),
+    )
+    query = query.where(_in_sample(table, gate), table.c.label.in_(_LABELS))
+    return query.order_by(table.c.id.desc()).limit(_NEWEST)
+
+
+def _in_sample(table: sql.FromClause, gate: str) -> sql.ColumnElement[bool]:
+    """Every gap is of the sample."""
+    own = table.c.gate == gate
+    return sql.and_(own, table.c.sampled == sql.true()) if "sampled" in table.c else own
+
+
+def _unlabelled(table: sql.FromClause, gate: str, flagged: bool) -> sql.ColumnElement[bool]:
+    kind = table.c.label == UNLABELLED, table.c.flagged == flagged
+    return sql.and_(_in_sample(table, gate), *kind)
+
+
+def _draw(row: sql.Row[Any], deleted: bool = False) -> Draw:
+    return Draw(row.id, row.label == "normal", row.flagged, row.calibration, row.alpha, deleted)
+
+
+def _well_after(gap: str | None, draws: list[Draw]) -> list[Draw]:
+    """The draws that are past the margin of this gap. Without a gap, that is all of them."""
+    if gap is None:
+        return draws
+    later = [x for x in draws if x.id > gap]
+    normal = [place for place, x in enumerate(later) if x.normal]
+    counted = normal[math.ceil(_MARGIN / draws[-1].alpha) :]
+    return later[counted[0] :] if counted else []
+
+
 def fair_draws(stretches: list[Stretch]) -> list[Draw]:
-    """Those that are a sample of the traffic, the newest first."""
-    return [
-        x for run in stretches if not run.skipped for x in run.draws[::-1] if x.id > run.deleted
-    ]
+    """Those whose images are a sample of the traffic, the newest first."""
+    return [x for run in stretches if not run.skipped for x in run.with_images()[::-1]]
 
 
 class Rates(Reply):
@@ -104,7 +141,7 @@ class Rates(Reply):
 def error_rates(stretches: list[Stretch]) -> list[Rates]:
     """For each version and alpha that judged them, the newest first."""
     judged = defaultdict(list)
-    for draw in fair_draws(stretches):
+    for draw in (x for run in stretches if not run.skipped for x in run.draws[::-1]):
         judged[draw.calibration, draw.alpha].append(draw)
     return [
         Rates(

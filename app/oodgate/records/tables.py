@@ -31,6 +31,7 @@ records = sql.Table(
     sql.Column("request_id", sql.String(128)),
     sql.Column("size", sql.BigInteger, nullable=False),
     _gate(),
+    sql.Column("stripped", sql.Boolean, nullable=False, server_default=sql.false()),
     sql.Index("oodgate_records_by_kind", "gate", "label", "flagged", "sampled", "id", "size"),
     sql.Index("oodgate_records_by_calibration", "calibration", "label", "flagged", "sampled", "id"),
     sql.Index("oodgate_records_by_request", "request_id", "label", "flagged", "sampled", "id"),
@@ -53,8 +54,18 @@ marks = sql.Table(
     sql.Column("marks", sql.Text, nullable=False),
 )
 
-# Flagged records of the sample that were deleted by hand, and may have been false alarms.
-gaps = sql.Table("oodgate_record_gaps", metadata, sql.Column("id", _ID, primary_key=True), _gate())
+# What is left of the sample's deleted records, so that the rest cannot pass for the whole sample.
+gaps = sql.Table(
+    "oodgate_record_gaps",
+    metadata,
+    sql.Column("id", _ID, primary_key=True),
+    _gate(),
+    sql.Column("label", sql.String(16), nullable=False, server_default=UNLABELLED),
+    sql.Column("flagged", sql.Boolean, nullable=False, server_default=sql.true()),
+    sql.Column("calibration", sql.String(12), nullable=False, server_default=""),
+    sql.Column("alpha", sql.Double, nullable=False, server_default="1"),
+    sql.Index("oodgate_record_gaps_by_kind", "gate", "label", "flagged", "id"),
+)
 
 timeline = sql.Table(
     "oodgate_timeline",

@@ -1,4 +1,7 @@
-"""Keeps images from the traffic. A request only joins a bounded queue, and one thread writes."""
+"""Keeps images from the traffic. A request only joins a bounded queue, and one thread writes.
+
+That thread also strips each image of its tags.
+"""
 
 import contextlib
 import logging
@@ -8,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from PIL import Image
 
@@ -26,6 +30,7 @@ from oodgate.records.entries import (
     time_of,
 )
 from oodgate.records.similar import signature
+from oodgate.records.stripping import strip_tags
 from oodgate.replica.limits import MIB
 from oodgate.replica.metrics import Metrics
 from oodgate.verdict import Verdict
@@ -33,6 +38,8 @@ from oodgate.verdict import Verdict
 log = logging.getLogger(__name__)
 
 _MOST_BYTES, _MOST_IMAGES = 64 * MIB, 2048
+_ROOM_FOR_SAMPLE = 2  # times those limits, so that a flood of flagged images cannot crowd it out
+_BATCH_BYTES, _BATCH_SECONDS = 16 * MIB, 1  # of stripping, after which a batch is written
 _GATHER_SECONDS = 0.25  # a commit waits for the disk, so it takes many records at once
 _BYTES_BESIDE = 4000  # an image, in its record
 _PRUNE_SECONDS = 60
@@ -79,6 +86,15 @@ class _Queued:
     promised: bool
     """Whether a verdict names it."""
 
+    @cached_property
+    def image(self) -> bytes:
+        """The file without its tags, or no bytes if it cannot be stripped."""
+        try:
+            return strip_tags(as_file(self.sighting.picture), self.sighting.gate.max_pixels)
+        except Exception as error:  # one image must not stop the others
+            log.warning("Record %s is kept without its image: %s.", self.id, error)
+            return b""
+
 
 class Recorder:
     def __init__(self, recording: Recording, metrics: Metrics) -> None:
@@ -106,10 +122,10 @@ class Recorder:
         return self.keep(sighting, sampled) if sampled or sighting.verdict.is_ood else None
 
     def keep(self, sighting: Sighting, sampled: bool = False) -> str | None:
+        room = _ROOM_FOR_SAMPLE if sampled else 1
         with self._changed:
-            if self._queue and (
-                len(self._queue) >= _MOST_IMAGES or self._held + sighting.size > _MOST_BYTES
-            ):
+            # The image's own size has no say, or the sample would lack large images.
+            if len(self._queue) >= room * _MOST_IMAGES or self._held >= room * _MOST_BYTES:
                 self._metrics.records.labels("dropped").inc()
                 return None
             self._last_time = max(time.time(), self._last_time + 2e-6)  # so ids keep the order
@@ -149,7 +165,8 @@ class Recorder:
                 next_prune = time.monotonic() + _PRUNE_SECONDS
             if pruning is not None and not self._prune_some(pruning):
                 pruning = None
-            written += self._write(self._gather(0 if pruning else next_prune - time.monotonic()))
+            gathered = self._gather(0 if pruning else next_prune - time.monotonic())
+            written += self._write(_strip_some(gathered))
 
     def _gather(self, seconds: float) -> list[_Queued]:
         def urgent() -> bool:
@@ -186,13 +203,13 @@ class Recorder:
             self._changed.notify_all()
         if waiting:
             time.sleep(_RETRY_SECONDS)
-        return (size + _BYTES_BESIDE * len(batch)) * done
+        return sum(len(x.image) + _BYTES_BESIDE for x in batch) * done
 
     def _add(self, batch: list[_Queued]) -> None:
         records = self.recording.records
         # A commit may have taken effect, though its answer never came.
         written = records.labels([x.id for x in batch]) if self._failure else {}
-        if new := [_new_record(x.id, x.sampled, x.sighting) for x in batch if x.id not in written]:
+        if new := [_new_record(x) for x in batch if x.id not in written]:
             records.add(new)
 
     def _prune_some(self, pruning: Iterator[int]) -> bool:
@@ -220,17 +237,28 @@ class Recorder:
             self._busy_since = math.inf
 
 
-def _new_record(identity: str, sampled: bool, sighting: Sighting) -> NewRecord:
-    gate, image, origin = sighting.gate, as_file(sighting.picture), sighting.origin
+def _strip_some(queued: list[_Queued]) -> list[_Queued]:
+    """Strip the first few and return them, so that slow or large images are written in steps."""
+    size, deadline = 0, time.monotonic() + _BATCH_SECONDS
+    for number, entry in enumerate(queued, 1):
+        size += len(entry.image)
+        if size > _BATCH_BYTES or time.monotonic() > deadline:
+            return queued[:number]
+    return queued
+
+
+def _new_record(entry: _Queued) -> NewRecord:
+    sighting = entry.sighting
+    gate, origin = sighting.gate, sighting.origin
     reason, heatmap = gate.reason(sighting.scored, sighting.verdict)
     record = ImageRecord(
-        id=identity,
-        time=time_of(identity),
+        id=entry.id,
+        time=time_of(entry.id),
         source=origin.source,
         request_id=origin.request_id,
-        sampled=sampled,
+        sampled=entry.sampled,
         verdict=sighting.verdict.model_copy(update={"explanation": None}),
         reason=reason,
         heatmap=heatmap,
     )
-    return NewRecord(record, image, signature(sighting.scored.outputs, gate.calibration))
+    return NewRecord(record, entry.image, signature(sighting.scored.outputs, gate.calibration))

@@ -91,12 +91,15 @@ async def _found(service: Service, ids: Collection[str], action: Callable[[], T]
         await run_in_threadpool(service.flush_records)
     deadline = time.monotonic() + _FRESH_SECONDS
     while True:
+        queued = (recorder := service.recorder) and any(map(recorder.holds, ids))
         try:
             return await run_in_threadpool(action)
         except NoRecordError:
-            if (recorder := service.recorder) and recorder.error and any(map(recorder.holds, ids)):
-                raise StoreError(f"the record is not written yet: {recorder.error}") from None
-            if time.monotonic() > deadline or not any(map(_is_fresh, ids)):
+            late = time.monotonic() > deadline
+            if recorder and queued and (late or recorder.error):
+                why = recorder.error or "others are ahead of it"
+                raise StoreError(f"the record is not written yet: {why}") from None
+            if late or not (queued or any(map(_is_fresh, ids))):
                 raise
         await asyncio.sleep(0.1)
 
@@ -165,7 +168,7 @@ def record_routes(service: Served, recorder: Recorder | None = None) -> APIRoute
 
     @router.get("/records/{id}/image", response_class=Response, responses=documented(404) | _BINARY)
     async def record_image(service: Chosen, id: str) -> Response:
-        """The image's bytes, as they arrived. A tensor is kept as a PNG."""
+        """The image's file, without its tags. A tensor is kept as a PNG."""
         data = await _found(service, [id], lambda: service.records.image(id))
         name = {"Content-Disposition": f'attachment; filename="{id}.{suffix_of(data)}"'}
         return Response(data, headers=_INERT | name, media_type=f"image/{format_of(data)}".lower())
@@ -178,7 +181,7 @@ def record_routes(service: Served, recorder: Recorder | None = None) -> APIRoute
     ) -> Response:
         """The upright image as a small JPEG, whatever its own format."""
         small = await service.thumbnail(
-            await _found(service, [id], lambda: service.records.image(id)), side
+            await _found(service, [id], lambda: service.records.image_to_decode(id)), side
         )
         return Response(small, headers=_INERT, media_type="image/jpeg")
 
