@@ -275,6 +275,7 @@ def test_a_classifier_that_collapses_its_classes_does_not_make_them_twins(tmp_pa
         "        return x.mean((2, 3)).sign() + x.std((2, 3)) / 100\n"
     )
     text = '[models.a]\nfactory = "sure.py:Sure"\ndetectors = [{ score = "knn" }]'
+    text += "\npreprocessing.stretch = true\ntrained_on_reference = false"
     random = np.random.default_rng(0)
     (folder := tmp_path / "images").mkdir()
     for number in range(150):

@@ -39,7 +39,8 @@ class Fragile(torch.nn.Module):
 ZOO = """
 [models.fragile]
 factory = "model.py:Fragile"
-preprocessing = { size = 16, mean = 0, std = 1 }
+preprocessing = { size = 16, mean = 0, std = 1, stretch = true }
+trained_on_reference = false
 detectors = [{ score = "knn" }]
 """
 

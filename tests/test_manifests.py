@@ -1,16 +1,14 @@
-"""Lists of images as spreadsheets save them, a data set's root, and `detect --csv`."""
+"""Lists of images as spreadsheets save them, and `detect --csv`."""
 
 import csv
 import io
-from pathlib import Path
 
 import pytest
 
 from oodgate.calibrate import calibrate
-from oodgate.calibrate.layout import layout_warnings
 from oodgate.errors import UsageError
-from oodgate.imaging.image_set import ImageSet, image_set
-from support import oodgate, write_digits
+from oodgate.imaging.image_set import image_set
+from support import oodgate
 
 CLEAN = 'path,label\nparts/a 1.png,écrou\n"parts/b,c.png",Größe\nmünze.png,écrou\n'
 SEMICOLONS = "path;label\nparts/a 1.png;écrou\nparts/b,c.png;Größe\nmünze.png;écrou\n"
@@ -89,29 +87,3 @@ def test_detect_as_csv(store, normal, outlier, tmp_path):
         ("notes.txt", "error"),
     ]
     assert (float(rows[1]["p_value"]) <= 0.05, result.returncode) == (True, 1)
-
-
-def test_a_data_sets_root(tmp_path, caplog):
-    for number, name in enumerate(
-        ("train/good", "test/good", "test/broken", "ground_truth/broken")
-    ):
-        write_digits(tmp_path / name, range(15 * number, 15 * number + 15), flat=True)
-    warning = calibrate(tmp_path, "tiny").notes[-1]
-    assert "The images in ground_truth and test are learnt as normal" in warning
-    assert warning.endswith(f"oodgate calibrate {tmp_path}/train --ood {tmp_path}/test/broken")
-    assert warning in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("folders", "ending"),
-    [
-        ("my set/Train/cat|my set/Val/cat|my set/Val/dog", "oodgate calibrate 'x/my set/Train'"),
-        ("good|ground_truth", "masks among them."),
-        ("masks|gloves|test", None),
-        ("train|bus|car", None),
-    ],
-)
-def test_other_layouts(folders, ending):
-    paths = [Path("x", name, "1.png") for name in folders.split("|")]
-    warnings = layout_warnings(ImageSet("x", paths, root=Path("x")))
-    assert warnings[0].endswith(ending) if ending else warnings == []

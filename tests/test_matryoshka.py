@@ -27,7 +27,7 @@ from support import Server, digit, encode, oodgate, photo, write_digits, write_z
 ZOO = """
 [models.resnet18]
 timm = "resnet18.a1_in1k"
-preprocessing = { crop = 1.0 }
+preprocessing = { crop = 1.0, stretch = true }
 detectors = [
     { score = "energy", output = "head", dims = [8, 256] },
     { score = "texture" },

@@ -34,7 +34,8 @@ def build():
 ZOO = """
 [models.vit]
 factory = "model.py:build"
-preprocessing = { size = 32 }
+preprocessing = { size = 32, stretch = true }
+trained_on_reference = false
 dims = [4, 8]
 outputs.patches = { layer = "blocks.1", pool = "patches" }
 detectors = [
@@ -49,6 +50,7 @@ detectors = [
 [models.other]
 factory = "model.py:build"
 preprocessing = { size = 32 }
+trained_on_reference = false
 outputs.texture = "patch_embed"
 detectors = [{ score = "texture" }, { score = "msp" }]
 """

@@ -38,7 +38,7 @@ FACTORY = """
 [models.own]
 factory = "network.py:build"
 checkpoint = "weights.pt"
-preprocessing = { size = 32, mean = 0.5, std = 0.25 }
+preprocessing = { size = 32, mean = 0.5, std = 0.25, stretch = true }
 outputs = { texture = "stem" }
 detectors = [{ score = "energy" }, { score = "knn" }, { score = "texture" }]
 """

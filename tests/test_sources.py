@@ -8,13 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 from camera_files import archived
 from oodgate import open_store
 from oodgate.buckets import as_url, bucket_of
 from oodgate.calibrate import calibrate
-from oodgate.calibrate.layout import layout_warnings
 from oodgate.errors import ImageError, StoreError, UsageError
 from oodgate.imaging import archives
 from oodgate.imaging.excluding import Excluding
@@ -166,34 +164,6 @@ def test_what_a_pattern_leaves_out(tmp_path, monkeypatch, glob, gone):
     monkeypatch.chdir(tmp_path)
     kept = {x.as_posix() for x in image_set(Excluding("set", [glob])).paths}
     assert kept == {f"set/{x}" for place, x in enumerate(TREE) if place not in gone}
-
-
-@pytest.mark.parametrize(
-    ("image", "mask", "flags"),
-    [
-        ("parts/{}.png", "masks/{}.png", "--exclude masks"),
-        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png", "--exclude SegmentationClass"),
-        ("{}.png", "{}_mask.png", "--exclude '*_mask.png'"),
-    ],
-)
-def test_masks_beside_the_images_are_named(tmp_path, image, mask, flags):
-    picture, flat = encode(photo().resize((32, 32))), encode(Image.new("1", (32, 32)))
-    write(tmp_path, {x.format(i): y for i in range(3) for x, y in ((image, picture), (mask, flat))})
-    [warning] = layout_warnings(image_set(tmp_path))
-    assert f"3 masks beside its images, such as {mask.format(0)}" in warning
-    assert warning.endswith(flags)
-    assert layout_warnings(image_set(Excluding(tmp_path, [flags[10:].strip("'")]))) == []
-
-
-def test_a_class_called_masks_and_a_coco_root(tmp_path):
-    picture = encode(photo().resize((32, 32)))
-    assert not layout_warnings(
-        image_set(write(tmp_path / "a", {"masks/1.png": picture, "gloves/1.png": picture}))
-    )
-    coco = dict.fromkeys(["train2017/1.jpg", "val2017/2.jpg", "annotations/train.json"], b"")
-    [warning] = layout_warnings(image_set(write(tmp_path / "b", coco)))
-    assert "The images in val2017 are" in warning
-    assert warning.endswith("b/train2017")
 
 
 def test_the_commands_exclude(tmp_path):

@@ -1,7 +1,7 @@
 """What is wrong with each image of a folder, if anything."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from oodgate.features.models import Models
 from oodgate.imaging.folders import Labels
 from oodgate.imaging.image_set import Images, ImageSet, image_set
 from oodgate.imaging.pixel_arrays import Channels
+from oodgate.imaging.sifting import sift
 from oodgate.imaging.sources import ImageSource
 from oodgate.scores import geometry
 from oodgate.verdict import Reply
@@ -52,6 +53,8 @@ class Audit:
     """One for each image, the most suspicious first."""
     skipped: list[Skipped]
     images: ImageSet
+    notes: list[str] = field(default_factory=list)
+    """Which files were left out as masks or as another split, in sentences."""
 
 
 def audit(
@@ -65,10 +68,11 @@ def audit(
     mask: ImageSource | None = None,
 ) -> Audit:
     """It changes no file. The features are cached for a `calibrate` that follows."""
-    source, runtime = image_set(folder, channels=channels), runtime or Runtime()
+    source, notes = sift(image_set(folder, channels=channels), "reference")
+    runtime = runtime or Runtime()
     if runtime.precision == INT8:
         raise UsageError("int8 is for a calibration: audit in another precision")
-    files = Enough(source, MIN_REFERENCE, "to tell which are unusual")
+    files = Enough(source, MIN_REFERENCE, "to tell which are unusual", notes)
     models = Models(framed(masked(load_zoo(zoo).full_look, mask, source), source), runtime)
     images, left_out = files.distinct(models, "Reading images", progress)
     classes = images.files.labels() if labels else None
@@ -101,6 +105,7 @@ def audit(
         sorted(found.values(), key=lambda x: (-x.suspect, -x.suspicion, bool(x.copy_of), x.path)),
         [x for x in left_out if not x.copy_of],
         source,
+        notes,
     )
 
 

@@ -1,6 +1,5 @@
 """From folders to a calibration: read, divide, weigh, fit, score."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,8 +16,8 @@ from oodgate.calibrate.exits import choose_exit, describe_exit, with_exit_asked
 from oodgate.calibrate.fitting import fit
 from oodgate.calibrate.folds import CannotFoldError, Fitted, FoldFitter, table_rows
 from oodgate.calibrate.gallery import make_gallery
-from oodgate.calibrate.layout import layout_warnings
 from oodgate.calibrate.masking import masked
+from oodgate.calibrate.own_models import require_unseen_images
 from oodgate.calibrate.reading import read_samples
 from oodgate.calibrate.rehearsal import rehearse
 from oodgate.calibrate.resolution import advise
@@ -48,8 +47,6 @@ from oodgate.store.calibration import quantised_key
 from oodgate.store.image_vectors import MOST_REFERENCE, KeptOutputs
 from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
-
-log = logging.getLogger(__name__)
 
 _FITTING = "Fitting detectors"
 
@@ -100,17 +97,11 @@ def calibrate(
         spec = spec.model_copy(update={"per_class": True})
     if spec.per_class and not labels:
         raise UsageError("a budget for each class needs labels, so it does not go with --no-labels")
-    for name, model in spec.models.items():
-        if model.trained_on_reference and calibration_images is None:
-            raise UsageError(
-                f"'{name}' was trained on the reference images, which therefore look too normal "
-                "to it. Give --calibration-images: normal images that it has never seen"
-            )
+    if calibration_images is None:
+        require_unseen_images(spec)
     runtime = replace(runtime or Runtime(), in_bulk=True)
     sources = Sources(folder, calibration_images, alpha, several(ood), channels, split)
     spec = with_exit_asked(masked(spec, mask, sources.sets[0]), exit, sources)
-    for warning in (doubts := layout_warnings(sources.sets[0])):
-        log.warning("Warning: %s", warning)  # now, while there is time to stop
 
     def build() -> Outcome:
         models, samples = read_samples(sources, spec, runtime, labels, seed, ray, progress)
@@ -129,7 +120,7 @@ def calibrate(
             outcome = build()
         except CannotFoldError as why:
             outcome = build_split(str(why))
-    return replace(outcome, notes=outcome.notes + doubts)
+    return replace(outcome, notes=sources.left_out + outcome.notes)
 
 
 def _build(

@@ -6,23 +6,26 @@ from pathlib import Path
 
 import numpy as np
 
-from oodgate.arrays import Ints
+from oodgate.arrays import Bools, Ints
 from oodgate.calibrate.enough import ALSO_AN_OUTLIER, Enough
 from oodgate.calibrate.folds import MOST_FOLDED, deal
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.calibrate.stretches import stretches_of
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Extracted, Progress, Skipped
-from oodgate.features.lookalikes import SKETCH, described_by, embed, group_twins
+from oodgate.features.lookalikes import SKETCH, described_by, embed, group_twins, repeats_of
 from oodgate.features.models import Models, Outputs
 from oodgate.imaging.alignment import Glance
 from oodgate.imaging.folders import Labels
 from oodgate.imaging.image_set import Images, image_set, joined
 from oodgate.imaging.pixel_arrays import Channels
+from oodgate.imaging.sifting import sift
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
 
 FEWEST_OUTLIERS = 5
+_TWIN = "it looks much like a reference image, so it would set too low a threshold"
+_BY_CHANCE = 0.6  # up to this share of unrelated images fall into a group with a reference image
 
 
 @dataclass(frozen=True)
@@ -84,22 +87,27 @@ class Sources:
     ) -> None:
         self._alpha, self._second, self._outliers = alpha, None, None
         self.in_folds = False
-        self.sets = [
-            image_set(folder, [*outliers, *([] if second is None else [second])], channels)
-        ]
+        others = [*outliers, *([] if second is None else [second])]
+        first, self._not_reference = sift(image_set(folder, others, channels), "reference")
+        self.sets, self.left_out = [first], list(self._not_reference)
+        """`left_out` says in sentences which files were masks, or of another split."""
         if outliers:
             normal = [folder] if second is None else [folder, second]
-            known = joined([image_set(x, normal, channels) for x in outliers])
-            self._outliers = Enough(known, FEWEST_OUTLIERS, "to learn outliers from")
+            sifted = [sift(image_set(x, normal, channels), "outliers") for x in outliers]
+            known, notes = joined([x for x, _ in sifted]), [x for _, some in sifted for x in some]
+            self._outliers = Enough(known, FEWEST_OUTLIERS, "to learn outliers from", notes)
+            self.left_out += notes
         if second is None:
             self._divide(split or len(self.sets[0]) > max(MOST_FOLDED, 3 * images_needed(alpha)))
             return
-        self.sets.append(image_set(second, [folder, *outliers], channels))
-        roots = [x.root.resolve() for x in self.sets if x.root]
+        held_out = image_set(second, [folder, *outliers], channels)
+        roots = [x.root.resolve() for x in (first, held_out) if x.root]
         if len(set(roots)) < len(roots):
             raise UsageError("the calibration images must be others than the reference images")
-        self._first = Enough(self.sets[0], MIN_REFERENCE, "for reference")
-        self._second = Enough.to_calibrate(self.sets[1], alpha)
+        self._first = Enough(first, MIN_REFERENCE, "for reference", self._not_reference)
+        self._second = Enough.to_calibrate(held_out, alpha)
+        self.sets.append(self._second.images)
+        self.left_out += self._second.left_out
 
     def split_instead(self, why: str) -> None:
         self._divide(split=True, because=f". They have to be split, because {why}")
@@ -108,10 +116,11 @@ class Sources:
         self.in_folds, needed = not split, images_needed(self._alpha)
         self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {self._alpha:g}"
         if split:
-            self._first = Enough(self.sets[0], MIN_REFERENCE + needed, f"({self._why}){because}")
+            fewest, why = MIN_REFERENCE + needed, f"({self._why}){because}"
         else:
             why = f"for an alpha of {self._alpha:g}" if needed > MIN_REFERENCE else "to calibrate"
-            self._first = Enough(self.sets[0], max(MIN_REFERENCE, needed), why)
+            fewest = max(MIN_REFERENCE, needed)
+        self._first = Enough(self.sets[0], fewest, why, self._not_reference)
 
     @property
     def paths(self) -> list[Path]:
@@ -150,10 +159,19 @@ class Sources:
         def groups(part: Extracted, labels: Labels | None = None) -> Ints:
             return grouped(part, labels.numbers if labels else None, self._alpha)
 
+        twins = _twins_of(images, more, groups(images.joined(more)))
+        left_out += [Skipped(more.paths[row], _TWIN) for row in np.flatnonzero(twins)]
+        if (~twins).sum() < self._second.needed:
+            raise CalibrationError(
+                f"{twins.sum():,} of the {len(more):,} images in {self.sets[1].name} look much "
+                "like a reference image, so they would set too low a threshold. Give at least "
+                f"{self._second.needed:,} calibration images of other scenes. Or put all images in "
+                "one folder and leave out --calibration-images, which keeps look-alikes together"
+            )
+        more = more.take(np.flatnonzero(~twins))
         # Each part is grouped by itself: calibration images must have no say in any choice.
         parts = Part(images, groups(images, labels)), Part(more, groups(more))
-        notes = _shared_twins(*np.split(groups(images.joined(more)), [len(images)]))
-        return Samples(*parts, labels, skipped + left_out, notes)
+        return Samples(*parts, labels, skipped + left_out, [])
 
     def _dealt(
         self, images: Extracted, labels: Labels | None, skipped: list[Skipped], seed: int
@@ -194,14 +212,15 @@ class Sources:
         return Samples(reference, calibration, labels, skipped, notes)
 
 
-def _shared_twins(reference: Ints, calibration: Ints) -> list[str]:
-    shared = np.isin(calibration, reference)
-    if shared.mean() < 0.25:  # unrelated images form some groups by chance
-        return []
-    return [
-        f"{shared.sum():,} of the {len(shared):,} calibration images look much like a reference "
-        "image. Unless traffic does too, the gate will flag more than alpha."
-    ]
+def _twins_of(reference: Extracted, fresh: Extracted, groups: Ints) -> Bools:
+    """Which fresh images look like a reference image. `groups` numbers both sets, in that order.
+
+    They score lower than traffic will, so with them the gate would flag more than alpha.
+    """
+    twins = repeats_of(reference.outputs, fresh.outputs)
+    same_scene = np.isin(groups[len(reference) :], groups[: len(reference)])
+    beyond_chance = (same_scene & ~twins).sum() > _BY_CHANCE * (~twins).sum()
+    return twins | same_scene if beyond_chance else twins
 
 
 def _kept_twins(groups: Ints, how: str) -> list[str]:

@@ -9,6 +9,7 @@ from oodgate.features.extraction import Extracted, Progress, Skipped, extract
 from oodgate.features.lookalikes import SKETCH, is_appearance, sketch
 from oodgate.features.models import Models
 from oodgate.imaging.image_set import ImageSet
+from oodgate.imaging.sifting import sift
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
 
@@ -17,13 +18,18 @@ ALSO_AN_OUTLIER = "it is also a known outlier"
 
 
 class Enough:
-    def __init__(self, images: ImageSet, needed: int, why: str) -> None:
-        self.images, self.needed, self.why = images, needed, why
+    def __init__(
+        self, images: ImageSet, needed: int, why: str, left_out: Sequence[str] = ()
+    ) -> None:
+        """`left_out` says in sentences which files were taken from the set before."""
+        self.images, self.needed, self.why, self.left_out = images, needed, why, list(left_out)
         self._require(len(images), "file")
 
     @staticmethod
     def to_calibrate(images: ImageSet, alpha: float) -> "Enough":
-        return Enough(images, images_needed(alpha), f"to calibrate an alpha of {alpha:g}")
+        """Take a folder as calibration images, without its masks and known outliers."""
+        images, left_out = sift(images, "unseen")
+        return Enough(images, images_needed(alpha), f"to calibrate an alpha of {alpha:g}", left_out)
 
     def distinct(
         self,
@@ -72,4 +78,5 @@ class Enough:
             raise CalibrationError(
                 f"{self.images.name} has {count(found, noun)}, and at least {self.needed:,} images "
                 f"are needed {self.why}{example}"
+                + "".join(f". {x.removesuffix('.')}" for x in self.left_out)
             )

@@ -9,9 +9,10 @@ import numpy as np
 from oodgate.arrays import Ints
 from oodgate.calibrate.detail import describe_detail, detailed, needs_glances, patch_bytes
 from oodgate.calibrate.dividing import Part, Samples, Sources
+from oodgate.calibrate.edges import ADDED, cannot_add, sees_edges, with_edges
 from oodgate.calibrate.folds import CannotFoldError
 from oodgate.calibrate.quantising import check_available, quantise
-from oodgate.errors import CalibrationError
+from oodgate.errors import CalibrationError, ZooError
 from oodgate.features.cluster import prefetch
 from oodgate.features.extraction import Extracted, Progress, extract
 from oodgate.features.models import Models
@@ -45,7 +46,14 @@ def read_samples(
     if int8:
         check_available(runtime.engine, runtime.device)
     plain = replace(runtime, precision=None, device="cpu") if int8 else runtime
-    first = models = Models(framed(zoo, sources.sets[0]), plain)
+    models = Models(framed(zoo, sources.sets[0]), plain)
+    if crops := not sees_edges(models):
+        zoo = with_edges(zoo)
+        try:
+            models = Models(framed(zoo, sources.sets[0]), plain)
+        except ZooError as error:
+            raise cannot_add(error) from error
+    first = models
     if sources.in_folds:
         _check_cache(models, len(sources.sets[0]))
     if ray is not None:
@@ -61,6 +69,8 @@ def read_samples(
         models = Models(final, plain)
     samples = replace(samples, glances=list(seen.values()))
     samples.notes.extend(describe_detail(zoo, models, samples.glances))
+    if crops:
+        samples.notes.append(ADDED)
     if int8:
         graphs = quantise(models, reference, progress)
         models = Models(final, replace(runtime, device="cpu"), quantised=graphs)

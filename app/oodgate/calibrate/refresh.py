@@ -10,7 +10,6 @@ from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.dividing import grouped, model_vectors
 from oodgate.calibrate.enough import ALSO_A_REFERENCE, Enough
 from oodgate.calibrate.folds import FOLDS
-from oodgate.calibrate.stray_masks import mask_warnings
 from oodgate.calibrate.stretches import allowing_for_film
 from oodgate.calibrate.tables import standouts_of, table_facts
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
@@ -56,7 +55,7 @@ def recalibrate(
     if 0 < is_own.sum() < images_needed(alpha):  # a few strays, of which some may be suspects
         images, skipped = read(old.reference_hashes | own)
         is_own = np.zeros(len(images), dtype=bool)
-    new, notes = _retabled(old, gate.detectors, gate, images, is_own, alpha), mask_warnings(source)
+    new, notes = _retabled(old, gate.detectors, gate, images, is_own, alpha), files.left_out
     if base := old.unlearnt:
         detectors = Detectors(base.manifest.zoo, base.states, gate.models.indexes)
         base = _retabled(base, detectors, gate, images, is_own, alpha)

@@ -13,9 +13,11 @@ import numpy as np
 from oodgate import defaults
 from oodgate.calibrate.build import Outcome, calibrate
 from oodgate.calibrate.exits import SHARES
+from oodgate.calibrate.own_models import require_unseen_images
 from oodgate.errors import ImageError, UsageError
 from oodgate.gate import Gate
 from oodgate.imaging.image_set import Images, ImageSet, image_set, several
+from oodgate.imaging.sifting import sift
 from oodgate.store import Calibration
 from oodgate.zoo.runtime import INT8, Runtime
 from oodgate.zoo.spec import Zoo, load_zoo
@@ -49,8 +51,10 @@ def calibrate_within(
         raise UsageError(f"--within takes a time in milliseconds, such as 25, not {milliseconds:g}")
     if options.pop("exit", None) is not None:
         raise UsageError("--within chooses the exit, so it does not go with --exit")
+    if options.get("calibration_images") is None:
+        require_unseen_images(load_zoo(zoo))
     others = [*several(options.get("ood", ())), *filter(None, [options.get("calibration_images")])]
-    images = image_set(folder, others, options.get("channels", "rgb"))
+    images, _ = sift(image_set(folder, others, options.get("channels", "rgb")), "reference")
     rows = np.random.default_rng(0).permutation(len(images))[:_SAMPLE]
     sample = images.only([images.paths[row] for row in rows])
     lines, chosen = list[str](), None

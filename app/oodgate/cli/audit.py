@@ -62,9 +62,9 @@ def audit(
     if as_json:
         for finding in found.findings:
             print(json.dumps(finding.model_dump()))
-        tell(*describe_skipped(found.skipped), sheet.headline(found))
+        tell(*describe_skipped(found.skipped), *found.notes, sheet.headline(found))
     else:
-        say(*describe_skipped(found.skipped), sheet.headline(found))
+        say(*describe_skipped(found.skipped), *found.notes, sheet.headline(found))
         for title, findings in sheet.sections(found).items():
             rows = [
                 [f"{x.suspicion:.1f}", printable(x.path), sheet.remark(found, x)] for x in findings

@@ -26,6 +26,7 @@ from oodgate.imaging.corruptions import CORRUPTIONS
 from oodgate.imaging.folders import Labels
 from oodgate.imaging.image_set import Images, ImageSet, image_set, several
 from oodgate.imaging.pixel_arrays import Channels
+from oodgate.imaging.sifting import sift
 from oodgate.stats.chance import NearChance, near_chance
 from oodgate.stats.metrics import auroc, fpr95
 from oodgate.stats.rules import RULES
@@ -49,9 +50,11 @@ def evaluate(
     """
     check_catch(catch)
     given = list({_identity(x): x for x in several(outliers)}.values())
-    normal_files = image_set(normal, given, channels)
-    files = [image_set(x, [normal], channels) for x in given]
-    warnings, reused = gate.warnings(), list[str]()
+    normal_files, left_out = sift(image_set(normal, given, channels), "unseen")
+    sifted = [sift(image_set(x, [normal], channels), "outliers") for x in given]
+    files = [images for images, _ in sifted]
+    warnings = [*gate.warnings(), *left_out, *(x for _, notes in sifted for x in notes)]
+    reused = list[str]()
 
     def score(source: ImageSet) -> Scored:
         name = source.name

@@ -14,7 +14,9 @@ from oodgate.buckets import as_url
 class Excluding(os.PathLike[str]):
     """A folder, archive or list, less the files that match. It goes wherever a folder does.
 
-    >>> calibrate(Excluding("parts", ["masks", "*_mask.png"]))
+    A pattern that begins with "!" keeps what would be left out as masks, outliers or a test split.
+
+    >>> calibrate(Excluding("parts", ["drafts", "*_small.png", "!masks"]))
     """
 
     place: str | os.PathLike[str]
@@ -24,6 +26,15 @@ class Excluding(os.PathLike[str]):
         return os.fspath(as_url(self.place) or self.place)
 
     __str__ = __fspath__
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The patterns that begin with "!", without it."""
+        return tuple(_plain(x[1:]) for x in self._globs if x.startswith("!"))
+
+    @property
+    def _globs(self) -> Sequence[str]:
+        return [self.globs] if isinstance(self.globs, str) else self.globs
 
     def keeps(self, file: Path) -> bool:
         """A pattern may match a name or a folder at any depth, or a path of several of them."""
@@ -38,7 +49,7 @@ class Excluding(os.PathLike[str]):
         typed = [x.as_posix() for x in (file, *file.parents) if place in x.parents]
         return not any(
             fnmatchcase(x, glob) or x == glob
-            for glob in map(_plain, [self.globs] if isinstance(self.globs, str) else self.globs)
+            for glob in (_plain(x) for x in self._globs if not x.startswith("!"))
             for x in (*pieces, *(typed if "/" in glob else ()))
         )
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,12 @@ MAX_FILE_BYTES = 2**30  # a video or archive among the images must not be read i
 
 # What file managers and archivers leave behind. Hidden files and folders are passed over too.
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_DATE = re.compile(
+    rf"({_YEAR}[-_.]?{_MONTH}[-_.]?{_DAY}|{_DAY}[-_.]{_DAY}[-_.]{_YEAR})([T _-][\d:._-]+)?"
+    rf"|{_YEAR}[-_.]{_MONTH}"
+)
 
 
 def find_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
@@ -137,10 +144,12 @@ class Labels:
 def labels_of(paths: Sequence[Path]) -> Labels | None:
     """The classes are the folders at the first level where the images part ways.
 
-    Images that lie beside those folders form a class named ".".
+    Images that lie beside those folders form a class named ".". Dates are no classes, since
+    traffic comes from none of them.
     """
     depth = len(Path(os.path.commonpath([path.parent for path in paths])).parts)
-    return numbered([next(iter(path.parent.parts[depth:]), ".") for path in paths])
+    names = [next(iter(path.parent.parts[depth:]), ".") for path in paths]
+    return None if all(map(_DATE.fullmatch, set(names) - {"."})) else numbered(names)
 
 
 def numbered(classes: Sequence[str]) -> Labels | None:

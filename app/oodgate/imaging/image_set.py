@@ -48,6 +48,8 @@ class ImageSet:
     max_pixels: int = MAX_PIXELS
     decoding: Decoding = nullcontext
     """Entered with a file's bytes while they are decoded. It may wait, or raise `ImageError`."""
+    wanted: tuple[str, ...] = ()
+    """Folders and patterns of names that are kept, even if they look like masks or other splits."""
 
     @classmethod
     def in_folder(cls, folder: str | Path, without: Collection[Path] = ()) -> Self:
@@ -151,7 +153,7 @@ def image_set(
         return replace(whole, paths=paths, classes=classes)
     if isinstance(images, Excluding):
         whole = image_set(images.place, without)
-        return whole.only(list(filter(images.keeps, whole.paths)))
+        return replace(whole, paths=list(filter(images.keeps, whole.paths)), wanted=images.wanted)
     if isinstance(images, list | tuple) and all(isinstance(x, str | os.PathLike) for x in images):
         return ImageSet("the files", list(map(Path, images)))  # which keep their names and folders
     if not isinstance(images, str | os.PathLike):

@@ -28,7 +28,7 @@ _ZOO = """\
 
 [models.wrn]
 onnx = "model.onnx"
-preprocessing = {{ size = {recipe.size}, interpolation = "bicubic" }}
+preprocessing = {{ size = {recipe.size}, stretch = true, interpolation = "bicubic" }}
 trained_on_reference = true
 {nested}detectors = [
     {{ score = "energy", output = "logits"{dims} }},
@@ -41,7 +41,9 @@ def train(
     folder: Place, out: Path, recipe: Recipe, device: str = "auto", progress: Progress = silent
 ) -> Dataset:
     """Write `model.onnx` and `zoo.toml` to `out`. Called again, it resumes after the last epoch."""
-    preprocessing = Preprocessing(size=(recipe.size, recipe.size), interpolation="bicubic")
+    preprocessing = Preprocessing(
+        size=(recipe.size, recipe.size), stretch=True, interpolation="bicubic"
+    )
     target = torch.device(choose_device(device, TorchEngine.cuda_problem))
     data = read_dataset(folder, preprocessing, progress)
     run = _Run(data, preprocessing, recipe, target)

@@ -70,8 +70,9 @@ class ModelSpec(Strict):
     """The nested widths, of the head or of the model's own classifiers."""
     nested: Name | None = None
     """If the model has nested classifiers of its own: `logits`, for `logits-8` and so on."""
-    trained_on_reference: bool = False
-    """Calibration images must then come from another folder."""
+    trained_on_reference: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+    """If true, calibration images must come from another folder. So they must if it is left out
+    for a model that may be the user's own."""
 
     @field_validator("detectors", mode="before")
     @classmethod

@@ -1,0 +1,66 @@
+"""Adding a small model that sees the whole image, to a zoo whose own models crop it.
+
+The shape of the calibration images has no say in this, since traffic can be wider than they are.
+"""
+
+from collections.abc import Iterable
+
+from oodgate.errors import ZooError
+from oodgate.features.models import Models
+from oodgate.zoo.spec import ModelSpec, Zoo
+
+NAME = "whole-image"
+
+# Patches show a small foreign thing that a vector of the whole image would average away. With no
+# vector, the model also has no say in classes, look-alikes or what is learnt from outliers.
+_MODEL = {
+    "timm": "resnet18.a1_in1k",
+    "whole_frame": 160,
+    "outputs": {"patches": {"layer": "layer3", "pool": "patches"}},
+}
+# The heaviest voter can flag an image by itself, however few the calibration images are.
+_LEAD = 1.05
+_STRETCH = (
+    "let one of them see the whole image: put `stretch = true, crop = 1.0` in its `preprocessing`"
+)
+ADDED = (
+    f"The zoo's models miss the edges of an image, so '{NAME}', a ResNet-18 that sees all of it, "
+    f"was added. To do without it, {_STRETCH}."
+)
+
+
+def sees_edges(models: Models) -> bool:
+    """Whether the full look, and any first look, judges what all parts of an image show."""
+
+    def any_sees(names: Iterable[str]) -> bool:
+        return any(
+            models.fingerprints[name].frame.keeps_whole_frame
+            and not (x.score == "texture" or x.reads_scores or x.method.learns_from_outliers)
+            for name in names
+            for x in models.zoo.models[name].detectors
+        )
+
+    zoo = models.zoo
+    return any_sees(zoo.full_look.models) and (not zoo.cascade or any_sees(zoo.first_look))
+
+
+def with_edges(zoo: Zoo) -> Zoo:
+    """Add the model, to the first look as well if there is one."""
+    if NAME in zoo.models:
+        raise ZooError(f"the model '{NAME}' crops the image. Give it `whole_frame` or another name")
+    weight = _LEAD * float(zoo.weights_of(zoo.voters).max())
+    added = ModelSpec.model_validate(
+        _MODEL | {"detectors": [{"score": "patches", "bank": 2048, "top": 0.03, "weight": weight}]}
+    )
+    cascade = zoo.cascade and zoo.cascade.model_copy(update={"beside": (*zoo.cascade.beside, NAME)})
+    grown = zoo.model_copy(update={"models": zoo.models | {NAME: added}, "cascade": cascade})
+    return grown.framed((1, 1))
+
+
+def cannot_add(error: ZooError) -> ZooError:
+    """The error for a machine that cannot load the added model."""
+    return ZooError(
+        "the zoo's models miss the edges of an image, and the ResNet-18 that would see them cannot "
+        f"be loaded. It needs torch, timm and one download. To do without it, {_STRETCH}. "
+        f"The cause: {error}"
+    )
