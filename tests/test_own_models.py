@@ -190,7 +190,7 @@ def test_a_retrained_model_is_refused(project, tmp_path):
     with pytest.raises(UsageError, match="Give --calibration-images"):
         calibrate(seen, zoo)
 
-    unseen = write_digits(tmp_path / "unseen", range(40, 80))
+    unseen = write_digits(tmp_path / "unseen", range(40, 160))
     outcome = calibrate(seen, zoo, calibration_images=unseen, runtime=Runtime("torch"))
     assert Gate(outcome.calibration).models.engine == "torch"
     torch.save(weights | {"fc.bias": weights["fc.bias"] + 1e-6}, tmp_path / "weights.pt")

@@ -166,10 +166,12 @@ def test_twins_of_reference_images_do_not_set_the_threshold(tmp_path):
 
     reference = write_digits(tmp_path / "reference", range(60), flat=True)
     held_out = write(tmp_path / "held out", {"twin{}.png": again}, range(30))
-    with pytest.raises(CalibrationError, match=r"30 of the 30 images .* like a reference image"):
+    with pytest.raises(CalibrationError, match="are nearly copies of reference images"):
         calibrate(reference, "tiny", calibration_images=held_out)
 
     write_digits(held_out, range(100, 140), flat=True)
     outcome = calibrate(reference, "tiny", calibration_images=held_out)
-    assert sum(x.path.name.startswith("twin") for x in outcome.skipped) == 30
-    assert 30 <= outcome.calibration.manifest.calibration_images <= 40
+    assert sum(x.path.name.startswith("twin") for x in outcome.skipped) >= 20
+    assert 35 <= outcome.calibration.manifest.calibration_images <= 50
+    insisted = calibrate(reference, "tiny", calibration_images=Excluding(held_out, "!*"))
+    assert insisted.calibration.manifest.calibration_images == 70

@@ -24,8 +24,9 @@ from oodgate.stats.budget import images_needed
 from oodgate.text import count
 
 FEWEST_OUTLIERS = 5
-_TWIN = "it looks much like a reference image, so it would set too low a threshold"
-_BY_CHANCE = 0.6  # up to this share of unrelated images fall into a group with a reference image
+_TWIN = "it is nearly a copy of a reference image, so it would set too low a threshold"
+# Fewer near-copies than this number, or this share, occur among unrelated images by chance.
+_FEWEST_COPIES, _MANY_COPIES = 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -159,19 +160,20 @@ class Sources:
         def groups(part: Extracted, labels: Labels | None = None) -> Ints:
             return grouped(part, labels.numbers if labels else None, self._alpha)
 
-        twins = _twins_of(images, more, groups(images.joined(more)))
+        twins = _near_copies(images, more)
         left_out += [Skipped(more.paths[row], _TWIN) for row in np.flatnonzero(twins)]
         if (~twins).sum() < self._second.needed:
             raise CalibrationError(
-                f"{twins.sum():,} of the {len(more):,} images in {self.sets[1].name} look much "
-                "like a reference image, so they would set too low a threshold. Give at least "
-                f"{self._second.needed:,} calibration images of other scenes. Or put all images in "
-                "one folder and leave out --calibration-images, which keeps look-alikes together"
+                f"{twins.sum():,} of the {len(more):,} images in {self.sets[1].name} are nearly "
+                "copies of reference images, so they would set too low a threshold. Give at least "
+                f"{self._second.needed:,} calibration images of other scenes. If traffic looks as "
+                "much like the reference images, add --exclude '!*' to keep them"
             )
         more = more.take(np.flatnonzero(~twins))
         # Each part is grouped by itself: calibration images must have no say in any choice.
         parts = Part(images, groups(images, labels)), Part(more, groups(more))
-        return Samples(*parts, labels, skipped + left_out, [])
+        notes = _shared_scenes(*np.split(groups(images.joined(more)), [len(images)]))
+        return Samples(*parts, labels, skipped + left_out, notes)
 
     def _dealt(
         self, images: Extracted, labels: Labels | None, skipped: list[Skipped], seed: int
@@ -212,15 +214,25 @@ class Sources:
         return Samples(reference, calibration, labels, skipped, notes)
 
 
-def _twins_of(reference: Extracted, fresh: Extracted, groups: Ints) -> Bools:
-    """Which fresh images look like a reference image. `groups` numbers both sets, in that order.
+def _near_copies(reference: Extracted, fresh: Extracted) -> Bools:
+    """Which fresh images are all but the same as a reference image, if many are.
 
     They score lower than traffic will, so with them the gate would flag more than alpha.
     """
-    twins = repeats_of(reference.outputs, fresh.outputs)
-    same_scene = np.isin(groups[len(reference) :], groups[: len(reference)])
-    beyond_chance = (same_scene & ~twins).sum() > _BY_CHANCE * (~twins).sum()
-    return twins | same_scene if beyond_chance else twins
+    copies = repeats_of(reference.outputs, fresh.outputs)
+    are_few = copies.sum() < max(_FEWEST_COPIES, _MANY_COPIES * len(fresh))
+    return np.zeros_like(copies) if are_few or "*" in fresh.files.wanted else copies
+
+
+def _shared_scenes(reference: Ints, calibration: Ints) -> list[str]:
+    """These images stay, since unrelated images that vary in few ways are grouped just the same."""
+    shared = np.isin(calibration, reference)
+    if shared.mean() < 0.25:  # unrelated images form some groups by chance
+        return []
+    return [
+        f"{shared.sum():,} of the {len(shared):,} calibration images look much like a reference "
+        "image. Unless traffic does too, the gate will flag more than alpha."
+    ]
 
 
 def _kept_twins(groups: Ints, how: str) -> list[str]:
