@@ -41,7 +41,7 @@ test: setup lint docs
 
 # The tests that start no server and export no model.
 test-fast: setup
-	$(BIN)/pytest $(patsubst %,tests/test_%.py,stats scores drift images zoo_files settings)
+	$(BIN)/pytest $(patsubst %,tests/test_%.py,stats ranks scores drift images zoo_files settings)
 
 lint: setup
 	$(BIN)/ruff check .

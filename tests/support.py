@@ -284,6 +284,7 @@ class Server:
 
     def __init__(self, *arguments, cwd=None, under=(), **environment):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self._key = {"X-API-Key": ADMIN[1]} if ADMIN[1] in arguments else {}
         self.process = subprocess.Popen(
             [*under, *COMMAND, "serve", "--port", "0", *map(str, arguments)],
             stdout=self._log,
@@ -299,6 +300,10 @@ class Server:
     @property
     def descriptors(self):
         return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+
+    def get(self, path, **options):
+        """With `ADMIN`'s key if the server has it, since the status routes then need a key."""
+        return self.client.get(path, **{"headers": self._key} | options)
 
     def admin(self, method, path, **options):
         """For a server that was given `ADMIN`."""
@@ -321,7 +326,7 @@ class Server:
         if grpc := re.search(r"gRPC at [\d.]+:(\d+)", self.output):
             self.grpc_port = int(grpc[1])
         self.client = httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
-        self.get, self.post = self.client.get, self.client.post
+        self.post = self.client.post
         if grpc:  # which listens only once the server runs
             self.get("/healthz")
         return self

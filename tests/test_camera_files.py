@@ -16,8 +16,11 @@ from camera_files import PATIENT, as_dicom, as_png, as_tiff
 from oodgate import Client, Gate, open_store
 from oodgate.calibrate import calibrate
 from oodgate.errors import ImageError, ImageTooLargeError, NotAnImageError
+from oodgate.evaluation import evaluate
 from oodgate.imaging.corruptions import corrupt
 from oodgate.imaging.decoding import decode, deep_mode, format_of, memory_needed, own_range
+from oodgate.imaging.image_set import ImageSet
+from oodgate.imaging.opening import count_pages
 from oodgate.imaging.pages import pages_of
 from oodgate.imaging.sources import content
 from support import Server, assert_problem, digit, encode, oodgate, photo, scores_of
@@ -222,15 +225,20 @@ STACKS = {
 
 
 @pytest.mark.parametrize("stack", STACKS.values(), ids=STACKS)
-def test_a_reply_says_that_there_are_more_pages_and_can_judge_them(server, stack):
+def test_every_page_is_judged_unless_only_the_first_is_asked_for(server, gate, stack):
     for page, twin in zip(pages_of(file := stack()), PAGES, strict=True):
         assert_reads_as(page, twin)
-    first = server.post("/detect", content=file).json()
+    whole = server.post("/detect", content=file).json()
+    assert [whole[x] for x in ("verdict", "page", "pages")] == ["ood", 1, 3]
+    assert gate.detect(file).p_value == whole["p_value"]
+    first = server.post("/detect?pages=first", content=file).json()
     assert (first["verdict"], first["pages"]) == ("id", 3)
     assert "only the first" in first["warnings"][0]
     worst = server.post("/detect?pages=all", content=file).json()
     assert (worst["verdict"], worst["page"]) == ("ood", 1)
     files = [("image", file), ("image", encode(digit(300)))]
+    results = server.post("/detect/batch", files=files).json()["results"]
+    assert [(x["verdict"], x.get("page")) for x in results] == [("ood", 1), ("id", None)]
     results = server.post("/detect/batch?pages=all", files=files).json()["results"]
     assert [(x["verdict"], x.get("page")) for x in results] == [
         ("id", 0),
@@ -246,12 +254,14 @@ def test_a_thumbnail_is_no_page_and_pages_count_as_images(server):
         writer.write(PAGES[0, ::2, ::2], subfiletype=1)
     assert "pages" not in server.post("/detect", content=file.getvalue()).json()
     many = as_tiff(np.zeros((1025, 8, 8), "u1"))
-    assert_problem(server.post("/detect?pages=all", content=many), 413, "1,025 pages")
+    assert_problem(server.post("/detect", content=many), 413, "1,025 pages")
 
 
 def test_the_command_judges_every_page(store, tmp_path):
     (file := tmp_path / "stack.tif").write_bytes(STACKS["TIFF"]())
-    assert "has 3 pages" in oodgate("detect", file, "--store", store).stdout
+    [whole] = oodgate("detect", file, "--store", store).stdout.splitlines()
+    assert (whole[:3], "page 1" in whole) == ("ood", True)
+    assert "has 3 pages" in oodgate("detect", file, "--store", store, "--pages", "first").stdout
     lines = oodgate(
         "detect", file, "--store", store, "--pages", "all", "--json"
     ).stdout.splitlines()
@@ -269,7 +279,7 @@ def test_odd_but_valid_files():
     assert_reads_as(file.getvalue(), GREY)
     packed = as_tiff(PAGES.astype("u2") * 16, bitspersample=12, photometric="minisblack")
     assert_reads_as(list(pages_of(packed))[1], PAGES[1])
-    assert decode(as_tiff(np.stack([GREY] * 5), imagej=True, truncate=True)).info["pages"] == 5
+    assert count_pages(as_tiff(np.stack([GREY] * 5), imagej=True, truncate=True)) == 5
     for header in (b"P5\n40 # wide\n24\n255\n", b"P5# made here\n40 24 255\n"):
         assert_reads_as(header + GREY.tobytes(), GREY)
     assert_reads_as(as_dicom(GREY, ImageComments="was 1.2.840.10008.1.2.1.99"), GREY)
@@ -286,3 +296,21 @@ def test_one_scan_has_one_range_however_it_is_stored():
     [span] = set(map(own_range, files))
     assert span.low < -1000 < 1000 < span.high
     assert len({decode(x, span=span).tobytes() for x in files}) == 1
+
+
+def test_calibrating_and_evaluating_see_later_pages_too():
+    def stacks(numbers, last):
+        pages = ([digit(x).convert("RGB"), last(x).convert("RGB")] for x in numbers)
+        return [encode(x, "TIFF", save_all=True, append_images=[y]) for x, y in pages]
+
+    def negative(number):
+        return ImageOps.invert(digit(number))
+
+    gate = Gate(calibrate(stacks(range(80), negative), "tiny").calibration)
+    normal = stacks(range(300, 320), negative)
+    odd = stacks(range(320, 325), lambda x: photo().crop((x, 0, x + 32, 32)).effect_spread(9))
+    assert sum(x.is_ood for x in gate.detect_many(normal)) <= 4
+    [found] = evaluate(gate, normal, [ImageSet.of(odd)]).outliers.values()
+    served = [x.p_value for x in gate.detect_many(odd)]
+    assert found.p_values[gate.rule] == pytest.approx(served)
+    assert max(served) <= 0.05

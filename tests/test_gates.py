@@ -216,6 +216,13 @@ def test_a_new_gate_is_served_at_once_and_the_commands_name_it(served, stocked, 
         ("/predictions/sky/1.0", "sky", 200),
         ("/V1/models/sky:predict", "sky", 200),
         ("/models/sky/invoke", "sky", 200),
+        ("/sky/predict", "sky", 200),
+        ("/sky/1.0/predict", "sky", 200),
+        ("/wfpredict/sky", "sky", 200),
+        ("/invocations?model_name=sky", "sky", 200),
+        ("/invocations?a=1;model%5Fname=digits", "digits", 422),
+        ("/invocations?model_name=sky&model_name=digits", None, 400),
+        ("/WEATHER/today", "sky", 200),
         ("/v2/models/digits/infer;a", None, 400),
         ("/weather/today", "sky", 200),
         ("/predictions/digits", "digits", 422),
@@ -227,6 +234,13 @@ def test_a_new_gate_is_served_at_once_and_the_commands_name_it(served, stocked, 
 def test_the_sidecar_picks_the_gate(served, path, gate, status):
     reply = served.proxy.post(path, content=CLOUD)
     assert (reply.status_code, reply.headers.get("x-ood-gate")) == (status, gate)
+
+
+def test_a_model_that_is_named_outside_the_path(served):
+    form = served.proxy.post("/invocations", files={"data": CLOUD}, data={"model_name": "digits"})
+    assert_problem(form, 400, "?model_name=NAME")
+    redirect = {"X-Vertex-Ai-Triton-Redirect": "v2/models/sky/infer"}
+    assert served.proxy.post("/p", content=CLOUD, headers=redirect).headers["x-ood-gate"] == "sky"
 
 
 def test_the_console_opens_on_all_gates(browser, served, normal):

@@ -80,7 +80,7 @@ def with_group(data, kind):
 @pytest.mark.parametrize(("kind", "count"), [(b"altr", 1), (b"ster", 2)])
 def test_versions_of_one_picture_are_one_page_but_a_stereo_pair_is_two(kind, count):
     data = with_group(heic(*PICTURES[:2]), kind)
-    assert decode(data).info["pages"] == count
+    assert count_pages(data) == count
 
 
 def test_a_sequence_is_its_cover_and_each_frame_once():

@@ -30,7 +30,8 @@ GRAPH = """<ir_version: 9, opset_import: ["": 17]>
     levels (float[N, 6, 6, 1] x) => (float[N, 36] features) {features = Flatten(x)}"""
 ZOO = """[models.own]
     onnx = "model.onnx"
-    preprocessing = { scale = 1, mean = 128, std = 16 }
+    preprocessing = { scale = 1, mean = 128, std = 16, stretch = true }
+    trained_on_reference = false
     detectors = [{ score = "knn", k = 1 }]"""
 
 

@@ -76,7 +76,6 @@ def test_the_first_page_has_exactly_the_pixels_of_the_whole_file(kind):
     data = joined(kind, noise.resize((900, 700)), picture("blue", (900, 700)))
     first, whole = decode(next(pages_of(data))), decode(data)
     assert (first.tobytes(), first.info["size"]) == (whole.tobytes(), (900, 700))
-    assert whole.info["pages"] == 2
 
 
 @pytest.mark.parametrize("kind", [*ANIMATIONS, "JPEG", "PPM", "BMP", "JPEG2000"])

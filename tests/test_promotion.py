@@ -3,15 +3,19 @@
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
-from oodgate import open_store
+from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate
-from oodgate.errors import ConflictError, NoCalibrationError, UsageError
-from oodgate.gate.promotion import flagged_of_normal, promote, roll_back, rollback_target, switch
+from oodgate.errors import ConflictError, NoCalibrationError, RefusedError, UsageError
+from oodgate.gate.checks import check_version
+from oodgate.gate.promotion import promote, roll_back, rollback_target, switch
+from oodgate.learning import learn
+from oodgate.records import Records
 from oodgate.store.image_vectors import KeptOutputs
-from support import FIXTURES, oodgate, write_digits
-from traffic import clouds
+from support import FIXTURES, SMALL_FUSED_ZOO, oodgate, write_digits, write_zoo
+from traffic import clouds, first_gate, record
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +44,10 @@ def go_back(store):
     return store.active()
 
 
-def test_an_unrelated_version_goes_live_with_a_warning(stocked, calibration, related, unrelated):
+def test_a_forced_version_goes_live_with_a_warning(stocked, calibration, related, unrelated):
     assert promote(stocked, related, note="May").warnings == []
-    [warning] = promote(stocked, unrelated).warnings
-    assert f"flags 100% of the images that {related.id} found normal" in warning
+    warning = promote(stocked, unrelated, force=True).warnings[0]
+    assert f"flags 100% of the images that {related.id} finds normal" in warning
     assert [(x.previous, x.calibration, x.note) for x in stocked.history()] == [
         (None, calibration.id, ""),
         (calibration.id, related.id, "May"),
@@ -54,16 +58,64 @@ def test_an_unrelated_version_goes_live_with_a_warning(stocked, calibration, rel
         go_back(stocked)
 
 
-def test_a_protected_store_refuses_unless_forced(stocked, related, unrelated):
-    switch(stocked, {"protected": True})
+def test_a_worse_version_is_refused_unless_forced(stocked, related, unrelated):
     assert promote(stocked, related).active
     for way in (lambda: promote(stocked, unrelated), lambda: stocked.save(unrelated)):
-        with pytest.raises(ConflictError, match="is protected"):
+        with pytest.raises(RefusedError, match=r"flags 100% .* --force"):
             way()
     assert stocked.active() == related.id
-    assert promote(stocked, unrelated, force=True).warnings
+    stocked.save(unrelated, force=True)
     assert go_back(stocked) == related.id
-    assert [x.action for x in stocked.history()][1:] == ["switch", "activate", "force", "rollback"]
+    assert [x.action for x in stocked.history()][1:] == ["activate", "force", "rollback"]
+
+
+def test_the_way_back_is_never_refused(stocked, calibration, related, unrelated):
+    promote(stocked, related)
+    promote(stocked, unrelated, force=True)
+    assert promote(stocked, calibration).warnings
+    assert stocked.active() == calibration.id
+
+
+def test_protection_is_on_until_somebody_turns_it_off(tmp_path, calibration, unrelated):
+    (store := open_store(tmp_path)).save(calibration)
+    (tmp_path / "controls.json").write_text('{"mode": "shadow", "protected": false, "changed": 1}')
+    assert switch(store, {"mode": "enforce"}).protected
+    assert not switch(store, {"protected": False}).protected
+    store.save(unrelated)
+    assert switch(store, {"alpha": 0.02}).alpha == 0.02
+
+
+def test_other_models_are_taken_on_the_same_files_alone(tmp_path, calibration, digits):
+    (store := open_store(tmp_path / "store")).save(calibration)
+    zoo = write_zoo(tmp_path, SMALL_FUSED_ZOO)
+    with pytest.raises(RefusedError, match="and so do their images"):
+        store.save(calibrate(clouds(range(60)), zoo).calibration)
+    store.save(other := calibrate(digits, zoo).calibration)
+    assert store.active() == other.id
+
+
+def test_a_version_that_loses_most_catches_is_refused(tmp_path, calibration):
+    (store := open_store(tmp_path)).save(calibration)
+    with pytest.raises(RefusedError, match=r"catches 0 of the \d+ damaged images"):
+        store.save(dataclasses.replace(calibration, scores=calibration.scores * 1e6))
+
+
+def test_a_rollback_counts_what_the_earlier_version_truly_catches(tmp_path):
+    gate, store = first_gate(tmp_path), open_store(tmp_path / "store")
+    flawed = list(clouds(range(2000, 2020)).corrupted("foreign patch"))
+    faint = [x for x in clouds(range(3000, 3100), "outlier") if not gate.detect(x).is_ood][:30]
+    with Records(tmp_path / "records.sqlite", create=True) as records:
+        record(records, gate, flawed + faint, "outlier", sampled=False)
+        learnt = learn(gate, records).calibration
+    for version in (gate.calibration, learnt):
+        store.save(version)
+    before, now = (
+        np.array([x.is_ood for x in judge.detect_many(flawed + faint)])
+        for judge in (Gate(learnt, gate.models), gate)
+    )
+    [warning] = roll_back(store, learnt.id, gate.calibration).warnings
+    assert f"It catches {now[before].sum()} of the {before.sum()} known outliers" in warning
+    assert now.sum() > 10
 
 
 def test_slow_work_does_not_undo_an_activation(stocked, calibration, related, unrelated):
@@ -97,11 +149,12 @@ def test_the_check_works_across_formats_and_says_when_it_cannot(
     calibration, related, unrelated, tmp_path
 ):
     as_format_1 = dataclasses.replace(calibration, kept=KeptOutputs())
-    assert flagged_of_normal(as_format_1, related, 0.05) < 0.2
-    assert flagged_of_normal(as_format_1, unrelated, 0.05) > 0.9
+    assert check_version(as_format_1, related, 0.05, 0.05) == []
+    assert "flags 100% of" in check_version(as_format_1, unrelated, 0.05, 0.05)[0]
     (store := open_store(tmp_path / "store")).save(calibration)
     other = store.add((FIXTURES / "format-1-head.safetensors").read_bytes())  # of another layer
-    assert "cannot be checked" in promote(store, other).warnings[0]
+    with pytest.raises(RefusedError, match="cannot be checked"):
+        promote(store, other)
 
 
 def test_switches_are_checked_and_none_is_lost(stocked, calibration, related):
@@ -114,7 +167,7 @@ def test_switches_are_checked_and_none_is_lost(stocked, calibration, related):
     ]:
         with pytest.raises(UsageError, match=error):
             switch(stocked, changes)
-    wanted = {"mode": "shadow", "alpha": 0.02, "candidate": related.id, "protected": True}
+    wanted = {"mode": "shadow", "alpha": 0.02, "candidate": related.id, "candidate_share": 0.5}
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda x: switch(stocked, dict([x])), wanted.items()))
     assert stocked.switches().model_dump(include=set(wanted)) == wanted
@@ -143,10 +196,9 @@ def test_the_commands(tmp_path, calibration):
     (tmp_path / "clouds").mkdir()
     for number, image in enumerate(clouds(range(90))):
         (tmp_path / "clouds" / f"{number}.bmp").write_bytes(image)
-    assert "protected on" in run("calibrations protect").stdout
     refused = run("calibrate clouds --zoo tiny --note sky")
     assert (refused.returncode, store.active()) == (1, calibration.id)
-    assert "is protected" in refused.stderr
+    assert "--force" in refused.stderr
     new = list(store.versions())[-1]
     assert (
         f"Calibration {new} is in the store calibration_store, and not activated" in refused.stdout

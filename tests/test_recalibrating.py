@@ -6,11 +6,13 @@ import dataclasses
 import http.client
 import json
 
+import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate, recalibrate
+from oodgate.errors import RefusedError
 from oodgate.store.image_vectors import KeptOutputs
 from support import Server, digit, encode, metric, oodgate, photo, wait_for, write_digits
 
@@ -20,35 +22,38 @@ def fresh(tmp_path_factory):
     return write_digits(tmp_path_factory.mktemp("fresh"), range(300, 420), flat=True)
 
 
-def test_fresh_normal_images_bring_no_warning(gate, fresh):
-    notes = " ".join(recalibrate(gate, fresh).notes)
-    assert "far above" not in notes
-    assert "look much like" not in notes
+def test_fresh_normal_images_are_all_taken(gate, fresh, tmp_path):
+    (store := open_store(tmp_path)).save(gate.calibration)
+    store.save((outcome := recalibrate(gate, fresh)).calibration)
+    assert (outcome.skipped, store.active()) == ([], outcome.calibration.id)
 
 
-def test_outliers_among_them_are_named(gate, tmp_path):
-    write_digits(tmp_path, range(300, 380), flat=True)
-    for i in range(30):
-        photo(i % 2).crop((15 * i, 9 * i, 15 * i + 120, 9 * i + 120)).save(
-            tmp_path / f"odd-{i}.png"
-        )
-    [warning] = [x for x in recalibrate(gate, tmp_path).notes if "far above alpha" in x]
-    assert warning.count("odd-") == 10
+def test_a_rise_of_all_scores_is_taken_but_not_with_outliers_in_it(gate, tmp_path):
+    (store := open_store(tmp_path / "store")).save(gate.calibration)
+    dim = [ImageEnhance.Contrast(digit(x)).enhance(0.8) for x in range(300, 450)]
+    odd = [photo(i % 2).crop((15 * i, 9 * i, 15 * i + 120, 9 * i + 120)) for i in range(20)]
+    with pytest.raises(RefusedError, match=r"the most unusual first: (1[56]\d, ){20}"):
+        store.save(recalibrate(gate, dim + odd).calibration)
+    assert np.mean([x.is_ood for x in gate.detect_many(dim)]) > 0.15
+    store.save(recalibrate(gate, dim).calibration)
 
 
 @pytest.mark.parametrize("kept", [True, False], ids=["format 2", "format 1"])
-def test_look_alikes_of_reference_images_are_noticed(gate, tmp_path, kept):
+def test_near_copies_of_reference_images_are_left_out(gate, tmp_path, kept):
+    write_digits(tmp_path, range(300, 330), flat=True)
     for number in range(60):
         ImageEnhance.Brightness(digit(number)).enhance(0.98).save(tmp_path / f"{number}.png")
     if not kept:
         gate = Gate(dataclasses.replace(gate.calibration, kept=KeptOutputs()), gate.models)
-    assert "look much like a reference image" in " ".join(recalibrate(gate, tmp_path).notes)
+    outcome = recalibrate(gate, tmp_path)
+    assert sum(int(x.path.stem) < 60 for x in outcome.skipped) > 50
+    assert outcome.calibration.kept.damaged
 
 
 def test_alpha_is_checked_against_the_new_images(digits, fresh, tmp_path):
     open_store(tmp_path).save(calibration := calibrate(digits, "tiny", split=True).calibration)
     assert calibration.manifest.calibration_images < 111 <= 120
-    result = oodgate("recalibrate", fresh, "--store", tmp_path, "--alpha", 0.009)
+    result = oodgate("recalibrate", fresh, "--store", tmp_path, "--alpha", 0.009, "--force")
     assert open_store(tmp_path).load().manifest.alpha == 0.009, result.stderr
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx2
 import numpy as np
@@ -14,7 +15,7 @@ import pytest
 
 from oodgate import open_store
 from oodgate.gate.judge import Judge
-from support import Redis, Server, metric, scores_of, wait_for, write_digits
+from support import Redis, Server, metric, oodgate, scores_of, wait_for, write_digits
 
 # Dies, as by kill -9, once the first chunk of a calibration is in Redis.
 DYING_WRITER = """
@@ -131,3 +132,19 @@ def test_replicas_calibrate_once_and_share_drift(shared, tmp_path, outlier):
         assert one.post("/detect", content=outlier).json()["calibration"] == before
         store.activate(before)
         wait_for(lambda: metric(one, "calibration_load_failed") == 0)
+
+
+def test_after_a_flush_every_version_that_is_held_comes_back(shared, calibration, cache):
+    first, deleted, last = (calibration.with_note(x) for x in ("first", "deleted", "last"))
+    (store := open_store(shared.url)).save(first)
+    with Server("--store", shared.url) as server:
+        for version in (deleted, first, last):
+            store.save(version)
+            wait_for(lambda wanted=version.id: serving(server) == wanted)
+        store.delete(deleted.id)
+        wait_for(lambda: not list(Path(cache, "last-good").rglob(f"{deleted.id}.*")))
+        shared.client.flushall()
+        wait_for(store.active)
+        assert store.versions().keys() == {first.id, last.id}
+        assert oodgate("calibrations", "rollback", "--store", shared.url).returncode == 0
+        wait_for(lambda: serving(server) == first.id)

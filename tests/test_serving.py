@@ -38,7 +38,7 @@ def watch(gate, monkeypatch):
 
 
 def serving(gate, limits):
-    return Service(SimpleNamespace(live=SimpleNamespace(gate=gate)), limits)
+    return Service(SimpleNamespace(live=SimpleNamespace(gate=gate), mode="enforce"), limits)
 
 
 def pixels(gate, image):

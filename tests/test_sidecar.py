@@ -142,11 +142,13 @@ def test_the_real_tritonclient(enforce, seen, tmp_path):
 
 def test_policies_for_several_images(enforce, lenient, gate, seen, outlier):
     calm = [x for x in map(digit, range(300, 360)) if gate.detect(x).p_value > 0.2]
-    few, many = ([("data", x) for x in (outlier, *map(encode, calm[:n]))] for n in (2, 29))
-    assert enforce.proxy.post("/p", files=few).status_code == 422
-    # With about 300 calibration images, BH cannot single out one image in thirty.
-    assert enforce.proxy.post("/p", files=many).headers["X-OOD-Verdict"] == "id"
-    assert lenient.proxy.post("/p", files=many).status_code == 422
+    rare = next(x for x in map(digit, range(300, 900)) if 0.02 < gate.detect(x).p_value <= 0.05)
+    far, near = (
+        [("data", x) for x in (y, *map(encode, calm[:29]))] for y in (outlier, encode(rare))
+    )
+    assert enforce.proxy.post("/p", files=far).status_code == 422
+    assert enforce.proxy.post("/p", files=near).headers["X-OOD-Verdict"] == "id"
+    assert lenient.proxy.post("/p", files=near).status_code == 422
 
 
 @pytest.mark.parametrize("method", ["GET", "HEAD", "DELETE", "POST"])

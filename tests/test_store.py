@@ -139,9 +139,9 @@ def test_a_full_disk_leaves_the_store_as_it_was(tmp_path, calibration, other, mo
 
 
 def test_a_later_format_is_refused_by_name(calibration):
-    data = calibration.to_bytes().replace(rb"\"format\": 4", rb"\"format\": 7")
+    data = calibration.to_bytes().replace(rb"\"format\": 5", rb"\"format\": 7")
     with pytest.raises(
-        CalibrationError, match="has format 7, and this release reads format 1 to 4"
+        CalibrationError, match="has format 7, and this release reads format 1 to 5"
     ):
         Calibration.from_bytes(data)
 

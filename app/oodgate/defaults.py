@@ -11,6 +11,7 @@ STORE = "calibration_store"
 GATE = "default"
 ZOO = "default"
 PAGES: Pages = "together"
+DEMO_CLASSES = ("brick", "grass", "gravel")
 MAX_PIXELS = 120_000_000
 UPSTREAM_TIMEOUT = 60.0
 LONGEST_NOTE = 500

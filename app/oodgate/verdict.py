@@ -42,8 +42,8 @@ class Neighbour(Reply):
     """The KNN detector by whose features it is near."""
     distance: float
     file: str | None
-    """Its path within the folder of reference images. Once a server has any key, only the admin
-    key gets this and the thumbnail."""
+    """Its path within the folder of reference images. Over HTTP, this and the thumbnail take
+    the admin key, except for a local caller of a server that has no keys."""
     label: str | None
     thumbnail: str | None
     """A data URL, if the calibration was made with `--thumbnails`."""

@@ -30,7 +30,13 @@ from oodgate.calibrate.suspects import (
     no_suspects,
     without_tiles,
 )
-from oodgate.calibrate.tables import describe_size, describe_threshold, standouts_of, table_facts
+from oodgate.calibrate.tables import (
+    describe_size,
+    describe_threshold,
+    names_of,
+    standouts_of,
+    table_facts,
+)
 from oodgate.calibrate.trial import try_out
 from oodgate.calibrate.weighting import choose_weights
 from oodgate.errors import CalibrationError, UsageError
@@ -185,12 +191,14 @@ def _build(
             standouts=standouts_of(manifest, tested.images),
         ),
         folds=samples.folds,
+        table_names=names_of(tested.images),
+        file_hashes=frozenset({**reference.file_hashes, **tested.images.file_hashes}.values()),
     )
     judge = Judge(calibration)
     notes += describe_size(manifest) + describe_threshold(judge, scores, tested.images, alpha)
     notes += describe_tables(manifest) + judge.warnings(alpha)
     detectors = Detectors(spec, states, models.indexes)
-    trial = try_out(calibration, detectors, models, samples, progress, unseen)
+    calibration, trial = try_out(calibration, detectors, models, samples, progress, unseen)
     if samples.outliers:
         trial += advise(models, samples.reference, samples.outliers, samples.glances, progress)
     return Outcome(calibration, samples.skipped, notes, trial)

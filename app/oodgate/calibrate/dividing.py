@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oodgate.arrays import Bools, Ints
+from oodgate.arrays import Ints
 from oodgate.calibrate.enough import ALSO_AN_OUTLIER, Enough
 from oodgate.calibrate.folds import MOST_FOLDED, deal
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
@@ -24,9 +24,6 @@ from oodgate.stats.budget import images_needed
 from oodgate.text import count
 
 FEWEST_OUTLIERS = 5
-_TWIN = "it is nearly a copy of a reference image, so it would set too low a threshold"
-# Fewer near-copies than this number, or this share, occur among unrelated images by chance.
-_FEWEST_COPIES, _MANY_COPIES = 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -160,16 +157,8 @@ class Sources:
         def groups(part: Extracted, labels: Labels | None = None) -> Ints:
             return grouped(part, labels.numbers if labels else None, self._alpha)
 
-        twins = _near_copies(images, more)
-        left_out += [Skipped(more.paths[row], _TWIN) for row in np.flatnonzero(twins)]
-        if (~twins).sum() < self._second.needed:
-            raise CalibrationError(
-                f"{twins.sum():,} of the {len(more):,} images in {self.sets[1].name} are nearly "
-                "copies of reference images, so they would set too low a threshold. Give at least "
-                f"{self._second.needed:,} calibration images of other scenes. If traffic looks as "
-                "much like the reference images, add --exclude '!*' to keep them"
-            )
-        more = more.take(np.flatnonzero(~twins))
+        more, copies = self._second.without_copies(more, repeats_of(images.outputs, more.outputs))
+        left_out += copies
         # Each part is grouped by itself: calibration images must have no say in any choice.
         parts = Part(images, groups(images, labels)), Part(more, groups(more))
         notes = _shared_scenes(*np.split(groups(images.joined(more)), [len(images)]))
@@ -212,16 +201,6 @@ class Sources:
             labels = Labels(labels.names, labels.numbers[~held_out])
             notes += _absent_classes(labels)
         return Samples(reference, calibration, labels, skipped, notes)
-
-
-def _near_copies(reference: Extracted, fresh: Extracted) -> Bools:
-    """Which fresh images are all but the same as a reference image, if many are.
-
-    They score lower than traffic will, so with them the gate would flag more than alpha.
-    """
-    copies = repeats_of(reference.outputs, fresh.outputs)
-    are_few = copies.sum() < max(_FEWEST_COPIES, _MANY_COPIES * len(fresh))
-    return np.zeros_like(copies) if are_few or "*" in fresh.files.wanted else copies
 
 
 def _shared_scenes(reference: Ints, calibration: Ints) -> list[str]:

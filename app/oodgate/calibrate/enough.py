@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from oodgate.arrays import Bools
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Extracted, Progress, Skipped, extract
 from oodgate.features.lookalikes import SKETCH, is_appearance, sketch
@@ -15,6 +16,9 @@ from oodgate.text import count
 
 ALSO_A_REFERENCE = "it is also a reference image"
 ALSO_AN_OUTLIER = "it is also a known outlier"
+_NEAR_COPY = "it is nearly a copy of a reference image, so it would set too low a threshold"
+# Fewer near-copies than this number, or this share, occur among unrelated images by chance.
+_FEWEST_COPIES, _MANY_COPIES = 5, 0.1
 
 
 class Enough:
@@ -41,9 +45,10 @@ class Enough:
     ) -> tuple[Extracted, list[Skipped]]:
         """Leave out repeats, `reference` images and `outliers`. Ordered by content, not by name."""
         # Images that come beside reference images are calibration images, and are all scored.
+        source = self.images.one_page_each(deep=models.zoo.deep_range is not None)
         images, skipped = extract(
             models,
-            self.images,
+            source,
             task,
             progress,
             keep_patches=bool(reference),
@@ -63,11 +68,29 @@ class Enough:
         if not any(map(is_appearance, images.outputs)):
             sketches, decoding, zoo = [], images.files.decoding, models.zoo
             for done, path in enumerate(images.paths, start=1):
-                with decoding(data := self.images.read(path)):
+                with decoding(data := source.read(path)):
                     sketches.append(sketch(data, self.images.max_pixels, zoo.deep_range, zoo.mask))
                 progress(f"{task}, for near-duplicates", done, len(images))
             images.outputs[SKETCH] = np.stack(sketches)
         return images, skipped
+
+    def without_copies(self, images: Extracted, copies: Bools) -> tuple[Extracted, list[Skipped]]:
+        """Leave out these near-copies of reference images, if they are many.
+
+        They score lower than traffic will, so with them the gate would flag more than alpha.
+        """
+        are_few = copies.sum() < max(_FEWEST_COPIES, _MANY_COPIES * len(images))
+        if are_few or "*" in self.images.wanted:
+            return images, []
+        if (~copies).sum() < self.needed:
+            raise CalibrationError(
+                f"{copies.sum():,} of the {len(images):,} images in {self.images.name} are nearly "
+                "copies of reference images, so they would set too low a threshold. Give at least "
+                f"{self.needed:,} calibration images of other scenes. If traffic looks as much "
+                "like the reference images, add --exclude '!*' to keep them"
+            )
+        skipped = [Skipped(images.paths[row], _NEAR_COPY) for row in np.flatnonzero(copies)]
+        return images.take(np.flatnonzero(~copies)), skipped
 
     def _require(self, found: int, noun: str, skipped: Sequence[Skipped] = ()) -> None:
         if found < self.needed:

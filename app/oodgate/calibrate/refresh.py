@@ -11,7 +11,8 @@ from oodgate.calibrate.dividing import grouped, model_vectors
 from oodgate.calibrate.enough import ALSO_A_REFERENCE, Enough
 from oodgate.calibrate.folds import FOLDS
 from oodgate.calibrate.stretches import allowing_for_film
-from oodgate.calibrate.tables import standouts_of, table_facts
+from oodgate.calibrate.tables import names_of, standouts_of, table_facts
+from oodgate.calibrate.trial import stand_ins, with_damaged
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
 from oodgate.features.lookalikes import repeats_of
 from oodgate.features.models import Models
@@ -21,15 +22,10 @@ from oodgate.gate.judge import Judge, check_alpha
 from oodgate.gate.probes import run_probes
 from oodgate.imaging.image_set import Images, image_set
 from oodgate.imaging.pixel_arrays import Channels
-from oodgate.scores.table import NamedScores
-from oodgate.stats.budget import images_needed, rarely_reached
+from oodgate.stats.budget import images_needed
 from oodgate.store import Calibration
 from oodgate.store.calibration import fold_key, is_fold_key
 from oodgate.text import count
-
-_SUSPICIOUS = 0.01  # the chance that normal images are flagged as often
-_MANY_REPEATS = 0.1  # which raise the false alarms by a ninth
-_NAMED = 10
 
 
 def recalibrate(
@@ -55,10 +51,19 @@ def recalibrate(
     if 0 < is_own.sum() < images_needed(alpha):  # a few strays, of which some may be suspects
         images, skipped = read(old.reference_hashes | own)
         is_own = np.zeros(len(images), dtype=bool)
-    new, notes = _retabled(old, gate.detectors, gate, images, is_own, alpha), files.left_out
+    images, copies = files.without_copies(images, _near_copies(old, images) & ~is_own)
+    is_own, notes = np.array([x in own for x in images.hashes]), files.left_out
+
+    def renewed(version: Calibration, detectors: Detectors) -> Calibration:
+        version = _retabled(version, detectors, gate, images, is_own, alpha)
+        if version.kept.damaged or is_own.all():
+            return version
+        fresh = images.take(np.flatnonzero(~is_own))  # a version of format 4 or less has no trial
+        return with_damaged(version, stand_ins([(fresh, detectors)], gate.models, progress))
+
+    new = renewed(old, gate.detectors)
     if base := old.unlearnt:
-        detectors = Detectors(base.manifest.zoo, base.states, gate.models.indexes)
-        base = _retabled(base, detectors, gate, images, is_own, alpha)
+        base = renewed(base, Detectors(base.manifest.zoo, base.states, gate.models.indexes))
     provenance = old.manifest.provenance.after(old.id).recalibrated()
     manifest = new.manifest.child_of(old.id, provenance=provenance)
     new = dataclasses.replace(new, manifest=manifest, unlearnt=base)
@@ -72,10 +77,10 @@ def recalibrate(
             f"{is_own.sum():,} of the {len(images):,} images are those that it was fitted on, so "
             "they keep the scores that they got without their folds."
         )
-    notes += as_judged_before(gate, images, new.scores)
-    if not is_own.all():
-        notes += _like_the_reference(old, images.take(np.flatnonzero(~is_own)))
-    return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))
+    notes += as_judged_before(gate, new.scores)
+    return Outcome(
+        new, skipped + copies, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha)
+    )
 
 
 def _retabled(
@@ -136,52 +141,26 @@ def _with_rows(
         calibration_hashes=frozenset(images.hashes),
         probe_outputs=run_probes(models, fitted.probes),
         kept=kept,
+        table_names=names_of(images),
         unlearnt=None,
     )
 
 
-def as_judged_before(gate: Gate, images: Extracted, scores: Floats) -> list[str]:
-    """Far too few flagged, and far too many, are both signs of the wrong images."""
-    old, alpha = gate.calibration, gate.alpha
-    p = gate.judge.p_values(scores, gate.rule)
-    flagged, (_, ceiling) = np.mean(p <= alpha), old.manifest.false_alarm_range(alpha)
-    notes = [f"Calibration {old.id} flags {flagged:.1%} of these images."]
-    if flagged == 0 and alpha * len(scores) >= 5:
-        notes.append(
-            "If they are traffic that the gate accepted, go back to that calibration: they lack "
-            "the most unusual normal images, so this one will flag more than alpha."
-        )
-    elif flagged > 0.5:
+def as_judged_before(gate: Gate, scores: Floats) -> list[str]:
+    """Say how many of the new calibration images the gate flags."""
+    flagged = np.mean(gate.judge.p_values(scores, gate.rule) <= gate.alpha)
+    notes = [f"Calibration {gate.calibration.id} flags {flagged:.1%} of these images."]
+    if flagged > 0.5:
         notes.append("If they are normal, the reference images no longer fit: calibrate afresh.")
-    if (p <= alpha).sum() >= rarely_reached(len(p), ceiling, _SUSPICIOUS):
-        # p-values tie beyond the last calibration image, and scores do not.
-        voters = old.manifest.zoo.voters
-        fresh, then = NamedScores(old.table.names, scores).of(voters), old.table.of(voters)
-        far = ((fresh - then.mean(axis=0)) / (then.std(axis=0) + 1e-12)).max(axis=1)
-        worst = [row for row in np.lexsort((-far, p))[:_NAMED] if p[row] <= alpha]
-        files = images.files
-        notes.append(
-            f"That is far above alpha {alpha:g}. If they include outliers, the new version takes "
-            "those for normal, and misses more. Look at the most unusual: "
-            f"{', '.join(files.short_name(images.paths[row]) for row in worst)}."
-        )
     return notes
 
 
-def _like_the_reference(old: Calibration, fresh: Extracted) -> list[str]:
+def _near_copies(old: Calibration, fresh: Extracted) -> Bools:
+    """Which of the fresh images are all but the same as a reference image."""
     if not (reference := old.reference_vectors):
-        return []
+        return np.zeros(len(fresh), dtype=bool)
     outputs = {
         x: fresh.outputs[x] if old.kept.reference else unit_length(fresh.outputs[x])
         for x in reference
     }
-    sample, files = len(next(iter(reference.values()))), fresh.files
-    rows = np.flatnonzero(repeats_of(reference, outputs))
-    # Of very many reference images only a sample is kept, so only that share of repeats shows.
-    if len(rows) < max(2, _MANY_REPEATS * len(fresh) * sample / old.manifest.reference_images):
-        return []
-    return [
-        f"{len(rows):,} of the {len(fresh):,} images look much like a reference image, such as "
-        f"{', '.join(files.short_name(fresh.paths[row]) for row in rows[:3])}. "
-        "Unless traffic does too, the gate will flag more than alpha."
-    ]
+    return repeats_of(reference, outputs)

@@ -1,6 +1,5 @@
 """Trying both looks on the reference images, and on what stands in for outliers."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ from oodgate.calibrate.exits import Rehearsal, Trial
 from oodgate.calibrate.fitters import fitters
 from oodgate.calibrate.fitting import fit_detectors, fit_fusion, fused_members, parts_of, rows_of
 from oodgate.calibrate.folds import Fitted
-from oodgate.calibrate.trial import stand_in_scores
+from oodgate.calibrate.trial import stand_ins
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Extracted, Progress
 from oodgate.features.models import Models
@@ -54,7 +53,7 @@ def rehearse(
         parts: list[tuple[Extracted, Detectors]], rows: Ints, normal: Floats
     ) -> Iterator[Trial]:
         yield Trial("most unusual normal images", normal, folds[rows])
-        damaged = itertools.chain(*stand_in_scores(parts, models, progress).values())
+        damaged = [x.scores for x in stand_ins(parts, models, progress).values()]
         yield Trial("damaged images", normal, folds[rows], np.vstack([normal[:0], *damaged]))
         if samples.outliers:
             yield Trial(

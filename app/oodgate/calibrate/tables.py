@@ -15,6 +15,7 @@ from oodgate.scores.marked import standouts
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import false_alarm_range
 from oodgate.store import Manifest
+from oodgate.store.gallery import Gallery
 from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
 _EXPECTED_FALSE_ALARMS = (5, 15, 60)  # among the calibration images: 100, 300 and 1,200 at 5%
@@ -36,6 +37,11 @@ def table_facts(
         ),
         "class_tables": tables,
     }
+
+
+def names_of(images: Extracted) -> Gallery:
+    """The calibration images' names, by which a check lists its suspects."""
+    return Gallery.of(map(images.files.short_name, images.paths), None, [])
 
 
 def standouts_of(manifest: Manifest, images: Extracted) -> Outputs:

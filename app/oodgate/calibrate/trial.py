@@ -1,6 +1,8 @@
-"""What a new calibration catches and misses, in plain words. It changes nothing in it."""
+"""What a new calibration catches and misses, and the trial that it keeps of that."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +32,14 @@ _IF_NEAR_CHANCE = {
 _FINER = {False: "another --zoo: `fine` is for small flaws", True: "a lower --smallest-flaw"}
 
 
+@dataclass(frozen=True)
+class Damaged:
+    """Copies of normal images with one kind of damage."""
+
+    vectors: Outputs
+    scores: Floats
+
+
 def try_out(
     calibration: Calibration,
     detectors: Detectors,
@@ -37,60 +47,80 @@ def try_out(
     samples: Samples,
     progress: Progress,
     unseen: Sequence[tuple[Extracted, Mapping[str, State]]] = (),
-) -> list[str]:
-    """`unseen` stands in for calibration images that `detectors` know: others, and their states."""
+) -> tuple[Calibration, list[str]]:
+    """Return the calibration with its trial kept, and what it caught in plain words.
+
+    `unseen` stands in for calibration images that `detectors` know: others, and their states.
+    """
     judge, alpha = Judge(calibration), calibration.manifest.alpha
 
     def caught(scores: Floats) -> int:
         return int((judge.p_values(scores) <= alpha).sum())
 
     zoo = calibration.manifest.zoo
+    if samples.outliers:
+        kept = replace(calibration.kept, scores={"outliers": detectors(samples.outliers.outputs)})
+        calibration = replace(calibration, kept=kept)
     try:
         parts = [(x, Detectors(zoo, states, models.indexes)) for x, states in unseen]
-        results = stand_in_scores(
-            parts or [(samples.calibration.images, detectors)], models, progress
-        )
+        results = stand_ins(parts or [(samples.calibration.images, detectors)], models, progress)
     except EngineError as error:
-        return [f"{error}."]
+        return calibration, [f"{error}."]
 
+    calibration = with_damaged(calibration, results)
     lines = [f"Tried at alpha {alpha:g} on normal images with damage added:"]
     lines += [
-        f"  {kind}: {_outcome(caught(np.array(x)), len(x))}" for kind, x in results.items() if x
+        f"  {kind}: {_outcome(caught(x.scores), len(x.scores))}" for kind, x in results.items()
     ]
     if samples.outliers is None:
-        return [
+        return calibration, [
             *lines,
             "That says nothing of unfamiliar content or real defects. If you have five real "
             "outliers or more, give them with --ood.",
         ]
     scores = held_out(calibration, models, samples.reference.images.outputs, samples.outliers, {})
     if not len(scores):
-        return [*lines, "The known outliers are look-alikes, so none could be held out to try."]
+        lines.append("The known outliers are look-alikes, so none could be held out to try.")
+        return calibration, lines
     near = near_chance(-judge.p_values(calibration.scores), -judge.p_values(scores))
-    return [
+    return calibration, [
         *lines,
         f"Known outliers, each held out of the learning: {_outcome(caught(scores), len(scores))}. "
         + _IF_NEAR_CHANCE[near].format(_FINER[bool(zoo.tiled)]),
     ]
 
 
-def stand_in_scores(
+def stand_ins(
     parts: Sequence[tuple[Extracted, Detectors]], models: Models, progress: Progress
-) -> dict[str, list[Floats]]:
-    """By kind of damage, of a few normal images, each under detectors that have not seen it."""
-    results, wanted = {kind: list[Floats]() for kind in STAND_INS}, _EACH
+) -> dict[str, Damaged]:
+    """By kind of damage, a few normal images, each under detectors that have not seen it."""
+    found, wanted = {kind: list[Damaged]() for kind in STAND_INS}, _EACH
     for normal, detectors in parts:
         files, wanted = normal.files.only(normal.paths[:wanted]), max(0, wanted - len(normal))
-        for kind, found in results.items():
+        for kind, own in found.items():
             try:
                 damaged = files.corrupted(kind, models.detail_side)
                 if images := extract(models, damaged, f"Stand-in outliers: {kind}", progress)[0]:
-                    found += list(detectors(images.outputs))
+                    own.append(Damaged(model_vectors(images), detectors(images.outputs)))
             except EngineError as error:
                 raise EngineError(
                     f"On normal images with {kind}, there is no verdict: {error}"
                 ) from error
-    return results
+    return {kind: _joined(own) for kind, own in found.items() if own}
+
+
+def with_damaged(calibration: Calibration, by_kind: Mapping[str, Damaged]) -> Calibration:
+    """Keep these in the calibration, so that its successor can be tried on them."""
+    if not by_kind:
+        return calibration
+    every, kept = _joined(list(by_kind.values())), calibration.kept
+    kept = replace(kept, damaged=every.vectors, scores=kept.scores | {"damaged": every.scores})
+    return replace(calibration, kept=kept)
+
+
+def _joined(parts: Sequence[Damaged]) -> Damaged:
+    vectors = functools.reduce(rows_joined, (x.vectors for x in parts))
+    return Damaged(vectors, np.concatenate([x.scores for x in parts]))
 
 
 def _outcome(caught: int, total: int) -> str:

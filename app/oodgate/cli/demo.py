@@ -8,11 +8,13 @@ import skimage.data
 from PIL import Image, ImageDraw, ImageFilter
 from sklearn.datasets import load_sample_images
 
+from oodgate.defaults import DEMO_CLASSES
 from oodgate.errors import StoreError
 from oodgate.imaging.corruptions import corrupt
 
 # scikit-image's photographs, which are CC0. They are grey, so each gets a colour.
-SURFACES = {"brick": (1.25, 0.9, 0.75), "grass": (0.85, 1.1, 0.7), "gravel": (1.0, 1.0, 1.0)}
+_COLOURS = (1.25, 0.9, 0.75), (0.85, 1.1, 0.7), (1.0, 1.0, 1.0)
+SURFACES = dict(zip(DEMO_CLASSES, _COLOURS, strict=True))
 
 _IMAGES = 450  # about a minute to calibrate, on two cores
 _TRAFFIC = 200  # of which every eighth has a faint stain: an outlier that the gate often misses

@@ -133,7 +133,10 @@ class Settings(BaseModel):
         Limits.max_tiles, "With `fine`: tiles in the queue, of which batches get half.", ge=1
     )
     exclude: list[str] | None = _setting(
-        None, "Leave out a folder's files or sub-folders that match. Repeatable.", "GLOB"
+        None,
+        "Leave out a folder's files or sub-folders that match. With ! before it, keep what would "
+        "be left out as masks or another split. Repeatable.",
+        "GLOB",
     )
     pages: defaults.Pages = _setting(
         defaults.PAGES,

@@ -172,7 +172,7 @@ def _open_main(
         log_as_json()
     folder, samples = first.folder, list[Path]()
     if first.demo:
-        from oodgate.cli.demo import SURFACES, write_demo
+        from oodgate.cli.demo import write_demo
 
         folder, samples = write_demo(_DEMO_FOLDER)
     restorable = LastGood(store, runtime.cache).exists
@@ -188,7 +188,7 @@ def _open_main(
     elif folder:
         log.info("Not calibrating on %s, since %s has an active calibration.", folder, store)
     versions = open_gate(store)
-    if first.demo and versions.live.gate.calibration.manifest.classes != tuple(SURFACES):
+    if first.demo and versions.live.gate.calibration.manifest.classes != defaults.DEMO_CLASSES:
         log.warning("That is not the demo's, so its samples will be flagged. Give another --store.")
     return versions, samples
 

@@ -9,6 +9,7 @@ import jinja2
 from oodgate import defaults
 from oodgate.errors import ImageError, UsageError
 from oodgate.evaluation.labelled import recorded_truth
+from oodgate.evaluation.pages import judge_pages
 from oodgate.evaluation.paired import Judged, PairedConclusion, Truth, weigh
 from oodgate.features.extraction import Progress, extract, silent
 from oodgate.gate import Gate
@@ -144,6 +145,8 @@ def _judged(
     if not read:
         return {}
     p_values = gate.judge.p_values(gate.detectors(read.outputs), rule).tolist()
+    for row, _, whole in judge_pages(gate, images, read.paths, list({rule, gate.rule})):
+        p_values[row] = whole[rule]
     seen = SeenImages(gate.calibration).among(read.hashes, read.outputs)
     return {
         path: None if old else p for path, p, old in zip(read.paths, p_values, seen, strict=True)

@@ -10,7 +10,7 @@ from oodgate.evaluation.results import OutlierSet, Summary
 from oodgate.stats.chance import ENOUGH, USEFUL_AUROC
 from oodgate.text import count
 
-_MANY_MISSED = 0.1
+_MANY_MISSED, _MOST_MISSED = 0.1, 0.5
 _UNPROVEN = "These images cannot show that false alarms are within the budget."
 
 
@@ -34,6 +34,8 @@ def conclude(summary: Summary) -> Conclusion:
     missed = {name: x.rules[summary.rule].missed for name, x in summary.outliers.items()}
     blind = [name for name, x in summary.outliers.items() if x.near_chance == "yes"]
     unclear = [name for name, x in summary.outliers.items() if x.near_chance == "perhaps"]
+    lost = [name for name, share in missed.items() if share > _MOST_MISSED and name not in blind]
+    lost = [] if summary.stand_ins else lost
     weak = [name for name, share in missed.items() if share > _MANY_MISSED and name not in blind]
 
     # The first that applies gives the headline.
@@ -77,7 +79,10 @@ def conclude(summary: Summary) -> Conclusion:
     elif weak:
         doubts.append(
             (
-                "False alarms fit the budget, so it can block. But many outliers will get through.",
+                f"Do not count on it: at this alpha it misses most of {', '.join(lost)}."
+                if lost
+                else "False alarms fit the budget, so it can block. But many outliers will get "
+                "through.",
                 f"Teach it with other outliers like those of {', '.join(weak)}. `oodgate calibrate "
                 "--ood` learns from five, and on many sets twenty remove most of the misses.",
             )
@@ -91,7 +96,7 @@ def conclude(summary: Summary) -> Conclusion:
             )
         )
     return Conclusion(
-        "bad" if over or blind else "unsure" if doubts else "good",
+        "bad" if over or blind or lost else "unsure" if doubts else "good",
         doubts[0][0] if doubts else "It can block: false alarms fit the budget, and it misses few.",
         f"It flags {found.flagged:,} of {count(found.images, 'normal image')}: {found.rate:.1%}, "
         f"against a budget of {budget}. The true rate is likely from {low:.1%} to {high:.1%}.",

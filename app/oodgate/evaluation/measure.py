@@ -9,6 +9,7 @@ import numpy as np
 from oodgate.arrays import Bools
 from oodgate.errors import UsageError
 from oodgate.evaluation.catching import check_catch, find_catch
+from oodgate.evaluation.pages import judge_pages
 from oodgate.evaluation.pruning import dispensable, missed_without
 from oodgate.evaluation.results import (
     Detection,
@@ -70,6 +71,10 @@ def evaluate(
         reused.extend(_reused(gate, name, images.hashes))
         table = gate.detectors.table(images.outputs)
         p_values = {rule: gate.judge.p_values(table.values, rule) for rule in RULES}
+        for row, worst, whole in judge_pages(gate, source, images.paths, list(RULES)):
+            table.values[row] = worst
+            for rule, p_value in whole.items():
+                p_values[rule][row] = p_value
         scores = table.of(gate.calibration.manifest.weights)
         return Scored(images.paths, source.read, scores, p_values, table.values, images.hashes)
 

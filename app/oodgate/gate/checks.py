@@ -3,12 +3,11 @@
 None of it needs the models, or any image: it goes by what the versions keep.
 """
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from oodgate.arrays import Bools, Floats
+from oodgate.arrays import Bools
 from oodgate.gate.judge import Judge
 from oodgate.gate.kept_images import (
     KeptImages,
@@ -20,6 +19,7 @@ from oodgate.gate.kept_images import (
     reference_images,
     rescore,
 )
+from oodgate.stats.budget import images_needed
 from oodgate.stats.ranks import too_few_flagged, too_many_flagged
 from oodgate.store import Calibration
 from oodgate.text import count, printable
@@ -29,8 +29,8 @@ _MOST_FLAGGED = 0.2  # two versions of one folder disagree on a few percent
 _LEAST_COVERAGE = 0.5
 _MOST_NEW_FILES = 0.02
 _NAMED = 50
-_OUTLIER_SPREAD = 2  # times that of normal images
-_FLAGGED_IN_A_TABLE = 15  # with so many past the threshold, no single image sets it
+_FEWEST_RANKS = 3  # that a lowered alpha must flag
+_KNOWN = "known outliers"
 
 
 def check_version(old: Calibration, new: Calibration, before: float, now: float) -> list[str]:
@@ -54,45 +54,29 @@ def check_version(old: Calibration, new: Calibration, before: float, now: float)
 
 def check_lower_alpha(version: Calibration, usual: float, alpha: float) -> list[str]:
     """What the version would lose at this alpha, of what it catches at the usual one."""
-    images = version.manifest.calibration_images
     if alpha >= usual:
         return []
     judge, found = Judge(version), []
-    trials = {
-        "known outliers": known_outliers(version).scores,
-        "damaged images": damaged_copies(version).scores,
-    }
-    needed = math.ceil(round(_FLAGGED_IN_A_TABLE / alpha, 9))
-    if images < needed:
-        trials["simulated outliers"] = _just_outside(version, usual)
-    for name, scores in trials.items():
-        p = np.empty(0) if scores is None else judge.p_values(scores)
+    for name, images in _trial(version).items():
+        p = np.empty(0) if images.scores is None else judge.p_values(images.scores)
         if loss := _most_lost(p <= usual, p <= alpha):
             found.append(
                 f"At alpha {alpha:g}, calibration {version.id} catches {loss[0]:,} of the "
                 f"{loss[1]:,} {name} that it catches at {usual:g}."
             )
-    if found and images < needed:
+    # Damaged images lie far out, and often stay caught where real outliers do not.
+    has, needed = version.manifest.calibration_images, images_needed(alpha / _FEWEST_RANKS)
+    if has < needed:
         found.append(
-            f"Such an alpha needs about {needed:,} calibration images, and it has {images:,}."
+            f"An alpha of {alpha:g} needs {needed:,} calibration images, and calibration "
+            f"{version.id} has {has:,}. Its one or two most unusual images would set the "
+            "threshold, and most outliers that it catches now would pass."
         )
     return found
 
 
-def _just_outside(version: Calibration, alpha: float) -> Floats:
-    """The calibration images' scores, with the main voter's raised until nine in ten are flagged.
-
-    Damaged images lie far out, and stay caught. Real outliers are often just past the threshold.
-    """
-    manifest, names = version.manifest, version.table.names
-    scores = version.scores[:: math.ceil(len(version.scores) / 500)].copy()
-    main = names.index(max(manifest.weights, key=manifest.weights.__getitem__))
-    low, threshold = np.quantile(version.scores[:, main], [0.1, 1 - alpha])
-    scores[:, main] = threshold + _OUTLIER_SPREAD * (scores[:, main] - low)
-    for name in manifest.zoo.first_voters if manifest.zoo.exit else ():
-        if name not in manifest.weights:  # so that none exits
-            scores[:, names.index(name)] = version.table[name].max()
-    return scores
+def _trial(version: Calibration) -> dict[str, KeptImages]:
+    return {_KNOWN: known_outliers(version), "damaged images": damaged_copies(version)}
 
 
 def _normal_images(version: Calibration, related: bool) -> KeptImages:
@@ -182,13 +166,12 @@ def _missing_tail(
 
 def _lost_catches(old: Calibration, new: Calibration, before: float, now: float) -> Iterator[str]:
     related, retracted = are_related(old, new), set(new.manifest.provenance.retracted)
-    trials = {"known outliers": known_outliers(old), "damaged images": damaged_copies(old)}
-    for name, images in trials.items():
+    for name, images in _trial(old).items():
         if not len(images):
             continue
         then, later = (rescore(images, version, related) for version in (old, new))
         caught = then.p_values() <= before
-        if name == "known outliers":
+        if name == _KNOWN:
             caught[[row for row, x in enumerate(old.outlier_records) if x in retracted]] = False
         if loss := _most_lost(caught, later.p_values() <= now):
             is_whole = later.version is new

@@ -150,7 +150,7 @@ class Gate:
                 return slips.with_slip(verdict, self._slip(page.source, *settings))
             return verdict
 
-        examined = self._examine_each(images, channels, may_exit=not explain)
+        examined = self.examine_pages(images, channels, may_exit=not explain)
         return (result for [result] in by_file((x, judged(x, y)) for x, y in examined))
 
     def select(
@@ -165,7 +165,7 @@ class Gate:
         alpha, _ = self.settings(alpha, None)
         selector = Selector(self.calibration, score)
         pages, batch = list[Page](), list[Floats | ImageError]()
-        for page, image in self._examine_each(images, channels):
+        for page, image in self.examine_pages(images, channels):
             pages.append(replace(page, source=b""))  # or all of the images would stay in memory
             batch.append(image if isinstance(image, ImageError) else image.scores)
         chosen, selection = selector.select(batch, alpha)
@@ -321,9 +321,10 @@ class Gate:
         scored = zip(repairs, images, strict=True)
         return slips.likeliest({kind: self.decide(x, alpha, rule) for kind, x in scored})
 
-    def _examine_each(
-        self, images: ImageSources, channels: Channels, may_exit: bool = False
+    def examine_pages(
+        self, images: ImageSources, channels: Channels = "rgb", may_exit: bool = False
     ) -> Iterator[tuple[Page, ScoredImage | ImageError]]:
+        """Decode and score every page of these images, a batch at a time."""
         limit = self.limited(images).max_pixels if isinstance(images, ImageSet) else self.max_pixels
         files = (content(image, channels, self.is_deep) for image in each_of(images, channels))
         pages = (page for file in files for page in each_page(file, limit, self.is_deep))

@@ -161,6 +161,8 @@ def _findings(
         old = store.load(current)
     except CalibrationError:  # a lost or damaged version catches nothing that could be lost
         return []
+    if old.manifest.classes == defaults.DEMO_CLASSES != new.manifest.classes:
+        return []  # the demo is there to be replaced
     try:
         return check_version(old, new, Judge(old).alpha_in_force(switched, own), now)
     except (CalibrationError, AssertionError, LookupError, TypeError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from oodgate.imaging.excluding import Every, Excluding
 from oodgate.imaging.film import frame_number, is_film
 from oodgate.imaging.folders import Labels, find_files, labels_of, numbered, read_file, with_frames
 from oodgate.imaging.manifests import is_manifest, read_manifest
+from oodgate.imaging.opening import count_pages
+from oodgate.imaging.pages import page_of
 from oodgate.imaging.pixel_arrays import Channels, PixelArray, is_stack
 from oodgate.imaging.sources import ImageSources, as_file, content, each_of
 from oodgate.text import printable
@@ -111,6 +114,17 @@ class ImageSet:
 
     def within(self, max_pixels: int) -> Self:
         return replace(self, max_pixels=max_pixels)
+
+    def one_page_each(self, deep: bool = False) -> Self:
+        """Read one page of each file, drawn by its content, to stand for all of its pages."""
+
+        def read(path: Path) -> bytes:
+            if (pages := count_pages(data := self.read(path))) == 1:
+                return data
+            with self.decoding(data):
+                return page_of(data, zlib.crc32(data) % pages, self.max_pixels, deep)
+
+        return replace(self, read=read)
 
     def corrupted(self, kind: str, side: int | None = None) -> Self:
         return replace(self, name=kind, read=lambda path: corrupt(self.read(path), kind, side))

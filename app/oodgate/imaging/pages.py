@@ -78,9 +78,9 @@ def each_page(
         yield Page(page, number, count, is_last=following is None)
 
 
-def page_of(data: bytes, number: int, max_pixels: int = MAX_PIXELS) -> bytes:
+def page_of(data: bytes, number: int, max_pixels: int = MAX_PIXELS, deep: bool = False) -> bytes:
     """Return one page, counted from 0. Raises `ImageError` if there is no such readable page."""
-    for page in each_page(data, max_pixels):
+    for page in each_page(data, max_pixels, deep):
         if isinstance(page.source, ImageError) or page.number == number:
             return as_file(page.source)
     raise ImageError(f"the file has no page {number:,}, counting from 0")

@@ -8,6 +8,7 @@ import numpy as np
 from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.fitting import fit_learners, rows_of
 from oodgate.gate.detectors import Detectors, input_of
+from oodgate.gate.kept_images import damaged_copies, known_outliers, rescore
 from oodgate.scores import State
 from oodgate.scores.table import NamedScores
 from oodgate.store import Calibration
@@ -43,6 +44,22 @@ def rescored(
         states={**new.states, **states},
         scores=scores,
     )
+
+
+def with_trial(new: Calibration, base: Calibration, recorded: Floats) -> Calibration:
+    """With its own scores for the trial that it took over, and for the outliers that it learnt.
+
+    `recorded` has the scores of the outliers from records, which are the first of its known ones.
+    """
+    scores = {}
+    if len(damaged := damaged_copies(base)):
+        scores["damaged"] = rescore(damaged, new, related=True).scores
+    parts, given = [recorded], known_outliers(base)
+    if given.scores is not None:
+        parts.append(rescore(given, new, related=True).scores)
+    if len(known := np.concatenate(parts)) == new.manifest.known_outliers > 0:
+        scores["outliers"] = known
+    return replace(new, kept=replace(new.kept, scores=scores))
 
 
 def standing_columns(new: Calibration, last: Calibration) -> dict[str, Floats]:

@@ -22,7 +22,7 @@ from oodgate.gate.judge import Judge
 from oodgate.learning.marks import FEWEST_MARKED, MarkedPatches, marked_patches, with_marks
 from oodgate.learning.material import Material, Within, describe_foreign, gather, ids_of
 from oodgate.learning.outcome import Learnt
-from oodgate.learning.rescoring import rescored, standing_columns
+from oodgate.learning.rescoring import rescored, standing_columns, with_trial
 from oodgate.learning.roles import FEWEST_FALSE_ALARMS, Asked
 from oodgate.learning.teaching import taught, widened, without_recorded_outliers
 from oodgate.records import Records
@@ -77,8 +77,10 @@ def learn(
         new = with_tables(new, detectors, gate.models, table, alpha)
     else:
         new = rescored(new, detectors, base, _detectors(gate, base), columns)
+    recorded = detectors(material.outliers.outputs) if new.outlier_records else new.scores[:0]
+    new = with_trial(new, base, recorded[::-1])  # it keeps the newest first
     if (zoo := new.manifest.zoo).exit and new.outlier_records:
-        lower = lowered_for(zoo, alpha, new.scores, detectors(material.outliers.outputs))
+        lower = lowered_for(zoo, alpha, new.scores, recorded)
         new = replace(new, manifest=new.manifest.model_copy(update={"zoo": lower}))
         if lower.exit < zoo.exit:
             notes.append(
@@ -91,7 +93,7 @@ def learn(
 
     if table and material.new_table:
         notes.append(f"The score tables come from {len(table):,} images of the uniform sample.")
-        notes += as_judged_before(gate, table, gate.detectors(table.outputs))
+        notes += as_judged_before(gate, gate.detectors(table.outputs))
     if outliers and not new.outlier_hashes:
         outliers = 0
         notes.append(f"It learnt no outliers, since that takes {FEWEST_OUTLIERS} or more.")

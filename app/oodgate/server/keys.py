@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from ipaddress import ip_address
 from typing import Annotated, Any, Self
 
 from fastapi import Depends, HTTPException, Request
@@ -83,8 +84,14 @@ class Keys:
         return not self.for_status or _opens(self.for_status, request, gate)
 
     def may_see_references(self, request: Request, gate: str) -> bool:
-        """Whether the caller may see the names and pictures of this gate's reference images."""
-        return not self.for_status or _opens(self.for_admin, request, gate)
+        """Whether the caller may see the names and pictures of this gate's reference images.
+
+        With no keys set, that is anybody in the demo, and otherwise a caller on this machine.
+        """
+        if _opens(self.for_admin, request, gate):
+            return True
+        is_local = request.client is not None and ip_address(request.client.host).is_loopback
+        return not self.for_status and (is_local or self.demo is not None)
 
 
 def _for_every_gate(*given: str | None) -> list[Key]:

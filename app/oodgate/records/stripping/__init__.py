@@ -12,6 +12,7 @@ from oodgate.defaults import MAX_PIXELS
 from oodgate.errors import ImageError
 from oodgate.imaging.decoding import decode, deep_mode, format_of, own_range
 from oodgate.imaging.depth import DeepRange
+from oodgate.imaging.opening import count_pages
 from oodgate.records.stripping import dicom, gif, heif, jpeg, png, tiff, webp
 from oodgate.records.stripping.reencoding import reencode
 
@@ -48,7 +49,7 @@ def strip_tags(data: bytes, max_pixels: int = MAX_PIXELS) -> bytes:
 
 
 def _decode_alike(first: bytes, second: bytes, max_pixels: int) -> bool:
-    """Whether both give one picture, and for a deep image also with a learnt range."""
+    """Whether both have as many pages and the same first one, also under a learnt range."""
     spans: list[DeepRange | None] = [None]
     if deep_mode(first, max_pixels):
         spans.append(own_range(first, max_pixels) or _FULL_RANGE)
@@ -56,4 +57,4 @@ def _decode_alike(first: bytes, second: bytes, max_pixels: int) -> bool:
         a, b = (decode(x, max_pixels, span=span) for x in (first, second))
         if (a.info["size"], a.size, a.tobytes()) != (b.info["size"], b.size, b.tobytes()):
             return False
-    return True
+    return count_pages(first) == count_pages(second)

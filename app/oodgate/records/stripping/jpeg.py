@@ -1,13 +1,14 @@
 """JPEG and MPO files, with their compressed pixels as they are."""
 
-import math
+import io
 import re
 import struct
 
-from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.MpoImagePlugin import MpoImageFile
 
 from oodgate.imaging.opening import by_pillow
+from oodgate.imaging.readers import mpo
 from oodgate.records.stripping.orientation import EXIF_PREFIX, orientation_exif
 
 START, _END = b"\xff\xd8", b"\xff\xd9"
@@ -21,17 +22,8 @@ _ENTRIES, _PRIMARY = 0xB002, 0x030000  # in an MPO file's index: a tag, and a ki
 def strip(data: bytes, max_pixels: int) -> bytes:
     """An MPO file keeps its further views, but no smaller preview, gain map or depth map."""
     image = by_pillow(data, "JPEG", max_pixels)
-    frames, size = [_frame(data, image)], image.size
-    if isinstance(image, MpoImageFile) and image.mpinfo:
-        for number, entry in list(enumerate(image.mpinfo[_ENTRIES]))[1:]:
-            try:
-                image.seek(number)
-            except (ValueError, SyntaxError):  # editors cut the views off, and leave the index
-                continue
-            if _is_a_view(entry["Attribute"]["MPType"], image.size, size):
-                frames.append(_frame(data[image.offset :], image))
-            if sum(map(len, frames)) > 2 * len(data):
-                raise ValueError("its views overlap")
+    views = mpo.pictures(data, image) if isinstance(image, MpoImageFile) else [data]
+    frames = [without_tags(x, orientation_exif(JpegImageFile(io.BytesIO(x)))) for x in views]
     return frames[0] if len(frames) == 1 else _as_mpo(frames)
 
 
@@ -52,18 +44,6 @@ def without_tags(data: bytes, exif: bytes = b"") -> bytes:
         elif code == _JFIF and body.startswith(b"JFIF\0"):
             jfif = _segment(code, _PLAIN_JFIF)
     return b"".join([START, jfif, exif and _segment(_EXIF, EXIF_PREFIX + exif), kept, _END])
-
-
-def _is_a_view(kind: str, size: tuple[int, int], first: tuple[int, int]) -> bool:
-    """Phones leave the kind of their maps undefined. Those are smaller, but of the same shape."""
-    if kind != "Undefined":
-        return kind.startswith(("Multi-Frame", "Baseline"))
-    same_shape = math.isclose(size[0] * first[1], size[1] * first[0], rel_tol=0.02)
-    return not (same_shape and size < first)
-
-
-def _frame(data: bytes, image: Image.Image) -> bytes:
-    return without_tags(data, orientation_exif(image))
 
 
 def _segment(code: int, body: bytes) -> bytes:

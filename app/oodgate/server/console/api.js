@@ -1,9 +1,9 @@
 // Calls to the gate. Paths are relative, so the console also works under a proxy's prefix.
 
 export class Refusal extends Error {
-  constructor(words, status) {
+  constructor(words, status, type) {
     super(words);
-    this.status = status;
+    Object.assign(this, { status, type });
   }
 }
 
@@ -33,7 +33,7 @@ async function call(path, options = {}, read = (reply) => reply.json()) {
   const document = await (reply.ok ? read(reply) : reply.json()).catch(() => null);
   if (reply.ok && document) return document;
   const cause = document?.detail ?? `the reply has status ${reply.status} and is not the gate's`;
-  throw new Refusal(`${cause[0].toUpperCase()}${cause.slice(1)}.`, reply.status);
+  throw new Refusal(`${cause[0].toUpperCase()}${cause.slice(1)}.`, reply.status, document?.type);
 }
 
 /** The server's own path. A gate's console is at gates/NAME/ below it. */

@@ -87,7 +87,15 @@ export function offerLearning(outbox) {
   }
 
   async function ask(question, answer, path) {
-    if (await confirmed(`${question} Every replica swaps to it.`, answer)) await run("activated", () => swap(path));
+    if (await confirmed(`${question} Every replica swaps to it.`, answer)) await run("activated", () => swap(path).catch((error) => refused(error, path)));
+  }
+
+  /** Says what would be lost, and offers to go on all the same. */
+  function refused(error, path) {
+    if (error.type !== "urn:oodgate:refused") throw error;
+    const anyway = html("button", { type: "button" }, "Activate it anyway");
+    anyway.onclick = () => ask("Activate it, although it failed its check?", "Activate it", `${path}&force=true`);
+    return [...paragraphs([error.message.replace(/ If you mean this change.*/, "")], "problem"), anyway];
   }
 
   byId("version").onchange = showButtons;
