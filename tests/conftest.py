@@ -132,7 +132,9 @@ def visit(browser):
     """Opens a server's console. A script error, a dialog or a foreign request fails the test."""
     faults, context = [], browser.new_context()
 
-    def open_page(server):
+    def open_page(server, key=None):
+        """With `key` it answers the page's question for one, and with "" it leaves that open."""
+
         def check(request):
             if not request.url.startswith((server.url, "data:", "blob:")):
                 faults.append(request.url)
@@ -143,7 +145,11 @@ def visit(browser):
         page.on("dialog", lambda x: x.accept() if x.type == "beforeunload" else faults.append(x))
         page.on("console", lambda x: "Content Security" in x.text and faults.append(x.text))
         page.goto(server.url)
-        expect(page.get_by_role("slider")).to_be_enabled()
+        if key is not None:
+            expect(page.locator("#key")).to_be_focused()
+        if key:
+            page.keyboard.type(f"{key}\n")
+        expect(page.get_by_role("slider")).to_be_enabled(enabled=key != "")
         return page
 
     yield open_page

@@ -38,7 +38,9 @@ def model_runs(monkeypatch):
 
 
 def but_for_names(calibration):
-    return dataclasses.replace(calibration, gallery=Gallery({})).id
+    return dataclasses.replace(
+        calibration, gallery=Gallery({}), table_names=Gallery({}), file_hashes=frozenset()
+    ).id
 
 
 def reasons(outcome):

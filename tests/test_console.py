@@ -40,14 +40,14 @@ SEND = """([kind, data, name]) => {
 
 @pytest.fixture(scope="module")
 def locked(digits, tmp_path_factory):
-    """A demo server with an API key, whose class and file names are all markup."""
+    """A demo server with both keys, whose class and file names are all markup."""
     home = tmp_path_factory.mktemp("console")
     for path in digits.glob("*/*.png"):
         (folder := home / "images" / f"{MARKUP}{path.parent.name}").mkdir(0o777, True, True)
         shutil.copy(path, folder / f"{MARKUP}{path.name}")
     calibration = calibrate(home / "images", "tiny", thumbnails=True).calibration
     open_store(home / "calibration_store").save(calibration)
-    with Server("--demo", "--max-body-mib", 1, cwd=home, OODGATE_API_KEY=KEY) as server:
+    with Server("--demo", "--max-body-mib", 1, *ADMIN, cwd=home, OODGATE_API_KEY=KEY) as server:
         yield server
 
 
@@ -97,15 +97,20 @@ def test_the_slider_shows_what_the_api_would_say(visit, server):
 
 
 def test_by_keyboard_on_a_phone_with_a_key_and_markup_for_names(visit, locked, normal):
-    page = visit(locked)
+    page = visit(locked, "")
     page.set_viewport_size({"width": 340, "height": 700})
+    page.keyboard.type("wrong\n")
+    expect(page.locator("#key-trouble")).to_be_in_viewport()
+    page.keyboard.type(f"{KEY}\n")
     expect(page.get_by_alt_text("Try normal-1.png")).to_be_visible()
-    for key in ["Tab"] * 6 + ["Enter"]:  # four views, the file chooser, the first sample
+    for key in ("Tab", "Enter"):  # from the file chooser to the first sample
         page.keyboard.press(key)
-    for words, key in [("needs an API key", "wrong"), ("refused the API key", KEY)]:
-        expect(page.locator(".card")).to_contain_text(words)
-        expect(page.locator("#key-trouble" if key == KEY else "#key")).to_be_in_viewport()
-        page.keyboard.type(f"{key}\n")
+    expect(page.locator(".card")).to_contain_text("Their names and pictures need the admin key")
+    assert page.locator(".neighbours img").count() == 0
+    page.get_by_role("link", name="Review").press("Enter")
+    page.locator("#admin-key").fill(ADMIN[1])
+    page.keyboard.press("Enter")
+    pick(page, again=normal)
     expect(page.locator(".neighbours img")).to_have_count(5)
     pick(page, **{MARKUP: normal})
     expect(page.locator(".card h2").first).to_have_text(f"Normal {MARKUP}")
@@ -119,8 +124,7 @@ def test_by_keyboard_on_a_phone_with_a_key_and_markup_for_names(visit, locked, n
 
 
 def test_errors_are_in_words(visit, locked, normal):
-    page = visit(locked)
-    page.evaluate("key => sessionStorage.setItem('oodgate-key', key)", KEY)
+    page = visit(locked, KEY)
     pick(page, text=b"{hello", cut=normal[:200], large=bytes(2**21))
     expect(page.locator(".card .problem")).to_contain_text(
         ["Not an image", "truncated or damaged", "over the limit of 1 MiB"]
@@ -170,9 +174,9 @@ def test_a_mixed_drop(visit, server, normal, outlier):
 
 
 def test_a_key_given_while_requests_are_on_their_way(visit, locked, normal):
-    page, held = visit(locked), []
+    page, held = visit(locked, ""), []
     pick(page, first=normal)
-    expect(page.locator("#key")).to_be_focused()
+    expect(page.locator(".card")).to_contain_text("needs an API key")
     page.route("**/detect?*", lambda route: held.append(route), times=1)
     with page.expect_request("**/detect?*"):
         pick(page, second=normal)
@@ -203,8 +207,7 @@ def test_the_traffic_view_from_an_alarm_to_an_outage(visit, calibration, normal,
         (store := open_store(redis.url)).save(calibration)
         store.save(other := calibration.with_note("another"), activate=False)
         with Server("--store", redis.url, "--record", tmp_path / "records", *ADMIN) as server:
-            page = visit(server)
-            page.evaluate("key => sessionStorage.setItem('oodgate-admin-key', key)", ADMIN[1])
+            page = visit(server, ADMIN[1])
             page.get_by_role("link", name="Traffic").click()
             state, words = page.locator("#drift-state"), page.locator("#drift-words")
             expect(state).to_have_text("Too few images to tell")

@@ -245,6 +245,8 @@ def test_a_model_that_is_named_outside_the_path(served):
 
 def test_the_console_opens_on_all_gates(browser, served, normal):
     (page := browser.new_page()).goto(served.url)
+    page.locator("#key").fill(ADMIN[1])
+    page.keyboard.press("Enter")
     expect(page.locator("#gates tr").first).to_contain_text("Failing")
     page.get_by_role("link", name="sky").click()
     expect(page.locator("#about")).to_contain_text("gate sky")
@@ -262,7 +264,7 @@ def test_keys_unloading_and_a_store_without_a_default(
 ):
     for name, version in {"line-1": calibration, "line-2": calibration, "sky": sky}.items():
         open_store(tmp_path, name).save(version)
-    keys = "--gate-api-key", "line-*=lines", "--gate-admin-key", "sky=boss=1"
+    keys = "--gate-api-key", "line-*=lines", "--gate-admin-key", "sky=boss=1", "--api-key", "all"
     sidecar = "--upstream", classifier.url, "--proxy-port", 0, "--unmatched", "refuse"
     sidecar += "--grpc-upstream", f"127.0.0.1:{free_port()}", "--grpc-port", 0
     with Server("--store", tmp_path, "--max-gates-mib", 0, *keys, *sidecar) as server:
@@ -279,6 +281,7 @@ def test_keys_unloading_and_a_store_without_a_default(
         assert [
             status(f"/gates/{x}/calibrations/rollback", "boss=1") for x in ("sky", "line-1")
         ] == [409, 403]
+        server.client.headers["Authorization"] = "Bearer all"
         assert [name for name, x in listed(server).items() if x["loaded"]] == ["sky"]
         assert server.get("/gates/line-1/drift").json()["images"] == 1
         assert_problem(server.get("/info"), 404, "no gate 'default'")

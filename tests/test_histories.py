@@ -160,7 +160,7 @@ class History:
         self.records.label({x: self.shots[x].label for x in self.records.ids(wanted, 10_000)})
 
     def _serve(self, version, era):
-        self.store.save(version)
+        self.store.save(version, force=True)  # the promise must hold without the checks too
         self.gate = Gate(self.store.load(), self.gate.models, alpha=ALPHA)
         self.folder_era[version.id] = era
 

@@ -19,7 +19,8 @@ def in_memory(numbers):
 def test_images_in_memory_give_the_folders_calibration(digits, calibration):
     classes = {Path(x.stem): x.parent.name for x in digits.rglob("*.png")}
     made = calibrate(dataclasses.replace(in_memory(range(300)), classes=classes), "tiny")
-    ids = {dataclasses.replace(x, gallery=Gallery({})).id for x in (made.calibration, calibration)}
+    nameless = {"gallery": Gallery({}), "table_names": Gallery({})}
+    ids = {dataclasses.replace(x, **nameless).id for x in (made.calibration, calibration)}
     assert len(ids) == 1
 
 

@@ -164,16 +164,12 @@ def test_as_the_first_process_it_stops_while_it_is_starting():
 
 def test_activating_a_version_that_does_not_load(calibration, tmp_path):
     wrong = {name: x * 2 for name, x in calibration.probe_outputs.items()}
-    (store := open_store(tmp_path)).save(
-        broken := dataclasses.replace(calibration, probe_outputs=wrong)
-    )
-    store.save(calibration)
+    (store := open_store(tmp_path)).save(calibration)
+    store.save(broken := dataclasses.replace(calibration, probe_outputs=wrong), activate=False)
     command = "calibrations", "activate", broken.id, "--store", tmp_path
-    assert "on the probe images" in oodgate(*command, "--check").stderr
+    assert "on the probe images" in oodgate(*command).stderr
     assert store.active() == calibration.id
-    result = oodgate(*command)
-    assert (result.returncode, store.active()) == (0, broken.id)
-    assert "does not load" in result.stderr
+    assert (oodgate(*command, "--no-check").returncode, store.active()) == (0, broken.id)
 
 
 def test_outputs_that_pass_the_probes_but_move_the_scores_bring_a_warning(gate):

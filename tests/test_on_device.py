@@ -49,7 +49,7 @@ detectors = [
 
 [models.other]
 factory = "model.py:build"
-preprocessing = { size = 32 }
+preprocessing = { size = 32, stretch = true }
 trained_on_reference = false
 outputs.texture = "patch_embed"
 detectors = [{ score = "texture" }, { score = "msp" }]

@@ -56,16 +56,18 @@ def test_recalibrate_roll_back_and_delete_over_http(guarded, calibration):
     images = [encode(digit(0)), b"hello", *(encode(dimmed(x)) for x in range(300, 330))]
     too_few = admin("POST", "/recalibrate", files=[("f", x) for x in images[:5]])
     assert (too_few.status_code, "at least 19" in too_few.text) == (409, True)
-    reply = admin("POST", "/recalibrate", files=[("f", x) for x in images]).json()
+    refused = admin("POST", "/recalibrate", files=[("f", x) for x in images]).json()
+    assert (refused["type"], "force=true" in refused["detail"]) == ("urn:oodgate:refused", True)
+    reply = admin("POST", "/recalibrate?force=true", files=[("f", x) for x in images]).json()
     assert (reply["calibration_images"], set(reply["skipped"])) == (30, {"0", "1"})
 
-    listing = guarded.get("/calibrations").json()
+    listing = admin("GET", "/calibrations").json()
     assert listing["serving"] == (new := reply["calibration"])
     versions = [(x["id"], x["active"], x["parent"]) for x in listing["calibrations"]]
     assert versions == [(calibration.id, False, None), (new, True, calibration.id)]
     assert admin("DELETE", f"/calibrations/{new}").status_code == 409
     assert admin("POST", f"/calibrations/{calibration.id}/activate").status_code == 200
-    assert guarded.get("/info").json()["calibration"]["id"] == calibration.id
+    assert admin("GET", "/info").json()["calibration"]["id"] == calibration.id
     assert [admin("DELETE", f"/calibrations/{new}").status_code for _ in range(2)] == [204, 404]
 
 
@@ -105,12 +107,6 @@ def test_recalibration_brings_false_alarms_back(gate, tmp_path):
     assert before > 0.5
     assert after < 0.15
     assert all(new.calibration.states[name] is x for name, x in gate.calibration.states.items())
-
-
-def test_recalibrating_on_accepted_traffic_is_warned_of(gate, tmp_path):
-    accepted = [x for x in range(300, 415) if not gate.detect(digit(x)).is_ood]
-    notes = recalibrate(gate, write_digits(tmp_path, accepted)).notes
-    assert "traffic that the gate accepted" in notes[1]
 
 
 def test_the_commands(own_store, calibration, tmp_path):

@@ -71,7 +71,7 @@ def test_another_products_records_teach_only_when_asked(first, records, tmp_path
     (store := open_store(tmp_path / "store")).save(first.calibration)
     record(records, first, clouds(range(1000, 1200)), "normal")
     made = calibrate(clouds(range(90), "new"), write_zoo(tmp_path, SMALL_FUSED_ZOO))
-    store.save((other := served(made, first)).calibration)
+    store.save((other := served(made, first)).calibration, force=True)
     with pytest.raises(CalibrationError, match=r"200 labelled records .* --other-lineages"):
         learn(other, records, store=store)
     assert readiness(other.calibration, records, store, 0.05).other_lineages == 200

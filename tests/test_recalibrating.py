@@ -14,7 +14,7 @@ from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate, recalibrate
 from oodgate.errors import RefusedError
 from oodgate.store.image_vectors import KeptOutputs
-from support import Server, digit, encode, metric, oodgate, photo, wait_for, write_digits
+from support import ADMIN, Server, digit, encode, metric, oodgate, photo, wait_for, write_digits
 
 
 @pytest.fixture(scope="module")
@@ -39,15 +39,14 @@ def test_a_rise_of_all_scores_is_taken_but_not_with_outliers_in_it(gate, tmp_pat
 
 
 @pytest.mark.parametrize("kept", [True, False], ids=["format 2", "format 1"])
-def test_near_copies_of_reference_images_are_left_out(gate, tmp_path, kept):
-    write_digits(tmp_path, range(300, 330), flat=True)
-    for number in range(60):
-        ImageEnhance.Brightness(digit(number)).enhance(0.98).save(tmp_path / f"{number}.png")
+def test_near_copies_of_reference_images_are_refused(gate, tmp_path, kept):
+    copies = [ImageEnhance.Brightness(digit(number)).enhance(0.98) for number in range(60)]
     if not kept:
         gate = Gate(dataclasses.replace(gate.calibration, kept=KeptOutputs()), gate.models)
-    outcome = recalibrate(gate, tmp_path)
-    assert sum(int(x.path.stem) < 60 for x in outcome.skipped) > 50
-    assert outcome.calibration.kept.damaged
+    (store := open_store(tmp_path)).save(gate.calibration)
+    with pytest.raises(RefusedError, match="nearly copies of reference images"):
+        store.save(new := recalibrate(gate, copies).calibration)
+    assert new.kept.damaged
 
 
 def test_alpha_is_checked_against_the_new_images(digits, fresh, tmp_path):
@@ -72,10 +71,10 @@ def test_over_http_it_keeps_to_the_memory_and_leaves_a_rollback_alone(calibratio
     images = [too_heavy, heavy, *(encode(digit(x)) for x in range(300, 330))]
     body = json.dumps({"images": [base64.b64encode(x).decode() for x in images]}).encode()
     with (
-        Server("--store", tmp_path, "--admin-key", "key", "--max-decode-mib", 64) as server,
+        Server("--store", tmp_path, *ADMIN, "--max-decode-mib", 64) as server,
         contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client,
     ):
-        headers = {"X-API-Key": "key", "Content-Length": len(body)}
+        headers = {"X-API-Key": ADMIN[1], "Content-Length": len(body)}
         client.request("POST", "/recalibrate?activte=true", body[:-1], headers)
         wait_for(lambda: metric(server, "queue_requests") == 1)
         store.activate(calibration.id)

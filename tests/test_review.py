@@ -1,5 +1,7 @@
 """The console's Review, in Chromium."""
 
+import dataclasses
+
 import pytest
 from playwright.sync_api import expect
 
@@ -12,7 +14,9 @@ from traffic import clouds, first_gate
 def running(tmp_path_factory):
     home = tmp_path_factory.mktemp("review")
     open_store(home / "calibration_store").save(first_gate(home).calibration)
-    with Server("--record", "r.sqlite", "--record-sample", 1, *ADMIN, cwd=home) as server:
+    flags = "--record", "r.sqlite", "--record-sample", 1, "--api-key", "for-clients", *ADMIN
+    with Server(*flags, cwd=home) as server:
+        server.home = home
         yield server
 
 
@@ -32,15 +36,13 @@ def page(visit, gate):
 
 
 def send(server, images):
-    reply = server.post("/detect/batch", files=[("image", ("x", x)) for x in images])
+    reply = server.admin("POST", "/detect/batch", files=[("image", ("x", x)) for x in images])
     return [x["record"] for x in reply.json()["results"]]
 
 
 def review(visit, server, key):
-    page = visit(server)
+    page = visit(server, key)
     page.get_by_role("link", name="Review").click()
-    page.get_by_label("admin key").fill(key)
-    page.keyboard.press("Enter")
     return page
 
 
@@ -59,7 +61,9 @@ def test_review_needs_records_and_the_key(visit, server, gate):
     page = visit(server)
     page.get_by_role("link", name="Review").click()
     expect(page.get_by_text("This gate keeps no images")).to_be_visible()
-    page = review(visit, gate, "wrong")
+    page = review(visit, gate, "for-clients")
+    page.locator("#admin-key").fill("wrong")
+    page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_have_text("The gate refused the admin key.")
     expect(page.locator(".tile")).to_have_count(0)
 
@@ -210,3 +214,20 @@ def test_from_labels_to_a_version_and_back(page, gate):
     page.get_by_role("button", name="Go back").click()
     expect(page.locator("#activated")).to_contain_text(f"Version {first} was activated")
     assert serving() == first
+
+
+def test_a_worse_version_is_refused_until_it_is_forced(page, gate):
+    store = open_store(gate.home / "calibration_store")
+    first, worse = store.active(), store.load()
+    store.save(worse := dataclasses.replace(worse, scores=worse.scores + 1e6), activate=False)
+    page.reload()
+    page.locator("#version").select_option(worse.id)
+    page.get_by_role("button", name="Activate").click()
+    page.get_by_role("button", name="Activate it").click()
+    expect(page.locator("#activated")).to_contain_text("was not activated. It catches 0 of the")
+    assert store.active() == first
+    page.get_by_role("button", name="Activate it anyway").click()
+    page.locator("#confirm-yes").click()
+    expect(page.locator("#activated")).to_contain_text(f"Version {worse.id} was activated")
+    assert store.history()[-1].action == "force"
+    gate.admin("POST", "/calibrations/rollback").raise_for_status()

@@ -192,7 +192,9 @@ def _build(
         ),
         folds=samples.folds,
         table_names=names_of(tested.images),
-        file_hashes=frozenset({**reference.file_hashes, **tested.images.file_hashes}.values()),
+        file_hashes=frozenset(
+            x.file_hashes[path] for x in (reference, tested.images) for path in x.paths
+        ),
     )
     judge = Judge(calibration)
     notes += describe_size(manifest) + describe_threshold(judge, scores, tested.images, alpha)

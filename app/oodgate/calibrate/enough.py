@@ -7,7 +7,7 @@ import numpy as np
 from oodgate.arrays import Bools
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Extracted, Progress, Skipped, extract
-from oodgate.features.lookalikes import SKETCH, is_appearance, sketch
+from oodgate.features.lookalikes import SKETCH, are_many, is_appearance, sketch
 from oodgate.features.models import Models
 from oodgate.imaging.image_set import ImageSet
 from oodgate.imaging.sifting import sift
@@ -17,8 +17,6 @@ from oodgate.text import count
 ALSO_A_REFERENCE = "it is also a reference image"
 ALSO_AN_OUTLIER = "it is also a known outlier"
 _NEAR_COPY = "it is nearly a copy of a reference image, so it would set too low a threshold"
-# Fewer near-copies than this number, or this share, occur among unrelated images by chance.
-_FEWEST_COPIES, _MANY_COPIES = 5, 0.1
 
 
 class Enough:
@@ -79,8 +77,7 @@ class Enough:
 
         They score lower than traffic will, so with them the gate would flag more than alpha.
         """
-        are_few = copies.sum() < max(_FEWEST_COPIES, _MANY_COPIES * len(images))
-        if are_few or "*" in self.images.wanted:
+        if not are_many(copies) or "*" in self.images.wanted:
             return images, []
         if (~copies).sum() < self.needed:
             raise CalibrationError(

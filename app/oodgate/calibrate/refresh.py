@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from oodgate.arrays import Bools, Floats, unit_length
+from oodgate.arrays import Bools, Floats
 from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.dividing import grouped, model_vectors
@@ -14,7 +14,6 @@ from oodgate.calibrate.stretches import allowing_for_film
 from oodgate.calibrate.tables import names_of, standouts_of, table_facts
 from oodgate.calibrate.trial import stand_ins, with_damaged
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
-from oodgate.features.lookalikes import repeats_of
 from oodgate.features.models import Models
 from oodgate.gate import Gate
 from oodgate.gate.detectors import Detectors
@@ -51,8 +50,7 @@ def recalibrate(
     if 0 < is_own.sum() < images_needed(alpha):  # a few strays, of which some may be suspects
         images, skipped = read(old.reference_hashes | own)
         is_own = np.zeros(len(images), dtype=bool)
-    images, copies = files.without_copies(images, _near_copies(old, images) & ~is_own)
-    is_own, notes = np.array([x in own for x in images.hashes]), files.left_out
+    notes = files.left_out
 
     def renewed(version: Calibration, detectors: Detectors) -> Calibration:
         version = _retabled(version, detectors, gate, images, is_own, alpha)
@@ -78,9 +76,7 @@ def recalibrate(
             "they keep the scores that they got without their folds."
         )
     notes += as_judged_before(gate, new.scores)
-    return Outcome(
-        new, skipped + copies, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha)
-    )
+    return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))
 
 
 def _retabled(
@@ -153,14 +149,3 @@ def as_judged_before(gate: Gate, scores: Floats) -> list[str]:
     if flagged > 0.5:
         notes.append("If they are normal, the reference images no longer fit: calibrate afresh.")
     return notes
-
-
-def _near_copies(old: Calibration, fresh: Extracted) -> Bools:
-    """Which of the fresh images are all but the same as a reference image."""
-    if not (reference := old.reference_vectors):
-        return np.zeros(len(fresh), dtype=bool)
-    outputs = {
-        x: fresh.outputs[x] if old.kept.reference else unit_length(fresh.outputs[x])
-        for x in reference
-    }
-    return repeats_of(reference, outputs)

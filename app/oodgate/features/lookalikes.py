@@ -149,6 +149,11 @@ def repeats_of(known: Mapping[str, Floats], fresh: Mapping[str, Floats]) -> Bool
     return Repeats(known).among(fresh)
 
 
+def are_many(repeats: Bools) -> bool:
+    """Whether more images repeat known ones than unrelated images do by chance."""
+    return bool(repeats.sum() >= max(5, 0.1 * len(repeats)))
+
+
 def _others(count: int) -> int:
     """How many neighbours are listed. Of a few images, most would seem near beside the farthest."""
     return min(_NEIGHBOURS, max(count // 4, 5), count - 1)

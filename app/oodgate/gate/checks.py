@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oodgate.arrays import Bools
+from oodgate.arrays import Bools, unit_length
+from oodgate.features.lookalikes import are_many, repeats_of
 from oodgate.gate.judge import Judge
 from oodgate.gate.kept_images import (
     KeptImages,
@@ -46,7 +47,7 @@ def check_version(old: Calibration, new: Calibration, before: float, now: float)
     return [
         *_false_alarms(old, new, normal, before, now),
         *_outliers_taken_for_normal(old, new, parts, taught, before, now),
-        *_missing_tail(old, new, taught[0], before),
+        *_too_easy(old, new, taught[0], before),
         *_lost_catches(old, new, before, now),
         *check_lower_alpha(new, before, now),
     ]
@@ -150,18 +151,35 @@ def _names(images: KeptImages) -> list[str | None]:
     return [names.name(row) for row in range(len(images))]
 
 
-def _missing_tail(
-    old: Calibration, new: Calibration, taught: Rescored, before: float
-) -> Iterator[str]:
+def _too_easy(old: Calibration, new: Calibration, taught: Rescored, before: float) -> Iterator[str]:
+    """New calibration images that are less unusual than traffic is."""
+    if new.calibration_hashes <= old.calibration_hashes | old.reference_hashes:
+        return
     p = taught.p_values()
-    is_same_table = new.calibration_hashes <= old.calibration_hashes | old.reference_hashes
-    if not is_same_table and too_few_flagged(p, before, old.manifest.calibration_images):
+    flagged, expected = int((p <= before).sum()), before * len(p)
+    counts = (
+        f"{old.id} flags {flagged:,} of the {len(p):,}, where about {expected:.0f} are expected"
+    )
+    if 2 * flagged < expected and are_many(copies := _near_copies(new)):
         yield (
-            f"Its images look like traffic that the gate accepted: {old.id} flags "
-            f"{(p <= before).sum():,} of the {len(p):,}, where about {round(before * len(p)):,} "
-            "are expected. Without the most unusual normal images, it would flag more than alpha. "
-            "Sample all traffic, flagged or not, and take out only the real outliers."
+            f"Of its calibration images, {copies.sum():,} are nearly copies of reference images, "
+            f"and {counts}. Unless traffic is as alike, it would flag more than alpha."
         )
+    elif too_few_flagged(p, before, old.manifest.calibration_images):
+        yield (
+            f"Its images look like traffic that the gate accepted: {counts}. Without the most "
+            "unusual normal images, it would flag more than alpha. Sample all traffic, flagged or "
+            "not, and take out only the real outliers."
+        )
+
+
+def _near_copies(version: Calibration) -> Bools:
+    """Which of its held-out calibration images are all but the same as a reference image."""
+    reference, own = version.reference_vectors, version.kept.calibration
+    if version.folds is not None or not (reference and own):
+        return np.zeros(len(version.scores), dtype=bool)
+    as_stored = {x: own[x] if version.kept.reference else unit_length(own[x]) for x in reference}
+    return repeats_of(reference, as_stored)
 
 
 def _lost_catches(old: Calibration, new: Calibration, before: float, now: float) -> Iterator[str]:
