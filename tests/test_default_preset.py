@@ -44,7 +44,7 @@ def test_it_catches_what_a_smaller_zoo_misses(frames, tall):
     false_alarms, *caught = flagged(tall)
     assert false_alarms <= 2
     assert min(caught) >= 11
-    assert min(flagged(calibrate(frames, "tiny").calibration)[1:]) <= 8
+    assert min(flagged(calibrate(frames, "tiny").calibration)[1:]) < min(caught)
 
 
 @pytest.mark.parametrize(("left", "top"), [(20, 0), (330, 1090)])

@@ -19,7 +19,7 @@ from oodgate.evaluation.pruning import missed_without
 from oodgate.features.extraction import silent
 from oodgate.features.lookalikes import group_twins
 from oodgate.gate.detectors import Detectors
-from oodgate.gate.promotion import flagged_of_normal
+from oodgate.gate.checks import check_version
 from oodgate.imaging.image_set import ImageSet
 from oodgate.learning import learn
 from oodgate.records import Records
@@ -216,7 +216,10 @@ def test_a_threshold_that_is_far_too_low_shows_before_activation(folded):
     new = recalibrate(folded, [fresh[x] for x in order[:40]]).calibration
     flagged = np.mean([x.is_ood for x in Gate(new, folded.models).detect_many(fresh)])
     assert flagged > 0.6
-    assert flagged_of_normal(folded.calibration, new, 0.05) == pytest.approx(flagged, abs=0.15)
+    finding = check_version(folded.calibration, new, 0.05, 0.05)[0]
+    assert int(finding.removeprefix("It flags ").partition("%")[0]) / 100 == pytest.approx(
+        flagged, abs=0.15
+    )
 
 
 def test_without_no_detector_it_misses_what_the_gate_does(folded):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from oodgate import Gate, open_store
+from oodgate import Gate, Runtime, open_store
 from oodgate.calibrate import calibrate
 from oodgate.errors import ConflictError, NoCalibrationError, RefusedError, UsageError
 from oodgate.gate.checks import check_version
@@ -15,7 +15,7 @@ from oodgate.learning import learn
 from oodgate.records import Records
 from oodgate.store.image_vectors import KeptOutputs
 from support import FIXTURES, SMALL_FUSED_ZOO, oodgate, write_digits, write_zoo
-from traffic import clouds, first_gate, record
+from traffic import cloud, clouds, first_gate, record
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +155,16 @@ def test_the_check_works_across_formats_and_says_when_it_cannot(
     other = store.add((FIXTURES / "format-1-head.safetensors").read_bytes())  # of another layer
     with pytest.raises(RefusedError, match="cannot be checked"):
         promote(store, other)
+
+
+def test_a_stored_format_5_file_judges_and_tries_its_successor(tmp_path, outlier):
+    stored = (store := open_store(tmp_path)).add((FIXTURES / "format-5.safetensors").read_bytes())
+    store.activate(stored.id)
+    gate = Gate.load(tmp_path, runtime=Runtime(precision="fp32"))
+    assert [x.verdict for x in gate.detect_many([cloud(1), outlier])] == ["id", "ood"]
+    assert (len(stored.file_hashes), stored.table_names.name(0).isdigit()) == (40, True)
+    with pytest.raises(RefusedError, match=r"0 of the 5 known outliers .* damaged images"):
+        store.save(dataclasses.replace(stored, scores=stored.scores + 1e6))
 
 
 def test_switches_are_checked_and_none_is_lost(stocked, calibration, related):

@@ -8,7 +8,7 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image, ImageEnhance
+from PIL import Image
 
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate, recalibrate
@@ -30,17 +30,17 @@ def test_fresh_normal_images_are_all_taken(gate, fresh, tmp_path):
 
 def test_a_rise_of_all_scores_is_taken_but_not_with_outliers_in_it(gate, tmp_path):
     (store := open_store(tmp_path / "store")).save(gate.calibration)
-    dim = [ImageEnhance.Contrast(digit(x)).enhance(0.8) for x in range(300, 450)]
+    tilted = [digit(x).rotate(6, Image.BICUBIC, fillcolor=255) for x in range(300, 450)]
     odd = [photo(i % 2).crop((15 * i, 9 * i, 15 * i + 120, 9 * i + 120)) for i in range(20)]
     with pytest.raises(RefusedError, match=r"the most unusual first: (1[56]\d, ){20}"):
-        store.save(recalibrate(gate, dim + odd).calibration)
-    assert np.mean([x.is_ood for x in gate.detect_many(dim)]) > 0.15
-    store.save(recalibrate(gate, dim).calibration)
+        store.save(recalibrate(gate, tilted + odd).calibration)
+    assert np.mean([x.is_ood for x in gate.detect_many(tilted)]) > 0.15
+    store.save(recalibrate(gate, tilted).calibration)
 
 
 @pytest.mark.parametrize("kept", [True, False], ids=["format 2", "format 1"])
 def test_near_copies_of_reference_images_are_refused(gate, tmp_path, kept):
-    copies = [ImageEnhance.Brightness(digit(number)).enhance(0.98) for number in range(60)]
+    copies = [digit(number).point(lambda x: x + (x == 100)) for number in range(80)]
     if not kept:
         gate = Gate(dataclasses.replace(gate.calibration, kept=KeptOutputs()), gate.models)
     (store := open_store(tmp_path)).save(gate.calibration)

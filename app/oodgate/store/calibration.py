@@ -178,6 +178,7 @@ class Calibration:
         manifest, zoo = self.manifest, self.manifest.zoo
         return (
             self.scores.shape == (manifest.calibration_images, len(zoo.column_names))
+            and self.scores.dtype == np.float64
             and bool(np.isfinite(self.scores).all())
             and list(manifest.weights) == list(zoo.full_look.detectors)
             and [name for name, weight in manifest.weights.items() if weight] == zoo.voters

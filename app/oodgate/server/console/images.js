@@ -31,7 +31,7 @@ export function useInfo(latest) {
 }
 
 function refresh(changed = cards) {
-  if (!info) return;
+  if (!info) return arrange(cards);
   const alpha = chosen();
   byId("alpha-value").textContent = percent(alpha);
   byId("alpha").setAttribute("aria-valuetext", percent(alpha));
