@@ -50,8 +50,8 @@ def measure(folder, runtime):
             rates = [blocked(normal, list(lone.values()), size, x) for x in (False, True)]
             print(f"  {size} images, one of {name}: {rates[0]:.1%} by rank, {rates[1]:.1%} blocked")
 
-    def caught(version, alpha):
-        return np.mean([x.p_value <= alpha for x in version.values()])
+    def caught(verdicts, alpha):
+        return np.mean([x.p_value <= alpha for x in verdicts.values()])
 
     for alpha in (0.02, 0.01, 0.005):
         answer = "refused" if check_lower_alpha(old, gate.alpha, alpha) else "accepted"
@@ -67,19 +67,20 @@ def measure(folder, runtime):
         "with foreign images": test[: FRESH - DIRT] + list(judged["foreign"])[:DIRT],
         "accepted traffic": [x for x in test if not judged["test"][x].is_ood][:FRESH],
     }
-    for name, paths in folders.items():
-        images = ImageSet(name, paths)
-        versions = {"recalibrate": recalibrate(gate, images).calibration}
-        if name in ("clean", "with its own outliers"):
-            versions["calibrate"] = calibrate(images, runtime=runtime).calibration
-        for command, new in versions.items():
-            found = check_version(old, new, gate.alpha, gate.alpha)
-            after = verdicts_on(Gate(new, runtime), folder / "ood")
-            unseen = {x: after[x] for x in outliers[DIRT:]}
-            print(
-                f"  {command}, {name}: {'refused' if found else 'accepted'}; it catches "
-                f"{caught(unseen, gate.alpha):.0%}. {' '.join(found)[:150]}"
-            )
+    versions = {
+        f"recalibrate, {name}": recalibrate(gate, ImageSet(name, paths)).calibration
+        for name, paths in folders.items()
+    }
+    given = {x: x.parent.name for x in ImageSet.in_folder(folder / "given").paths}
+    given |= dict(zip(outliers[:DIRT], shuffled(given.values()), strict=False))
+    for images in (ImageSet("clean", test[:FRESH]), ImageSet("dirty", list(given), classes=given)):
+        versions[f"calibrate, {images.name}"] = calibrate(images, runtime=runtime).calibration
+    unseen, _ = extract(gate.models, outliers[DIRT:], keep_patches=True)
+    for name, new in versions.items():
+        found, after = check_version(old, new, gate.alpha, gate.alpha), Gate(new, gate.models)
+        share = np.mean(after.judge.p_values(after.detectors(unseen.outputs)) <= gate.alpha)
+        answer = "refused" if found else "accepted"
+        print(f"  {name}: {answer}; it catches {share:.0%}. {' '.join(found)[:150]}")
 
 
 def main():

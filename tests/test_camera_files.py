@@ -314,3 +314,13 @@ def test_calibrating_and_evaluating_see_later_pages_too():
     served = [x.p_value for x in gate.detect_many(odd)]
     assert found.p_values[gate.rule] == pytest.approx(served)
     assert max(served) <= 0.05
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "TIFF"])
+def test_an_animation_that_pillow_has_opened(gate, kind):
+    frames = [digit(300).convert("RGB"), photo().resize((32, 32))]
+    data = encode(frames[0], kind, save_all=True, append_images=frames[1:])
+    with Image.open(io.BytesIO(data)) as opened:
+        assert (gate.detect(opened).page, opened.tell()) == (1, 0)
+        assert gate.detect(opened).p_value == gate.detect(data).p_value <= 0.05
+        assert not gate.detect(opened.copy()).is_ood

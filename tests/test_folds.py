@@ -18,8 +18,8 @@ from oodgate.errors import CalibrationError
 from oodgate.evaluation.pruning import missed_without
 from oodgate.features.extraction import silent
 from oodgate.features.lookalikes import group_twins
-from oodgate.gate.detectors import Detectors
 from oodgate.gate.checks import check_version
+from oodgate.gate.detectors import Detectors
 from oodgate.imaging.image_set import ImageSet
 from oodgate.learning import learn
 from oodgate.records import Records

@@ -74,7 +74,7 @@ def test_it_does_not_enforce_where_alpha_would_not_hold(elsewhere, classifier, n
     with sidecar(tmp_path, classifier, "--mode", "shadow", "--device", "cpu", *ADMIN) as server:
         assert server.proxy.post("/p", content=normal).headers["X-OOD-Verdict"] == "id"
         reply = server.admin("PATCH", "/switches", json={"mode": "enforce"})
-        assert_problem(reply, 409, "cannot enforce")
+        assert_problem(reply, 409, "refusing to enforce")
         store.switch({"mode": "enforce"})
         wait_for(lambda: server.get("/readyz").status_code == 503)
         assert_problem(server.proxy.post("/p", content=normal), 503, "refusing to enforce")

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from oodgate import Gate, Runtime, open_store
-from oodgate.calibrate import calibrate
+from oodgate.calibrate import calibrate, recalibrate
 from oodgate.errors import ConflictError, NoCalibrationError, RefusedError, UsageError
 from oodgate.gate.checks import check_version
 from oodgate.gate.promotion import promote, roll_back, rollback_target, switch
 from oodgate.learning import learn
 from oodgate.records import Records
 from oodgate.store.image_vectors import KeptOutputs
-from support import FIXTURES, SMALL_FUSED_ZOO, oodgate, write_digits, write_zoo
+from support import FIXTURES, SMALL_FUSED_ZOO, digit, oodgate, write_digits, write_zoo
 from traffic import cloud, clouds, first_gate, record
 
 
@@ -100,6 +100,18 @@ def test_a_version_that_loses_most_catches_is_refused(tmp_path, calibration):
         store.save(dataclasses.replace(calibration, scores=calibration.scores * 1e6))
 
 
+def test_no_way_to_a_blinding_alpha_is_unchecked(tmp_path, gate):
+    (store := open_store(tmp_path)).save(gate.calibration)
+    switch(store, {"alpha": 0.05})
+    store.save(recalibrate(gate, map(digit, range(300, 400)), alpha=0.01).calibration)
+    for alpha in (None, 0.01):
+        with pytest.raises(RefusedError, match="needs 299 calibration images"):
+            switch(store, {"alpha": alpha})
+    switch(store, {"alpha": 0.04}, force=True)
+    with pytest.raises(RefusedError, match="needs 74 calibration images"):
+        store.save(recalibrate(gate, map(digit, range(400, 440))).calibration)
+
+
 def test_a_rollback_counts_what_the_earlier_version_truly_catches(tmp_path):
     gate, store = first_gate(tmp_path), open_store(tmp_path / "store")
     flawed = list(clouds(range(2000, 2020)).corrupted("foreign patch"))
@@ -162,7 +174,7 @@ def test_a_stored_format_5_file_judges_and_tries_its_successor(tmp_path, outlier
     store.activate(stored.id)
     gate = Gate.load(tmp_path, runtime=Runtime(precision="fp32"))
     assert [x.verdict for x in gate.detect_many([cloud(1), outlier])] == ["id", "ood"]
-    assert (len(stored.file_hashes), stored.table_names.name(0).isdigit()) == (40, True)
+    assert (len(stored.file_hashes), stored.table_names.name(0).isdigit()) == (39, True)
     with pytest.raises(RefusedError, match=r"0 of the 5 known outliers .* damaged images"):
         store.save(dataclasses.replace(stored, scores=stored.scores + 1e6))
 

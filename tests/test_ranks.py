@@ -8,6 +8,7 @@ from oodgate.gate.combining import by_file, combined_p_value
 from oodgate.imaging.pages import Page
 from oodgate.stats.pvalues import ScoreTable
 from oodgate.stats.ranks import beta_binomial, too_few_flagged, too_many_flagged
+from oodgate.stats.tails import Tail
 from oodgate.verdict import Verdict
 
 
@@ -28,10 +29,10 @@ def test_fair_samples_are_seldom_doubted_and_unfair_ones_nearly_always():
         dirty = p_values(table, np.append(fresh[:268], random.normal(4, 1, 32)))
         found.append(
             [
-                too_many_flagged(fair, 0.05, 300, 300),
+                too_many_flagged(fair, 0.05, 300),
                 too_few_flagged(fair, 0.05, 300),
                 too_few_flagged(easier, 0.05, 300),
-                not too_many_flagged(dirty, 0.05, 300, 300),
+                not too_many_flagged(dirty, 0.05, 300),
                 not too_few_flagged(fair[fair > 0.05], 0.05, 300),
             ]
         )
@@ -44,12 +45,18 @@ def test_extrapolated_p_values_hold_for_usual_tails(shape, n):
     """By each table's true tail, past the score that is given a p-value of a tenth of the floor."""
     random, level, chances = np.random.default_rng(0), 0.1 / (n + 1), []
     for _ in range(200):
-        table = ScoreTable(shape.rvs((n, 1), random_state=random))
-        scores = table.scores.max() + np.geomspace(1e-3, 1e4, 60)
-        p = np.array([table.extrapolated(np.array([x]))[0] for x in scores])
-        assert (np.diff(p) < 0).all()
+        table = np.sort(shape.rvs(n, random_state=random))
+        scores, tail = np.median(table) + np.geomspace(1e-1, 1e4, 100), Tail.of(table)
+        p = np.array([tail.p_value(x) for x in scores])
+        assert (np.diff(p) <= 0).all()
         chances.append(shape.sf(scores[p <= level].min(initial=np.inf)))
     assert 0 < np.mean(chances) < 1.5 * level
+
+
+def test_strays_in_the_table_do_not_hide_their_kind():
+    clean = np.sort(np.random.default_rng(0).normal(size=300))
+    assert Tail.of(np.append(clean, [30, 31, 40])) == Tail.of(clean)
+    assert Tail.of(clean).p_value(25) < 0.05 / 1024
 
 
 def verdict(p_value, extrapolated=None):

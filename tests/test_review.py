@@ -224,7 +224,7 @@ def test_a_worse_version_is_refused_until_it_is_forced(page, gate):
     page.locator("#version").select_option(worse.id)
     page.get_by_role("button", name="Activate").click()
     page.get_by_role("button", name="Activate it").click()
-    expect(page.locator("#activated")).to_contain_text("was not activated. It catches 0 of the")
+    expect(page.locator("#activated")).to_contain_text("catches 0 of the")
     assert store.active() == first
     page.get_by_role("button", name="Activate it anyway").click()
     page.locator("#confirm-yes").click()

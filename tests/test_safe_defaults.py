@@ -9,6 +9,7 @@ import pytest
 from classifier import Classifier
 from oodgate import Gate, open_store
 from oodgate.calibrate import calibrate
+from oodgate.gate.judge import Judge
 from support import ADMIN, Server, assert_problem, digit, encode, oodgate, photo, write_digits
 
 FRESH = range(300, 540)
@@ -114,6 +115,13 @@ def test_an_outlier_behind_a_normal_frame(sidecar, fresh_verdicts, kind):
     assert sidecar.proxy.post("/p", content=odd).status_code == 422
     verdict = sidecar.post("/detect", content=odd).json()
     assert [verdict[x] for x in ("verdict", "page", "pages")] == ["ood", 2, 4]
+
+
+def test_the_voter_with_the_least_weight_can_flag_alone(home):
+    judge = Judge(version := open_store(home / "calibration_store").load())
+    row = np.median(version.scores, axis=0)
+    row[version.table.names.index("resnet18/texture")] = 1e9
+    assert judge.p_values(row[None])[0] < 0.045
 
 
 def test_an_alpha_that_would_blind_it_is_refused(refused, sidecar):

@@ -41,6 +41,7 @@ def test_the_reply(server, calibration, outlier):
     reply = server.post("/detect", content=outlier).json()
     n = calibration.manifest.calibration_images
     detectors = reply.pop("detectors")
+    assert 0 < reply.pop("extrapolated_p_value") < 1e-4
     assert reply == {
         "verdict": "ood",
         "p_value": 1 / (n + 1),

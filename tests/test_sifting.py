@@ -173,5 +173,5 @@ def test_twins_of_reference_images_do_not_set_the_threshold(tmp_path):
     outcome = calibrate(reference, "tiny", calibration_images=held_out)
     assert sum(x.path.name.startswith("twin") for x in outcome.skipped) >= 20
     assert 35 <= outcome.calibration.manifest.calibration_images <= 50
-    insisted = calibrate(reference, "tiny", calibration_images=Excluding(held_out, "!*"))
+    insisted = calibrate(reference, "tiny", calibration_images=Excluding(held_out, "!near-copies"))
     assert insisted.calibration.manifest.calibration_images == 70

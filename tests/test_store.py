@@ -158,7 +158,7 @@ def test_redis_holds_more_than_one_value_can(redis_server, calibration):
     version = store.add(data).id
     assert store.read(version) == data
     store.delete(version)
-    assert redis_server.client.keys("large:*") == []
+    assert redis_server.client.keys("large:*") == [b"large:history"]
 
 
 def test_prefixes_keep_gates_apart(redis_server, calibration):

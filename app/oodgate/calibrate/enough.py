@@ -77,14 +77,14 @@ class Enough:
 
         They score lower than traffic will, so with them the gate would flag more than alpha.
         """
-        if not are_many(copies) or "*" in self.images.wanted:
+        if not are_many(copies) or "near-copies" in self.images.wanted:
             return images, []
         if (~copies).sum() < self.needed:
             raise CalibrationError(
                 f"{copies.sum():,} of the {len(images):,} images in {self.images.name} are nearly "
                 "copies of reference images, so they would set too low a threshold. Give at least "
                 f"{self.needed:,} calibration images of other scenes. If traffic looks as much "
-                "like the reference images, add --exclude '!*' to keep them"
+                "like the reference images, add --exclude '!near-copies' to keep them"
             )
         skipped = [Skipped(images.paths[row], _NEAR_COPY) for row in np.flatnonzero(copies)]
         return images.take(np.flatnonzero(~copies)), skipped

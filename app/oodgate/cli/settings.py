@@ -25,7 +25,7 @@ class Settings(BaseModel):
         "The share of normal images that may be flagged. By default the one that the calibration "
         "was built for.",
     )
-    force: bool = _setting(False, "Serve at an --alpha that loses most catches.")
+    force: bool = _setting(False, "Serve at an --alpha that is too low for the calibration images.")
     rule: str = _setting(
         defaults.RULE, "How p-values combine: calibrated-bh, bh, by, naive, average or voting."
     )

@@ -16,8 +16,9 @@ from oodgate.cli.terminal import progress_bars, say
 from oodgate.errors import CalibrationError, OodgateError, StoreError, UsageError
 from oodgate.features.models import Models
 from oodgate.gate import Gate
+from oodgate.gate.checks import check_enough_images
 from oodgate.gate.judge import Judge
-from oodgate.gate.promotion import require_catches
+from oodgate.gate.promotion import refuse_alpha
 from oodgate.gate.sharing import ModelPool
 from oodgate.imaging.image_set import Place
 from oodgate.records import Filter, Records
@@ -141,7 +142,9 @@ def open_gates(
         versions = Versions(part, runtime, build, settings.mode, settings.alpha)
         switches, gate = versions.switches, versions.live.gate
         if settings.alpha and switches.protected and not (switches.alpha or settings.force):
-            require_catches(gate.calibration, settings.alpha, "the gate is not served")
+            planned = gate.calibration.manifest.alpha
+            found = check_enough_images(gate.calibration, planned, settings.alpha)
+            refuse_alpha("the gate is not served", found)
         return versions
 
     fleet = Fleet(store, open_gate, known, settings.mode, recording)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from oodgate import defaults
 from oodgate.arrays import Bools, unit_length
 from oodgate.features.lookalikes import are_many, repeats_of
 from oodgate.gate.judge import Judge
@@ -20,22 +21,25 @@ from oodgate.gate.kept_images import (
     reference_images,
     rescore,
 )
+from oodgate.gate.suspects import check_suspects
 from oodgate.stats.budget import images_needed
-from oodgate.stats.ranks import too_few_flagged, too_many_flagged
+from oodgate.stats.ranks import too_few_flagged
 from oodgate.store import Calibration
-from oodgate.text import count, printable
+from oodgate.text import count
 
 _FEWEST_CAUGHT = 3
 _MOST_FLAGGED = 0.2  # two versions of one folder disagree on a few percent
 _LEAST_COVERAGE = 0.5
 _MOST_NEW_FILES = 0.02
-_NAMED = 50
 _FEWEST_RANKS = 3  # that a lowered alpha must flag
 _KNOWN = "known outliers"
 
 
 def check_version(old: Calibration, new: Calibration, before: float, now: float) -> list[str]:
     """What would be lost if `new`, at the alpha `now`, replaced `old` at the alpha `before`."""
+    # A low alpha that had images enough must go on having them.
+    had_enough = not check_enough_images(old, defaults.ALPHA, before)
+    usual = max(before, defaults.ALPHA) if had_enough else before
     related = are_related(old, new)
     normal = rescore(_normal_images(old, related), new, related)
     parts = [_normal_images(new, related)]
@@ -43,13 +47,13 @@ def check_version(old: Calibration, new: Calibration, before: float, now: float)
         parts.append(reference_images(new))
     taught = [rescore(x, old, related) for x in parts]
     if min(normal.coverage, taught[0].coverage) < _LEAST_COVERAGE:
-        return [*_with_other_models(old, new, before, now), *check_lower_alpha(new, before, now)]
+        return [*_with_other_models(old, new, before, now), *check_enough_images(new, usual, now)]
     return [
         *_false_alarms(old, new, normal, before, now),
-        *_outliers_taken_for_normal(old, new, parts, taught, before, now),
+        *check_suspects(old, new, list(zip(parts, taught, strict=True)), before, now),
         *_too_easy(old, new, taught[0], before),
         *_lost_catches(old, new, before, now),
-        *check_lower_alpha(new, before, now),
+        *check_enough_images(new, usual, now),
     ]
 
 
@@ -65,15 +69,25 @@ def check_lower_alpha(version: Calibration, usual: float, alpha: float) -> list[
                 f"At alpha {alpha:g}, calibration {version.id} catches {loss[0]:,} of the "
                 f"{loss[1]:,} {name} that it catches at {usual:g}."
             )
-    # Damaged images lie far out, and often stay caught where real outliers do not.
+    too_few = check_enough_images(version, usual, alpha)
+    if found and not too_few:
+        found.append(f"A version that is built with --alpha {alpha:g} may keep more of them.")
+    return found + too_few
+
+
+def check_enough_images(version: Calibration, usual: float, alpha: float) -> list[str]:
+    """Say so if this alpha is lower than the usual one, and too low for the version's table.
+
+    The trial does not show that, since damaged images lie farther out than most real outliers.
+    """
     has, needed = version.manifest.calibration_images, images_needed(alpha / _FEWEST_RANKS)
-    if has < needed:
-        found.append(
-            f"An alpha of {alpha:g} needs {needed:,} calibration images, and calibration "
-            f"{version.id} has {has:,}. Its one or two most unusual images would set the "
-            "threshold, and most outliers that it catches now would pass."
-        )
-    return found
+    if alpha >= usual or has >= needed:
+        return []
+    return [
+        f"An alpha of {alpha:g} needs {needed:,} calibration images, and calibration {version.id} "
+        f"has {has:,}. Its one or two most unusual images would set the threshold, and most "
+        "outliers that it catches now would pass."
+    ]
 
 
 def _trial(version: Calibration) -> dict[str, KeptImages]:
@@ -99,56 +113,6 @@ def _false_alarms(
         flagged = flagged[Judge(old).p_values(old.scores) > before]
     if len(flagged) and flagged.mean() > max(_MOST_FLAGGED, 2 * now):
         yield f"It flags {flagged.mean():.0%} of the images that {old.id} finds normal."
-
-
-def _outliers_taken_for_normal(
-    old: Calibration,
-    new: Calibration,
-    parts: list[KeptImages],
-    taught: list[Rescored],
-    before: float,
-    now: float,
-) -> Iterator[str]:
-    """The new version's normal images, of which the old one flags far too many.
-
-    After a change of camera or season all scores rise, and a new threshold is the cure. So that
-    common rise is taken off first, and only images that stand out from the rest count.
-    """
-    judged = taught[0].version
-    scores = np.concatenate([x.scores for x in taught])
-    if (share := np.mean(Judge(judged).p_values(scores) <= before)) > max(0.5, 2 * before):
-        yield f"It takes images for normal of which {old.id} flags {share:.0%}."
-        return
-    voters = [judged.table.names.index(name) for name in old.manifest.zoo.voters]
-    usual = np.median(judged.scores[:, voters], axis=0)
-    scores[:, voters] -= (np.median(scores[:, voters], axis=0) - usual).clip(0)
-    p = Judge(judged).p_values(scores)
-    passed = np.ones(len(p), dtype=bool)  # which reference images do
-    if parts[0].scores is not None:
-        passed[: len(new.scores)] = Judge(new).p_values(new.scores) > now
-    flagged, manifest = p <= before, old.manifest
-    if 3 * (flagged & passed).sum() < flagged.sum() or not too_many_flagged(
-        p, before, manifest.calibration_images, manifest.independent_images
-    ):
-        return
-    far = ((scores[:, voters] - usual) / (judged.scores[:, voters].std(axis=0) + 1e-12)).max(axis=1)
-    names = [name for part in parts for name in _names(part)]
-    worst = list(filter(None, (names[row] for row in np.lexsort((-far, p))[: flagged.sum()])))
-    more = f" and {len(worst) - _NAMED:,} more" if worst[_NAMED:] else ""
-    yield (
-        f"Its normal images seem to hold outliers. Calibration {old.id} flags {flagged.sum():,} "
-        f"of those {len(p):,} images, where about {round(before * len(p)):,} are expected. The new "
-        f"version would pass {(flagged & passed).sum():,} of them, and others like them."
-    )
-    if worst:
-        listed = printable(", ".join(worst[:_NAMED]))
-        yield f"Remove the outliers among these suspects, the most unusual first: {listed}{more}."
-
-
-def _names(images: KeptImages) -> list[str | None]:
-    keeper = images.keeper
-    names = keeper.gallery if images.scores is None else keeper.table_names
-    return [names.name(row) for row in range(len(images))]
 
 
 def _too_easy(old: Calibration, new: Calibration, taught: Rescored, before: float) -> Iterator[str]:
@@ -194,7 +158,7 @@ def _lost_catches(old: Calibration, new: Calibration, before: float, now: float)
         if loss := _most_lost(caught, later.p_values() <= now):
             is_whole = later.version is new
             yield (
-                f"{'It' if is_whole else 'Going by the vectors that are kept, it'} catches "
+                f"{'It' if is_whole else 'As far as can be told without the images, it'} catches "
                 f"{loss[0]:,} of the {loss[1]:,} {name} that {old.id} catches."
             )
 

@@ -158,10 +158,10 @@ class Judge:
 
     def _extrapolated(self, rule: Rule, scores: Floats) -> float:
         """The least p-value of a voter that is past its table, over that voter's share."""
-        shares = rule.weights / rule.weights.sum()
-        past = (shares > 0) & (rule.table.at_least(scores) == 0)
-        p = rule.table.extrapolated(scores)[past] / shares[past] * self._calibration.manifest.burst
-        return max(float(p.min(initial=1.0)), 1e-300)
+        shares, burst = rule.weights / rule.weights.sum(), self._calibration.manifest.burst
+        voters = zip(rule.table.tails, scores.tolist(), shares.tolist(), strict=True)
+        p = min(tail.p_value(score) / share for tail, score, share in voters if share)
+        return max(float(p) * burst, 1e-300)
 
     def _first(self, scores: Floats) -> Floats:
         return NamedScores(self._columns, scores).of(self._first_voters)

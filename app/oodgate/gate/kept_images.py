@@ -61,6 +61,8 @@ class Rescored:
 
     version: Calibration
     """If it had to leave detectors out, they are left out of its score table too."""
+    vectors: Outputs
+    """Those that its models would have made too, under its names."""
     scores: Floats
     coverage: float
     """The share of the votes that still has a detector behind it."""
@@ -72,10 +74,10 @@ class Rescored:
 def rescore(images: KeptImages, version: Calibration, related: bool) -> Rescored:
     """Score one or more kept images. With `related`, the keeper's own scores can stand."""
     if related and images.scores is not None and version is images.keeper:
-        return Rescored(version, images.scores, 1.0)
+        return Rescored(version, images.vectors, images.scores, 1.0)
     zoo, table = version.manifest.zoo, version.table
     detectors = Detectors(zoo, version.states)
-    columns = detectors.columns_from(_as_outputs_of(version, images))
+    columns = detectors.columns_from(vectors := _as_outputs_of(version, images))
     if related:
         columns |= _standing_scores(version, images, computed=set(columns))
     left_out = {
@@ -94,7 +96,8 @@ def rescore(images: KeptImages, version: Calibration, related: bool) -> Rescored
             scores=detectors.fused(version.scores, left_out),
         )
     scores = detectors.from_vectors({}, columns | constants)
-    return Rescored(version, scores, sum(weights[x] for x in heard) / sum(weights.values()))
+    coverage = sum(weights[x] for x in heard) / sum(weights.values())
+    return Rescored(version, vectors, scores, coverage)
 
 
 def _standing_scores(

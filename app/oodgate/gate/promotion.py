@@ -125,24 +125,25 @@ def switch(
 
     `alpha` is the replicas' own, if they were given one.
     """
-    if (wanted := changes.get("alpha")) is not None:
+    if "alpha" in changes:
         version, switches = store.load(), store.switches()
-        (judge := Judge(version)).check(wanted, defaults.RULE)
-        is_lower = wanted < judge.alpha_in_force(switches.alpha, alpha)
-        if is_lower and changes.get("protected", switches.protected) and not force:
-            require_catches(version, wanted, "nothing was switched")
+        judge = Judge(version)
+        if changes["alpha"] is not None:
+            judge.check(changes["alpha"], defaults.RULE)
+        before, now = (judge.alpha_in_force(x, alpha) for x in (switches.alpha, changes["alpha"]))
+        if now < before and changes.get("protected", switches.protected) and not force:
+            # Small steps must not add up unchecked, and the way back from a high alpha is open.
+            usual = max(version.manifest.alpha, min(before, defaults.ALPHA))
+            refuse_alpha("nothing was switched", check_lower_alpha(version, usual, now))
     candidate = changes.get("candidate")
     if candidate is not None and store.load(candidate).id == store.active():
         raise UsageError("a candidate is a stored version other than the active one")
     return store.switch(changes, note)
 
 
-def require_catches(version: Calibration, alpha: float, outcome: str) -> None:
-    """Raise `RefusedError` if this alpha loses most of what the version was built to catch.
-
-    The message opens with `outcome`.
-    """
-    if found := check_lower_alpha(version, version.manifest.alpha, alpha):
+def refuse_alpha(outcome: str, found: list[str]) -> None:
+    """Raise `RefusedError` if a check found anything. The message opens with `outcome`."""
+    if found:
         raise RefusedError(
             f"{outcome}. {' '.join(found)} If you mean this alpha, give it with {_FORCE}"
         )

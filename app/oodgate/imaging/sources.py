@@ -1,15 +1,17 @@
 """The forms in which a program may hold an image, brought down to a file's bytes or a picture."""
 
 import io
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
 from typing import IO, Any, cast
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from oodgate.errors import ImageError, ImageTooLargeError, UsageError
 from oodgate.imaging.folders import MAX_FILE_BYTES, read_file
+from oodgate.imaging.opening import MOST_PAGES
 from oodgate.imaging.pixel_arrays import (
     Channels,
     PixelArray,
@@ -48,6 +50,8 @@ def content(
     """`channels` and `deep` are for arrays."""
     try:
         match image:
+            case Image.Image() if _is_whole_animation(image):
+                return _as_pages(image)
             case bytes() | Image.Image() | ImageError():
                 return image
             case str() | os.PathLike():
@@ -64,6 +68,28 @@ def content(
     raise UsageError(
         f"expected bytes, a path, an open file, a PIL image or an array, not {type(image).__name__}"
     )
+
+
+def _is_whole_animation(image: Image.Image) -> bool:
+    """Whether it was opened from a file of several pictures, and no later one was chosen.
+
+    The further pictures of a phone's MPO are not of the scene.
+    """
+    return getattr(image, "is_animated", False) and image.format != "MPO" and image.tell() == 0
+
+
+def _as_pages(image: Image.Image) -> bytes:
+    """All of its frames as a TIFF file. The image is left at its first."""
+    file, frames = io.BytesIO(), []
+    try:
+        for frame in itertools.islice(ImageSequence.Iterator(image), MOST_PAGES):
+            frames.append(ImageOps.exif_transpose(frame))
+        image.seek(0)
+        first, *rest = (x.convert("RGBA") if x.has_transparency_data else x for x in frames)
+        first.save(file, "TIFF", save_all=True, append_images=rest, compression="raw")
+    except (EOFError, OSError, SyntaxError, ValueError) as error:
+        raise ImageError(f"the image's frames cannot be read: {error}") from error
+    return file.getvalue()
 
 
 def _read(file: Any) -> bytes:

@@ -26,11 +26,13 @@ _SURELY = re.compile(
     r"segmentation_?(class|object|mask)\w*|trimaps|gt(fine|coarse)|ground[_ -]?truths?", re.I
 )
 _PERHAPS = re.compile(
-    r"(.+[_ -])?(masks?|gt|labels?|segs?|segmentations?|ann(otations?)?)(_\w+)?|alpha|mattes?", re.I
+    r"(.+[_ -])?(masks?|gt|labels?|segs?|segmentations?|ann(otations?)?)(_\w+)?"
+    r"|alpha|mattes?|targets?",
+    re.I,
 )
 _PHOTOS = re.compile(r"(.+[_ -]|jpeg)?im(age|g)s?(_dir)?", re.I)
 
-_WORD = "mask|gt|seg|segmentation|label"
+_WORD = r"masks?|gt|seg(?:mentation)?s?|labels?|anno(?:tation)?s?|ground_?truth"
 _SUFFIX = re.compile(rf"(.+?)([_. -](?:{_WORD}))([_-]?\d+)?", re.I)
 _PREFIX = re.compile(rf"((?:{_WORD})[_-]?)(\d.*|(?<=[_-]).+)", re.I)
 _IMAGE_WORD = re.compile(r"^im(age|g)[_-]?|[_-]im(age|g)$", re.I)

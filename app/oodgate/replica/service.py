@@ -99,7 +99,7 @@ class Service(Intake):
     def _cannot_enforce(self) -> str | None:
         """Only a switch leads here: such a version does not load while the replica enforces."""
         cause = self.current.gate.mismatch if self.mode == "enforce" else None
-        return cause and f"refusing to enforce, since {cause}, or switch back to shadow mode"
+        return cause and f"refusing to enforce, since {cause}, or undo the last switch"
 
     @property
     def current(self) -> LoadedVersion:
@@ -125,6 +125,11 @@ class Service(Intake):
     @property
     def mode(self) -> Mode:
         return self.versions.mode
+
+    @property
+    def own_alpha(self) -> float | None:
+        """The replica's --alpha, if it was given one."""
+        return self.versions.own_alpha
 
     def drift(self) -> Drift:
         """Call it off the loop."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oodgate.errors import CalibrationError, ConflictError, OodgateError, StoreError
+from oodgate.errors import CalibrationError, OodgateError, StoreError
 from oodgate.features.models import Models
 from oodgate.gate import Gate
 from oodgate.gate.promotion import Promotion, promote, roll_back, rollback_target, switch
@@ -45,6 +45,8 @@ class Failure:
 
 class Versions:
     live: LoadedVersion
+    _loaded: Gate
+    """The version in service, at this replica's own alpha."""
 
     def __init__(
         self,
@@ -175,8 +177,9 @@ class Versions:
 
     def switch(self, changes: Mapping[str, Any], note: str, force: bool = False) -> None:
         with self._swapping:
-            if changes.get("mode") == "enforce" and (cause := self.live.gate.mismatch):
-                raise ConflictError(f"this replica cannot enforce, since {cause}")
+            then = self.switches.model_copy(update=changes)
+            if then.alpha != self.switches.alpha or then.mode != self.switches.mode:
+                self._fit_to_serve(self._loaded, then)
             switch(self.store, changes, note, force=force, alpha=self.own_alpha)
             self._follow_switches()
 
@@ -186,27 +189,30 @@ class Versions:
         shared = current.shares_models_with(calibration)
         return self._build(calibration, current.models if shared else self._runtime)
 
-    def _fit_to_serve(self, gate: Gate) -> Gate:
+    def _fit_to_serve(self, gate: Gate, switches: Switches | None = None) -> Gate:
         """The gate, or the same version in its own precision, if alpha would not hold otherwise.
 
-        Raises `CalibrationError` if it holds in neither, and the replica enforces.
+        Raises `CalibrationError` if it holds in neither, and the replica enforces. `switches` are
+        those to go by, if not the present ones.
         """
-        cause = self._in_force(gate).mismatch
+        switches = switches or self.switches
         made = next(iter(gate.calibration.manifest.models.values()))
         own = replace(
             gate.runtime, engine=made.engine, precision=made.precision, device=made.device
         )
-        if cause and own != gate.runtime:
+        if own != gate.runtime and _in_force(gate, switches).mismatch:
             with contextlib.suppress(OodgateError):  # this machine cannot run it so
                 gate = self._build(gate.calibration, own)
-                log.warning("Running it as it was made, since %s.", cause)
-        if (cause := self._in_force(gate).mismatch) and self.mode == "enforce":
+                log.warning(
+                    "Running with %s %s, as the calibration was made, since alpha would not hold "
+                    "otherwise.",
+                    made.engine,
+                    made.precision,
+                )
+        cause = _in_force(gate, switches).mismatch
+        if cause and (switches.mode or self._own_mode) == "enforce":
             raise CalibrationError(f"refusing to enforce, since {cause}, or serve in shadow mode")
         return gate
-
-    def _in_force(self, gate: Gate) -> Gate:
-        alpha = gate.judge.alpha_in_force(self.switches.alpha, gate.alpha)
-        return gate if alpha == gate.alpha else gate.at(alpha)
 
     def _promoted(self, gate: Gate, result: Promotion) -> Promotion:
         if result.active:
@@ -237,6 +243,8 @@ class Versions:
             self._last_good.keep_switches(self.switches)
             self._next_health_check = 0.0
         if self.switches.alpha != before.alpha:
+            with contextlib.suppress(CalibrationError):  # the service then says why it refuses
+                self._loaded = self._fit_to_serve(self._loaded)
             self._go_live()
 
     def _restore_if_lost(self) -> None:
@@ -290,9 +298,14 @@ class Versions:
 
     def _go_live(self) -> None:
         """At the store's alpha, if it has one, and otherwise at the replica's own."""
-        gate, switched = self._in_force(self._loaded), self.switches.alpha
+        gate, switched = _in_force(self._loaded, self.switches), self.switches.alpha
         if switched and switched != gate.alpha:
             log.error("Serving at alpha %g, since %g needs more images.", gate.alpha, switched)
         self.live = LoadedVersion(gate, DriftWindow(gate))
         for warning in gate.warnings():
             log.warning("%s", warning)
+
+
+def _in_force(gate: Gate, switches: Switches) -> Gate:
+    alpha = gate.judge.alpha_in_force(switches.alpha, gate.alpha)
+    return gate if alpha == gate.alpha else gate.at(alpha)

@@ -109,7 +109,7 @@ def admin_routes(service: Served, one_job: OneJob | None = None) -> APIRouter:
             gate, before = service.current.gate, service.active_version
             async with admitted(request, service) as uploads:
                 images = service.within_memory(gate)(ImageSet.in_memory("the request", uploads))
-                planned = service.versions.own_alpha or gate.calibration.manifest.alpha
+                planned = service.own_alpha or gate.calibration.manifest.alpha
                 outcome = await asyncio.to_thread(refresh.recalibrate, gate, images, alpha=planned)
             new, result = outcome.calibration.with_note(note), Promotion(False, [])
             await asyncio.to_thread(service.save, new)

@@ -5,12 +5,12 @@
 The two ones count the image itself. They make P(p ≤ a) ≤ a hold at any n.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints
-
-_TAIL = 10  # scores from which a tail is estimated, unless the table is very small or large
-_ROOT = 0.25
+from oodgate.stats.tails import Tail
 
 
 class ScoreTable:
@@ -33,25 +33,10 @@ class ScoreTable:
         p: Floats = (1 + self.at_least(scores)) / (self.n + 1)
         return p
 
-    def extrapolated(self, scores: Floats) -> Floats:
-        """For scores (m,), p-values that go on falling past the highest calibration score.
-
-        A rank cannot say how far out a score is, so this has to assume a shape for the tail: that
-        the fourth root of a score's distance from the median has an exponential one. That is
-        cautious, as it is far heavier than a normal or an exponential tail. If the k highest roots
-        lie a total of t above the next one, a root that is d past the highest gets
-
-            p = (1 + d / t)^-k / (n + 1)
-
-        The power, in place of exp(-d · k / t), allows for t being an estimate.
-        """
-        k, middle = min(max(_TAIL, self.n // 20), self.n // 5), self._sorted[:, self.n // 2]
-        roots = (self._sorted[:, -k - 1 :] - middle[:, None]).clip(0) ** _ROOT
-        total = (roots - roots[:, :1]).sum(axis=1)
-        past = ((scores - middle).clip(0) ** _ROOT - roots[:, -1]).clip(0)
-        ratio = np.divide(past, total, out=np.zeros(self.m), where=total > 0)
-        p: Floats = self.p_values(scores) * (1 + ratio) ** -k
-        return p
+    @cached_property
+    def tails(self) -> list[Tail]:
+        """Each detector's."""
+        return [Tail.of(column) for column in self._sorted]
 
     def far_beyond(self, scores: Floats) -> Bools:
         """Whether each score passes the highest by more than that passes the median."""

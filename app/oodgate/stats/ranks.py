@@ -11,7 +11,7 @@ import numpy as np
 
 from oodgate.arrays import Floats
 
-_EXCESS_RISK = 0.001
+_EXCESS_RISK = 0.003
 _SHORTFALL_RISK = 0.02
 _NEAR = 4  # times alpha: the p-values that are compared with the flagged ones
 
@@ -25,16 +25,16 @@ def beta_binomial(n: int, a: float, b: float) -> Floats:
     return chances
 
 
-def too_many_flagged(p: Floats, alpha: float, n: int, independent: int) -> bool:
+def too_many_flagged(p: Floats, alpha: float, n: int) -> bool:
     """Whether more of these p-values are small than chance explains.
 
-    They come from a table of n images, which are worth `independent` ones. Outliers crowd the top
-    ranks, so it counts at alpha, at a third of it, and past the whole table.
+    They come from a table of n images. Outliers crowd the top ranks, so it counts at alpha, at a
+    third of it, and past the whole table.
     """
-    places, worth = _places(alpha, n), independent / n
+    places = _places(alpha, n)
     for k in {places, math.ceil(places / 3), 1}:
         found = int((p * (n + 1) < k + 0.5).sum())
-        if beta_binomial(len(p), k * worth, (n + 1 - k) * worth)[found:].sum() < _EXCESS_RISK:
+        if beta_binomial(len(p), k, n + 1 - k)[found:].sum() < _EXCESS_RISK:
             return True
     return False
 

@@ -36,6 +36,9 @@ SOURCES = checks.SOURCES
 CLASS_COLUMN = "#class"  # with `per_class`, the number of the predicted class
 FIRST_LOOK = "first-look"  # with a cascade, the model that has no vote
 MOST_EXIT = 0.95
+# With the least share that can flag, a voter's rarest image lands on the very last flagged rank,
+# and one calibration image on which two voters agree pushes it off.
+_WEIGHT_MARGIN = 1.3
 NESTED_SCORES = ("energy", "msp", "maxlogit")
 
 
@@ -306,7 +309,9 @@ class Zoo(Strict):
         if self.cascade:
             return self.full_look.vote_weights(alpha, n)
         votes, weights = np.isin(list(self.detectors), self.voters), np.zeros(len(self.detectors))
-        weights[votes] = workable_weights(self.weights[votes], alpha, n) / votes.mean()
+        # Each class's weights are worked out at load, so a margin would change stored verdicts.
+        margin = 1.0 if self.per_class else _WEIGHT_MARGIN
+        weights[votes] = workable_weights(self.weights[votes], alpha, n, margin) / votes.mean()
         return weights
 
     @property

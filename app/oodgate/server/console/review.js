@@ -42,7 +42,7 @@ export async function showReview(latest) {
   say(byId("review-trouble"), trouble ?? (info.recording.error && `New records cannot be written: ${info.recording.error}`));
   if (first) byId("admin-form").hidden = hasAdminKey();
   if (!hasAdminKey() || !byId("admin-form").hidden) return;
-  if (byId("review").hidden || grid.tiles.length === 0) await load();
+  if (byId("review").hidden || grid.tiles.length === 0) await load(byId("review").hidden);
   else if (swapped || Date.now() - refreshedAt > REFRESH_MILLISECONDS) refresh();
 }
 
