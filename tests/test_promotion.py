@@ -14,7 +14,7 @@ from oodgate.gate.promotion import promote, roll_back, rollback_target, switch
 from oodgate.learning import learn
 from oodgate.records import Records
 from oodgate.store.image_vectors import KeptOutputs
-from support import FIXTURES, SMALL_FUSED_ZOO, digit, oodgate, write_digits, write_zoo
+from support import FIXTURES, SMALL_FUSED_ZOO, digit, oodgate, photo, write_digits, write_zoo
 from traffic import cloud, clouds, first_gate, record
 
 
@@ -98,6 +98,17 @@ def test_a_version_that_loses_most_catches_is_refused(tmp_path, calibration):
     (store := open_store(tmp_path)).save(calibration)
     with pytest.raises(RefusedError, match=r"catches 0 of the \d+ damaged images"):
         store.save(dataclasses.replace(calibration, scores=calibration.scores * 1e6))
+
+
+def test_outliers_that_it_has_already_are_no_reason_to_refuse(tmp_path):
+    odd = [photo(i % 2).crop((15 * i, 9 * i, 15 * i + 120, 9 * i + 120)) for i in range(8)]
+    clean, store = list(map(digit, range(120))), open_store(tmp_path)
+    store.save(calibrate(clean, "tiny").calibration)
+    with pytest.raises(RefusedError, match="8 of 8 new images stand out"):
+        store.save(dirty := calibrate(clean + odd, "tiny").calibration)
+    store.activate(dirty.id, force=True)
+    store.save(again := calibrate(clean + odd, "tiny", seed=1).calibration)
+    assert store.active() == again.id
 
 
 def test_no_way_to_a_blinding_alpha_is_unchecked(tmp_path, gate):

@@ -150,8 +150,11 @@ def repeats_of(known: Mapping[str, Floats], fresh: Mapping[str, Floats]) -> Bool
 
 
 def are_many(repeats: Bools) -> bool:
-    """Whether more images repeat known ones than unrelated images do by chance."""
-    return bool(repeats.sum() >= max(5, 0.1 * len(repeats)))
+    """Whether so many images repeat known ones that they would raise false alarms by half.
+
+    Of parts that look much alike, a fifth of real traffic can pass for repeats.
+    """
+    return bool(repeats.sum() >= max(5, len(repeats) / 3))
 
 
 def _others(count: int) -> int:

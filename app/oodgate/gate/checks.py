@@ -50,7 +50,7 @@ def check_version(old: Calibration, new: Calibration, before: float, now: float)
         return [*_with_other_models(old, new, before, now), *check_enough_images(new, usual, now)]
     return [
         *_false_alarms(old, new, normal, before, now),
-        *check_suspects(old, new, list(zip(parts, taught, strict=True)), before, now),
+        *check_suspects(old, new, list(zip(parts, taught, strict=True)), before),
         *_too_easy(old, new, taught[0], before),
         *_lost_catches(old, new, before, now),
         *check_enough_images(new, usual, now),
