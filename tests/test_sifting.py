@@ -169,9 +169,9 @@ def test_twins_of_reference_images_do_not_set_the_threshold(tmp_path):
     with pytest.raises(CalibrationError, match="are nearly copies of reference images"):
         calibrate(reference, "tiny", calibration_images=held_out)
 
-    write_digits(held_out, range(100, 140), flat=True)
+    write_digits(held_out, range(100, 125), flat=True)
     outcome = calibrate(reference, "tiny", calibration_images=held_out)
     assert sum(x.path.name.startswith("twin") for x in outcome.skipped) >= 20
-    assert 35 <= outcome.calibration.manifest.calibration_images <= 50
+    assert 20 <= outcome.calibration.manifest.calibration_images <= 35
     insisted = calibrate(reference, "tiny", calibration_images=Excluding(held_out, "!near-copies"))
-    assert insisted.calibration.manifest.calibration_images == 70
+    assert insisted.calibration.manifest.calibration_images == 55

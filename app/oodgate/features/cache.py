@@ -13,7 +13,7 @@ from oodgate.errors import StoreError
 from oodgate.features.models import Models
 from oodgate.schema import digest
 
-_DECODER_VERSION = 2  # raise it when the same file would decode to different pixels
+_DECODER_VERSION = 3  # raise it when the same file would decode to different pixels
 
 MOST_WITH_PATCHES = 10_000
 """Of a larger set, patches are cached only for the few images whose patches are used."""

@@ -32,6 +32,7 @@ _MOST_FLAGGED = 0.2  # two versions of one folder disagree on a few percent
 _LEAST_COVERAGE = 0.5
 _MOST_NEW_FILES = 0.02
 _FEWEST_RANKS = 3  # that a lowered alpha must flag
+_SURELY_FLAGGED = 10  # where so many are expected, a fair sample has at least one
 _KNOWN = "known outliers"
 
 
@@ -55,6 +56,14 @@ def check_version(old: Calibration, new: Calibration, before: float, now: float)
         *_lost_catches(old, new, before, now),
         *check_enough_images(new, usual, now),
     ]
+
+
+def check_way_back(old: Calibration, new: Calibration, before: float, now: float) -> list[str]:
+    """Only what is lost by going back to `new`. Its images are not in doubt, as `old` may be."""
+    normal = rescore(_normal_images(old, related := are_related(old, new)), new, related)
+    if normal.coverage < _LEAST_COVERAGE:
+        return []
+    return [*_false_alarms(old, new, normal, before, now), *_lost_catches(old, new, before, now)]
 
 
 def check_lower_alpha(version: Calibration, usual: float, alpha: float) -> list[str]:
@@ -124,12 +133,14 @@ def _too_easy(old: Calibration, new: Calibration, taught: Rescored, before: floa
     counts = (
         f"{old.id} flags {flagged:,} of the {len(p):,}, where about {expected:.0f} are expected"
     )
+    # Fresh images can score so far under a table of folds that few are near its threshold.
+    is_cut_off = flagged == 0 and expected >= _SURELY_FLAGGED and are_related(old, new)
     if 2 * flagged < expected and are_many(copies := _near_copies(new)):
         yield (
             f"Of its calibration images, {copies.sum():,} are nearly copies of reference images, "
             f"and {counts}. Unless traffic is as alike, it would flag more than alpha."
         )
-    elif too_few_flagged(p, before, old.manifest.calibration_images):
+    elif is_cut_off or too_few_flagged(p, before, old.manifest.calibration_images):
         yield (
             f"Its images look like traffic that the gate accepted: {counts}. Without the most "
             "unusual normal images, it would flag more than alpha. Sample all traffic, flagged or "
@@ -167,18 +178,16 @@ def _with_other_models(
     old: Calibration, new: Calibration, before: float, now: float
 ) -> Iterator[str]:
     """Neither can score the other's images. If they are the same files, their trials compare."""
-    others = len(new.file_hashes - old.file_hashes)
+    others, files = len(new.file_hashes - old.file_hashes), len(new.file_hashes)
     if not (old.file_hashes and new.file_hashes):
         yield (
             f"It cannot be checked against {old.id}, since their models, input or mask differ, "
             "and one of them is too old to say which files it was made from."
         )
-    elif others > _MOST_NEW_FILES * len(new.file_hashes) or 2 * len(new.file_hashes) < len(
-        old.file_hashes
-    ):
+    elif others > _MOST_NEW_FILES * files or 2 * files < len(old.file_hashes):
         yield (
             f"It cannot be checked against {old.id}, since their models, input or mask differ, "
-            f"and so do their images: it has {count(len(new.file_hashes), 'file')}, of which "
+            f"and so do their images: it has {count(files, 'file')}, of which "
             f"{others:,} are new. Change one of the two at a time."
         )
     then, later = _share_caught(old, before), _share_caught(new, now)

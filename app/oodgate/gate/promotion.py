@@ -16,7 +16,7 @@ from oodgate.errors import (
     RefusedError,
     UsageError,
 )
-from oodgate.gate.checks import check_lower_alpha, check_version
+from oodgate.gate.checks import check_lower_alpha, check_version, check_way_back
 from oodgate.gate.judge import Judge
 from oodgate.store import Calibration, Store
 from oodgate.store.history import Action, Switches, versions_before
@@ -54,9 +54,9 @@ def promote(
     current, switches = store.active(), store.switches()
     if after not in (None, current) and current != new.id:
         return Promotion(False, [])
-    found = [objection] if objection else []
-    found += _findings(store, current, new, switches.alpha, alpha)
-    is_barred = bool(found) and switches.protected and not is_way_back(store, new.id)
+    found, goes_back = [objection] if objection else [], is_way_back(store, new.id)
+    found += _findings(store, current, new, alpha, goes_back)
+    is_barred = bool(found) and switches.protected and not goes_back
     if is_barred and not force:
         raise RefusedError(
             f"calibration {new.id} is stored, and was not activated. {' '.join(found)} "
@@ -110,7 +110,7 @@ def roll_back(
     """It is never refused: a good version flags all that a bad one took for normal."""
     if not store.point_from(active, earlier.id, "rollback", note):
         raise ConflictError("another version has just been activated: look at the history first")
-    return Promotion(True, _findings(store, active, earlier, store.switches().alpha, alpha))
+    return Promotion(True, _findings(store, active, earlier, alpha, goes_back=True))
 
 
 def switch(
@@ -150,10 +150,11 @@ def refuse_alpha(outcome: str, found: list[str]) -> None:
 
 
 def _findings(
-    store: Store, current: str | None, new: Calibration, switched: float | None, own: float | None
+    store: Store, current: str | None, new: Calibration, own: float | None, goes_back: bool
 ) -> list[str]:
     if current is None or current == new.id:
         return []
+    switched, check = store.switches().alpha, check_way_back if goes_back else check_version
     try:
         Judge(new).check(now := switched or own or new.manifest.alpha, defaults.RULE)
     except UsageError as error:
@@ -165,6 +166,6 @@ def _findings(
     if old.manifest.classes == defaults.DEMO_CLASSES != new.manifest.classes:
         return []  # the demo is there to be replaced
     try:
-        return check_version(old, new, Judge(old).alpha_in_force(switched, own), now)
+        return check(old, new, Judge(old).alpha_in_force(switched, own), now)
     except (CalibrationError, AssertionError, LookupError, TypeError, ValueError) as error:
         return [f"It cannot be checked against {current}: {error}."]

@@ -53,7 +53,7 @@ def check_suspects(
     if not (spend_half_of_alpha and too_many_flagged(p[is_new], before, len(judged.scores))):
         return
     yield (
-        f"Its normal images seem to hold outliers. By {old.id}, {suspects.sum():,} of "
+        f"Its normal images seem to hold outliers. Judged by {old.id}, {suspects.sum():,} of "
         f"{is_new.sum():,} new images stand out, where about {expected:.0f} are expected. They "
         "would raise the threshold, so that outliers like them would pass."
     )
