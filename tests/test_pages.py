@@ -11,9 +11,10 @@ import tifffile
 from PIL import ExifTags, Image, ImageCms, ImageFile
 from PIL.PngImagePlugin import Blend
 
+from oodgate.defaults import MOST_PAGES
 from oodgate.errors import ImageError, ImageTooLargeError
 from oodgate.imaging.decoding import decode
-from oodgate.imaging.opening import MOST_PAGES, count_pages
+from oodgate.imaging.opening import count_pages
 from oodgate.imaging.pages import pages_of
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]

@@ -84,7 +84,8 @@ def test_another_products_records_teach_only_when_asked(first, records, tmp_path
 
 def test_what_a_version_judged_still_teaches_after_a_rollback_from_it(first, records, tmp_path):
     (store := open_store(tmp_path / "store")).save(first.calibration)
-    store.save((child := served(recalibrate(first, clouds(range(60))), first)).calibration)
+    child = served(recalibrate(first, clouds(range(60))), first)
+    store.save(child.calibration, force=True)
     record(records, child, clouds(range(3000, 3006), "outlier"), "outlier")
     assert learn(first, records, store=store).outliers == 6
 

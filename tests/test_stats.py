@@ -172,3 +172,4 @@ def test_near_duplicates_widen_the_range():
 
 def test_no_alpha_needs_no_images():
     assert [images_needed(alpha) for alpha in (0.05, 0.5, 1 - 1e-13)] == [19, 1, 1]
+    assert images_needed(5e-324) == images_needed(5e-324, 1 / 3) == 10**12 - 1

@@ -13,6 +13,8 @@ ZOO = "default"
 PAGES: Pages = "together"
 DEMO_CLASSES = ("brick", "grass", "gravel")
 MAX_PIXELS = 120_000_000
+MOST_PAGES = 4096
+"""Where counting the pages of a file stops, in every format. Such a file is refused."""
 UPSTREAM_TIMEOUT = 60.0
 LONGEST_NOTE = 500
 COMPARED = 500

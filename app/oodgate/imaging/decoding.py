@@ -10,7 +10,7 @@ from PIL import AvifImagePlugin, ExifTags, Image, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
-from oodgate.defaults import MAX_PIXELS
+from oodgate.defaults import MAX_PIXELS, MOST_PAGES
 from oodgate.errors import ImageError
 from oodgate.imaging import heif
 from oodgate.imaging.depth import DeepRange, Extent, extent_of, is_deep, off_the_scale
@@ -19,7 +19,6 @@ from oodgate.imaging.mask import Mask
 from oodgate.imaging.opening import (
     COSTS,
     MAX_SIDE,
-    MOST_PAGES,
     Opened,
     check_size,
     decoding,

@@ -11,14 +11,13 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.MpoImagePlugin import MpoImageFile
 from PIL.PngImagePlugin import PngImageFile
 
+from oodgate.defaults import MOST_PAGES
 from oodgate.errors import EngineError, ImageError, ImageTooLargeError, NotAnImageError
 from oodgate.imaging import heif
 from oodgate.imaging.readers import deep_colour, dicom, mpo, netpbm, tiff
 from oodgate.imaging.readers.raster import Metered, Raster, unsupported
 
 MAX_SIDE = 65_535  # JPEG's own limit. A row costs memory however few pixels it has.
-MOST_PAGES = 4096
-"""Where `count_pages` stops counting, in every format. `pages_of` refuses such a file."""
 SIGNATURE_BYTES = dicom.HEADER
 """How much of a file `format_of` needs."""
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from PIL import Image
 from PIL.MpoImagePlugin import MpoImageFile
 
-from oodgate.defaults import MAX_PIXELS
+from oodgate.defaults import MAX_PIXELS, MOST_PAGES
 from oodgate.errors import ImageError, ImageTooLargeError
 from oodgate.imaging import heif
 from oodgate.imaging.frames import frames_of
 from oodgate.imaging.opening import (
-    MOST_PAGES,
     by_pillow,
     check_size,
     count_pages,

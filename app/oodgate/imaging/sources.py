@@ -9,9 +9,9 @@ from typing import IO, Any, cast
 
 from PIL import ExifTags, Image, ImageOps, ImageSequence
 
+from oodgate.defaults import MOST_PAGES
 from oodgate.errors import ImageError, ImageTooLargeError, UsageError
 from oodgate.imaging.folders import MAX_FILE_BYTES, read_file
-from oodgate.imaging.opening import MOST_PAGES
 from oodgate.imaging.pixel_arrays import (
     Channels,
     PixelArray,

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from oodgate.defaults import Pages
+from oodgate.defaults import MOST_PAGES, Pages
 from oodgate.errors import ImageTooLargeError, RequestTooLargeError
 from oodgate.features.models import ImageOrError
-from oodgate.imaging.opening import MOST_PAGES, count_pages
+from oodgate.imaging.opening import count_pages
 from oodgate.imaging.pages import Page, each_page
 from oodgate.replica.service import Service
 from oodgate.server.bodies import size_of

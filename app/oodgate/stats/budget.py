@@ -7,10 +7,12 @@ import numpy as np
 
 from oodgate.arrays import Floats
 
+_LEAST_RATE = 1e-12  # past any real number of images, and one over it is still finite
+
 
 def images_needed(alpha: float, share: float = 1.0) -> int:
     """The smallest n at which a detector with this share of the weight can flag by itself."""
-    return max(1, math.ceil(round(1 / (alpha * share), 9)) - 1)
+    return max(1, math.ceil(round(1 / max(alpha * share, _LEAST_RATE), 9)) - 1)
 
 
 def workable_weights(weights: Floats, alpha: float, n: int, margin: float = 1.0) -> Floats:
