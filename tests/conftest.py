@@ -17,6 +17,11 @@ settings.load_profile("seeded")
 expect.set_options(timeout=60_000)
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest file goes first, so that no worker is left to finish it alone."""
+    items.sort(key=lambda x: x.path.name != "test_safe_defaults.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """A fresh cache, and none of the user's settings. Weights stay in the hub's own cache."""
