@@ -73,7 +73,6 @@ def detect(
     """
     from oodgate.cli.entries import as_pages, entries_in
     from oodgate.cli.marking import Marks, check_overlays
-    from oodgate.gate import Gate
     from oodgate.gate.combining import by_file
     from oodgate.imaging.film import frame_number
     from oodgate.store import open_store
@@ -94,8 +93,7 @@ def detect(
         for entry in entries_in(path, exclude or [], options.checked_every(every))
     ]
     runtime = options.runtime(device, engine, precision, threads, cache)
-    version = (opened := open_store(store, gate_name)).load(calibration)
-    gate = Gate(version, runtime, alpha=options.alpha_of(context, opened, version), rule=rule)
+    gate = options.load_gate(context, open_store(store, gate_name), calibration, runtime, rule)
     split = listed if pages == "together" else as_pages(listed, gate.is_deep, pages == "first")
     entries, to_judge = itertools.tee(split)
     files = (entry.source for entry in to_judge)

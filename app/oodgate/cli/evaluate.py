@@ -57,7 +57,6 @@ def evaluate(
     from oodgate.evaluation.catching import check_catch
     from oodgate.evaluation.conclusion import conclude
     from oodgate.evaluation.report import render
-    from oodgate.gate import Gate
     from oodgate.store import open_store
 
     if more_ood and not ood:
@@ -65,8 +64,7 @@ def evaluate(
     check_catch(catch)
     check_report(report)
     runtime = options.runtime(device, engine, precision, threads, cache)
-    version = (opened := open_store(store, gate_name)).load(calibration)
-    gate = Gate(version, runtime, alpha=options.alpha_of(context, opened, version), rule=rule)
+    gate = options.load_gate(context, open_store(store, gate_name), calibration, runtime, rule)
     with progress_bars() as progress:
         evaluation = evaluate(
             gate,

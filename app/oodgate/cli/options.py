@@ -19,6 +19,7 @@ from oodgate.text import printable
 from oodgate.zoo.runtime import Runtime, available_cpus, default_cache, limit_thread_pools
 
 if TYPE_CHECKING:
+    from oodgate import gate as gates
     from oodgate import store as stores
 
 
@@ -114,6 +115,16 @@ def alpha_of(context: typer.Context, store: "stores.Store", version: "stores.Cal
     given, source = context.params.get("alpha"), context.get_parameter_source("alpha")
     is_typed = source is not None and source.name == "COMMANDLINE"
     return Judge(version).alpha_in_force(None if is_typed else store.switches().alpha, given)
+
+
+def load_gate(
+    context: typer.Context, store: "stores.Store", version: str | None, how: Runtime, rule: str
+) -> "gates.Gate":
+    """Load this version, or else the active one, at the alpha that `alpha_of` gives."""
+    from oodgate.gate import Gate
+
+    loaded = store.load(version)
+    return Gate(loaded, how, alpha=alpha_of(context, store, loaded), rule=rule)
 
 
 def checked_every(seconds: float | None) -> float | None:

@@ -77,7 +77,6 @@ def watch(
       oodgate watch shift.mp4
       oodgate watch rtsp://camera/line-1 --normal monday.mp4 --false-events 0.5
     """
-    from oodgate.gate import Gate
     from oodgate.store import open_store
     from oodgate.watching.sources import FileSource, LiveSource, is_live, shown
     from oodgate.watching.watcher import Watcher
@@ -99,8 +98,7 @@ def watch(
         LiveSource(source, every, patience) if is_live(source) else FileSource(Path(source), every)
     )
     runtime = options.runtime(device, engine, precision, threads, cache)
-    version = (opened := open_store(store, gate_name)).load(calibration)
-    gate = Gate(version, runtime, alpha=options.alpha_of(context, opened, version), rule=rule)
+    gate = options.load_gate(context, open_store(store, gate_name), calibration, runtime, rule)
     warn(gate.warnings())
     watcher = Watcher(
         gate, frames, hold or _measured_hold(gate, normal or [], every, false_events), pictures
