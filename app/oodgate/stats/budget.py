@@ -15,6 +15,11 @@ def images_needed(alpha: float, share: float = 1.0) -> int:
     return max(1, math.ceil(round(1 / max(alpha * share, _LEAST_RATE), 9)) - 1)
 
 
+def flagged_ranks(alpha: float, n: int) -> int:
+    """How many of the n + 1 ranks among n calibration images are flagged at this alpha."""
+    return math.floor(round(alpha * (n + 1), 9))
+
+
 def workable_weights(weights: Floats, alpha: float, n: int, margin: float = 1.0) -> Floats:
     """Scale weights to average 1, lifting any that are too small to ever flag alone.
 
@@ -41,7 +46,7 @@ def false_alarm_range(alpha: float, n: int, independent: int) -> tuple[float, fl
     Beta(k, n + 1 - k). Images that are worth fewer `independent` ones keep that distribution's
     mean, and widen it.
     """
-    k = math.floor(round(alpha * (n + 1), 9))
+    k = flagged_ranks(alpha, n)
     if k == 0:
         return 0.0, 0.0
     fewer = max(1, round(k * (independent + 1) / (n + 1)))

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from oodgate.arrays import Floats
+from oodgate.stats.budget import flagged_ranks
 
 _EXCESS_RISK = 0.003
 _SHORTFALL_RISK = 0.02
@@ -33,7 +34,7 @@ def too_many_flagged(p: Floats, alpha: float, n: int) -> bool:
     """
     places = _places(alpha, n)
     for k in {places, math.ceil(places / 3), 1}:
-        found = int((p * (n + 1) < k + 0.5).sum())
+        found = _count_within(p, k, n)
         if beta_binomial(len(p), k, n + 1 - k)[found:].sum() < _EXCESS_RISK:
             return True
     return False
@@ -46,11 +47,15 @@ def too_few_flagged(p: Floats, alpha: float, n: int) -> bool:
     than the table's have few of both, and so raise no doubt.
     """
     places, near = _places(alpha, n), _places(min(_NEAR * alpha, 1), n)
-    found, among = (int((p * (n + 1) < k + 0.5).sum()) for k in (places, near))
+    found, among = (_count_within(p, k, n) for k in (places, near))
     chances = beta_binomial(among, places, max(near - places, 1))
     return bool(found <= among / (4 * _NEAR) and chances[: found + 1].sum() < _SHORTFALL_RISK)
 
 
 def _places(alpha: float, n: int) -> int:
-    """How many ranks are flagged."""
-    return max(1, math.floor(round(alpha * (n + 1), 9)))
+    return max(1, flagged_ranks(alpha, n))
+
+
+def _count_within(p: Floats, places: int, n: int) -> int:
+    """How many of these p-values have one of the first `places` ranks."""
+    return int((p * (n + 1) < places + 0.5).sum())
