@@ -89,7 +89,8 @@ class BatchReply(Reply):
     """Only if something in the request was ignored."""
 
 
-def _most_unusual(results: list[Verdict | Failed]) -> Verdict:
+def _one_verdict(results: list[Verdict | Failed]) -> Verdict:
+    """The reply to one file. With `pages=all`, it is that of the most unusual page."""
     verdicts = []
     for result in results:
         if not isinstance(result, Verdict):
@@ -159,7 +160,7 @@ def detection_routes(service: Served, keys: Keys) -> APIRouter:
             work = service.judge(live, images, alpha, rule, explain, origin, may_exit=True)
             _, results = await unless_abandoned(request, work)
         [of_file] = by_file(zip(split, results, strict=True), pages)
-        result = shown_to(request, service, _most_unusual(of_file))
+        result = shown_to(request, service, _one_verdict(of_file))
         note(
             request.scope,
             **result.model_dump(include={"verdict", "p_value", "calibration", "record"}),
