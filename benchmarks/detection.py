@@ -16,11 +16,12 @@ import numpy as np
 
 from flaws import MASKS, agreement
 from oodgate import Gate, Runtime
-from oodgate.calibrate import calibrate
+from oodgate.calibrate import calibrate, trial
 from oodgate.calibrate.reading import framed
+from oodgate.evaluation.pruning import missed_without
 from oodgate.features.extraction import extract
 from oodgate.features.models import Models
-from oodgate.gate.judge import Judge
+from oodgate.imaging.corruptions import CORRUPTIONS
 from oodgate.imaging.image_set import ImageSet
 from oodgate.stats.metrics import fpr95
 from oodgate.stats.rules import RULES
@@ -29,9 +30,8 @@ from oodgate.zoo.spec import load_zoo
 from pools import KNOWN, deal
 from tasks import DEVELOPMENT, PUT_ASIDE, TASKS
 
-CORRUPTED = 30
+CORRUPTED = 100
 FEW, DIRT = 20, 0.03
-EXITS = (0, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9)
 
 
 class Task:
@@ -39,15 +39,16 @@ class Task:
         self.pool, self._options = TASKS[name](options.data), options
         self.mask_of = MASKS.get(name)
         self._runtime = Runtime(precision=options.precision, threads=options.threads)
+        self._zoo = load_zoo(options.zoo).without_spare_heads()  # which have no say in a verdict
         normal = ImageSet("all", list(self.pool.normal))
         # int8's graphs are made by each calibration.
         unquantised = replace(self._runtime, precision=None) if options.precision == INT8 else None
-        self.models = Models(framed(load_zoo(options.zoo), normal), unquantised or self._runtime)
+        self.models = Models(framed(self._zoo.full_look, normal), unquantised or self._runtime)
 
     def gate(self, dealt, seed, **choices):
         made = calibrate(
             given(dealt),
-            self._options.zoo,
+            self._zoo,
             runtime=self._runtime,
             calibration_images=ImageSet("traffic", x) if (x := dealt.calibration) else None,
             seed=seed,
@@ -55,11 +56,6 @@ class Task:
         ).calibration
         same = made.manifest.models == self.models.fingerprints
         return Gate(made, self.models if same else self._runtime)
-
-    def audit(self, dealt):
-        from oodgate.audit import audit
-
-        return audit(given(dealt), self._options.zoo, runtime=self._runtime)
 
 
 def given(dealt):
@@ -80,32 +76,20 @@ def measure(gate, dealt, corruptions=()):
         x: ImageSet(x, dealt.normal[:CORRUPTED]).corrupted(x, gate.models.detail_side)
         for x in corruptions
     }
-    found |= {name: fpr95(rarity(normal), rarity(table(x))) for name, x in others.items()}
+    for name, images in others.items():
+        rarities = rarity(table(images))
+        found[name] = fpr95(rarity(normal), rarities)
+        found[f"{name} at alpha"] = np.mean(-rarities > gate.alpha)
     for rule in RULES:
         found[f"alarms {rule}"] = np.mean(-rarity(normal, rule) <= gate.alpha)
         found[f"missed {rule}"] = np.mean(-rarity(outliers, rule) > gate.alpha)
-    if gate.calibration.manifest.zoo.cascade:
-        found["exit"] = str(gate.calibration.manifest.zoo.exit)
-        found["exits"] = {x: at_exit(gate, x, normal.values, outliers.values) for x in EXITS}
-    # For `choices.py`, which tries other fusions without fitting anything.
-    scores = {
-        x: [normal[x].tolist(), outliers[x].tolist()] for x in gate.calibration.manifest.weights
+    zoo = gate.calibration.manifest.zoo
+    without = {
+        name: missed_without(gate, [name], outliers.values)
+        for name, (_, detector) in zoo.detectors.items()
+        if not detector.method.learns_from_outliers
     }
-    return found | {"scores": scores}
-
-
-def at_exit(gate, share, normal, outliers):
-    """The same calibration, had it been given `--exit`."""
-    manifest = gate.calibration.manifest
-    manifest = manifest.model_copy(update={"zoo": manifest.zoo.with_exit(share)})
-    judge = Judge(replace(gate.calibration, manifest=manifest))
-    usual, odd = judge.p_values(normal), judge.p_values(outliers)
-    return {
-        "missed": fpr95(-usual, -odd),
-        "missed calibrated-bh": np.mean(odd > gate.alpha),
-        "alarms calibrated-bh": np.mean(usual <= gate.alpha),
-        "exited": np.mean(list(map(judge.exits, normal))),
-    }
+    return found | {"without": without, "labelled": any(dealt.given.values())}
 
 
 def gate(task, dealt, seed, corruptions=(), **choices):
@@ -125,8 +109,8 @@ def regions(gate, dealt, mask_of):
     return agreement(verdicts, masks)
 
 
-def known(task, dealt, seed):
-    return gate(task, dealt, seed, ood=[ImageSet("known", dealt.known)])
+def known(task, dealt, seed, count):
+    return gate(task, dealt, seed, ood=[ImageSet("known", dealt.known[:count])])
 
 
 def twenty(task, dealt, seed):
@@ -137,18 +121,11 @@ def twenty(task, dealt, seed):
 
 
 def dirty(task, dealt, seed):
-    """Outliers are planted in random classes, and whatever `audit` marks is removed unseen."""
+    """Outliers take the place of some normal images, in random classes, and nobody looks."""
     planted = dealt.known[: min(KNOWN, round(DIRT * len(dealt.given)))]
     normal = dict(list(dealt.given.items())[: round(len(planted) / DIRT) - len(planted)])
     classes = np.random.default_rng(seed).choice(list(normal.values()), len(planted)).tolist()
-    folder = normal | dict(zip(planted, classes, strict=True))
-    marked = {x.path for x in task.audit(replace(dealt, given=folder)).findings if x.suspect}
-    found = sum(str(x) in marked for x in planted)
-    cleaned = {path: label for path, label in folder.items() if str(path) not in marked}
-    return gate(task, replace(dealt, given=cleaned), seed) | {
-        "found": found / len(planted),
-        "wrongly marked": (len(marked) - found) / len(normal),
-    }
+    return gate(task, replace(dealt, given=normal | dict(zip(planted, classes, strict=True))), seed)
 
 
 def pytorch_ood(task, dealt, seed):
@@ -178,11 +155,11 @@ def _patchcore(task, ours):
 
 RUNS = {
     "gate": gate,
-    "known": known,
+    **{f"known-{x}": partial(known, count=x) for x in (1, 3, KNOWN)},
     "twenty": twenty,
     "dirty": dirty,
     "split": partial(gate, split=True),
-    "corrupted": partial(gate, corruptions=("blur", "noise")),
+    "corrupted": partial(gate, corruptions=CORRUPTIONS),
     "pytorch-ood": pytorch_ood,
     "patchcore": patchcore,
     "patchcore-ours": partial(patchcore, ours=True),
@@ -198,10 +175,11 @@ def main():
     parser.add_argument("--threads", type=int, default=Runtime().threads)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(DEVELOPMENT))
     parser.add_argument("--put-aside", action="store_true", help="those tasks, and no others")
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=["gate", "pytorch-ood"])
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=["gate"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--results", type=Path, default=Path("detection-results"))
     options = parser.parse_args()
+    trial.STAND_INS = ()  # the trial changes no verdict, and would take most of the time
     folder = options.results / "-".join(filter(None, [Path(options.zoo).stem, options.precision]))
     folder.mkdir(parents=True, exist_ok=True)
 

@@ -26,7 +26,7 @@ def stock(store, files, count, runtime):
     for number in range(count):
         if (own := open_store(store, f"gate-{number}")).active() is None:
             chosen = np.random.default_rng(number).permutation(files)[:EACH].tolist()
-            own.save(calibrate(chosen, split=True, labels=False, runtime=runtime).calibration)
+            own.save(calibrate(chosen, labels=False, runtime=runtime).calibration)
 
 
 async def clients(session, urls, bodies, count, seconds, pause=0):

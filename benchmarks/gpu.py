@@ -44,14 +44,16 @@ class Dino(torch.nn.Module):
         return {"features": self.layernorm(tokens)[:, 0]}
 
 
-def resnet():
-    return timm.create_model("resnet18", zero_init_last=False)
+def efficientnet():
+    return timm.create_model("efficientnet_b0")
 
 
 def random_zoo(path):
     text, here = presets()["default"].read_text(), Path(__file__).resolve()
     text = text.replace('hub = "facebook/dinov2-small"', f"factory = '{here}:Dino'")
-    path.write_text(text.replace('timm = "resnet18.a1_in1k"', f"factory = '{here}:resnet'"))
+    path.write_text(
+        text.replace('timm = "efficientnet_b0.ra_in1k"', f"factory = '{here}:efficientnet'")
+    )
     return path
 
 

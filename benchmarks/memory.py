@@ -29,7 +29,7 @@ def serve(options):
 
 def forward_seconds(files):
     """An image, for the models alone, on decoded pixels."""
-    models = Models(load_zoo("default").framed((1, 1)), Runtime(in_bulk=True))
+    models = Models(load_zoo("default").full_look.framed((1, 1)), Runtime(in_bulk=True))
     inputs = [models.prepare(x.read_bytes()) for x in files[:200]]
     models.run(inputs[:8])
     start = time.time()

@@ -1,7 +1,7 @@
 """Speed over HTTP against misses, for each setting and the peers. It writes a table and a plot.
 
 Speeds are ratios to a released server's within each round, on traffic that is 98% normal.
-`--released` is the Python of an environment that has release 80c0243. The misses are what
+`--released` is the Python of an environment that has release f92c86a. The misses are what
 `detection.py` wrote. It needs the `benchmarks` extra.
 """
 
@@ -17,15 +17,12 @@ import numpy as np
 
 from harness import OODGATE, latency_ms, per_second, serving
 from pools import deal
-from results import read
-from tasks import TASKS
+from results import column, mean, read
+from tasks import PUT_ASIDE, TASKS
 
 SETTINGS = {
-    "default --exit 0": "--exit 0",
     "default": "",
-    "default --exit 0.8": "--exit 0.8",
-    "default --exit 0.85": "--exit 0.85",
-    "int8 --exit 0": "--precision int8 --exit 0",
+    "default --exit 0.7": "--exit 0.7",
     "int8": "--precision int8",
     "fast": "--zoo fast",
     "tiny": "--zoo tiny",
@@ -33,7 +30,6 @@ SETTINGS = {
     "large": "--zoo large",
 }
 SLOW, FEW = ("fine", "large"), 45  # their speed does not depend on how many images they know
-PLOTTED = ("potato-leaves", "characters", "crops", "bricks")  # put aside, and both peers take them
 NORMAL, OUTLIERS = 147, 3
 
 
@@ -59,24 +55,13 @@ def peers(files):
 
 
 def misses(results):
-    def mean(folder, run, pick=lambda x: x["missed"]):
-        cuts = read(results / folder).get(run, {})
-        return (
-            100 * np.mean([pick(cuts[x][0]) for x in PLOTTED])
-            if cuts.keys() >= {*PLOTTED}
-            else None
-        )
-
+    """On the put-aside tasks, for each setting that has been run on all of them."""
+    found = {x: column(read(results / x), "gate") for x in ("released", *SETTINGS)}
+    found["1-NN"] = column(read(results / "dinov2"), "pytorch-ood", "KNN, k = 1")
     return {
-        **{x: mean(x, "gate") for x in ("default", "fast", "tiny", "fine", "large")},
-        **{
-            f"default --exit {x}": mean("default", "gate", lambda y, x=x: y["exits"][x]["missed"])
-            for x in ("0", "0.8", "0.85")
-        },
-        # int8 splits the images, and these tasks then have too few for a first look.
-        "int8 --exit 0": mean("default-int8", "gate"),
-        "1-NN": mean("default", "pytorch-ood", lambda x: x["KNN, k = 1"]),
-        "PatchCore": mean("default", "patchcore"),
+        name: mean({x: cuts[x] for x in PUT_ASIDE})
+        for name, cuts in found.items()
+        if cuts.keys() >= PUT_ASIDE.keys()
     }
 
 
@@ -109,6 +94,7 @@ def main():
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--released", required=True, metavar="PYTHON")
     parser.add_argument("--task", choices=TASKS, default="flowers")
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--stores", type=Path, help="keeps the calibrations between runs")
     parser.add_argument("--results", type=Path, default=Path("detection-results"))
     parser.add_argument("--plot", type=Path, default=Path("docs/speed.png"))
@@ -118,7 +104,7 @@ def main():
     files = [*dealt.outliers[:OUTLIERS], *dealt.normal[:NORMAL]]
     traffic, flood = ([x.read_bytes() for x in y] for y in (files, dealt.outliers[:48]))
     commands = {"released": ([options.released, "-m", "oodgate"], "")}
-    commands |= {name: (OODGATE, flags) for name, flags in SETTINGS.items()}
+    commands |= {name: (OODGATE, SETTINGS[name]) for name in options.settings}
 
     rates, floods, times = (defaultdict(list) for _ in range(3))
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:

@@ -8,6 +8,8 @@ from scipy import stats
 
 from tasks import SAME_SET
 
+ALARMS, AT_ALPHA = "alarms calibrated-bh", "missed calibrated-bh"
+
 
 def read(folder):
     """By run, then by task, each cut's figures in the order of the seeds."""
@@ -18,8 +20,16 @@ def read(folder):
     return {run: dict(tasks) for run, tasks in runs.items()}
 
 
-def is_labelled(cut):
-    return any(name.endswith("/kernel") for name in cut["scores"])
+def column(runs, run, key="missed"):
+    """Cuts by task."""
+    return {
+        task: [x[key] for x in cuts] for task, cuts in runs.get(run, {}).items() if key in cuts[0]
+    }
+
+
+def mean(cuts):
+    """Over the tasks, in percent."""
+    return 100 * np.mean([np.mean(x) for x in cuts.values()])
 
 
 def set_of(task):
@@ -37,6 +47,15 @@ def paired(first, second):
     differences = 100 * np.array([np.mean(x) for x in by_set.values()])
     low, high = stats.ttest_1samp(differences, 0).confidence_interval()
     return f"{differences.mean():+.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def ratio(first, second):
+    """Of their means, with a 95% interval from resampling the tasks."""
+    pairs = np.array([[np.mean(first[x]), np.mean(second[x])] for x in sorted(first)]).T
+    low, high = stats.bootstrap(
+        pairs, lambda a, b: a.mean() / b.mean(), paired=True, method="percentile", rng=0
+    ).confidence_interval
+    return f"{pairs[0].mean() / pairs[1].mean():.2f} ({low:.2f} to {high:.2f})"
 
 
 def chosen_without(task, candidates):

@@ -9,8 +9,9 @@ import pytest
 from oodgate import Gate
 from oodgate.audit import audit
 from oodgate.calibrate import calibrate
-from oodgate.calibrate.suspects import Suspicion
+from oodgate.calibrate.suspects import are_suspects, suspicions
 from oodgate.errors import CalibrationError
+from oodgate.zoo.spec import load_zoo
 from support import SMALL_FUSED_ZOO, oodgate, photo, write_digits, write_zoo
 
 PLANTED = [f"{number}/<b>planted {number}.png" for number in range(6)]
@@ -90,14 +91,15 @@ def test_outliers_that_are_like_each_other_are_found(labels):
     random = np.random.default_rng(0)
     vectors = 2 * random.normal(size=(4, 40))[np.arange(400) % 4] + random.normal(size=(400, 40))
     vectors[:12] = 2 * random.normal(size=40) + random.normal(0, 0.5, (12, 40))
-    found = Suspicion({"net/features": vectors}, labels, np.arange(400)).suspects(np.arange(400))
+    outputs = {"resnet18/features": vectors.astype("f4")}
+    found = are_suspects(suspicions(load_zoo("tiny"), outputs, labels, np.arange(400)))
     assert found[:12].all()
     assert found[12:].mean() < 0.03
 
 
-@pytest.mark.parametrize("in_folds", [True, False])
-def test_suspects_do_not_hide_their_kind(dirty, tmp_path, in_folds):
-    more = None if in_folds else write_digits(tmp_path, range(300, 340))
+@pytest.mark.parametrize("held_out", [False, True])
+def test_suspects_do_not_hide_their_kind(dirty, tmp_path, held_out):
+    more = write_digits(tmp_path, range(300, 340)) if held_out else None
     clean, kept = (
         calibrate(dirty, "tiny", calibration_images=more, keep_suspects=x) for x in (False, True)
     )

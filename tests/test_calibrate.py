@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from oodgate.evaluation import evaluate
 from oodgate.features.extraction import extract
 from oodgate.features.lookalikes import group_twins, independent_images
 from oodgate.features.models import Models
+from oodgate.gate.judge import Judge
 from oodgate.imaging.folders import find_files
 from oodgate.store.gallery import Gallery
 from oodgate.zoo.spec import load_zoo, presets
@@ -69,8 +71,8 @@ def test_the_parts_of_a_split_share_no_image(digits):
 
 def test_the_seed_decides_the_result(digits, calibration):
     assert calibrate(digits, "tiny").calibration.id == calibration.id
-    other = calibrate(digits, "tiny", seed=1).calibration
-    assert not np.array_equal(other.folds, calibration.folds)
+    first, second = (calibrate(digits, "tiny", split=True, seed=x).calibration for x in (0, 1))
+    assert first.calibration_hashes != second.calibration_hashes
 
 
 def test_a_messy_folder_gives_the_same_calibration(digits, calibration, tmp_path):
@@ -125,7 +127,9 @@ def test_calibration_images_may_lie_inside_the_folder(tmp_path):
     )
     manifest = outcome.calibration.manifest
     assert (manifest.reference_images, manifest.calibration_images, outcome.skipped) == (30, 25, [])
-    assert "resnet18/texture cannot flag an image by itself" in outcome.notes[-1]
+    plain = replace(outcome.calibration, manifest=manifest.model_copy(update={"smoothed": False}))
+    assert "resnet18/texture cannot flag an image by itself" in Judge(plain).warnings(0.05)[0]
+    assert not Judge(outcome.calibration).warnings(0.05)
 
 
 def test_bursts_stay_on_one_side(tmp_path):

@@ -35,7 +35,7 @@ most = 0.85
 timm = "resnet18.a1_in1k"
 whole_frame = 32
 outputs.features = "layer2"
-detectors = [{{ score = "knn" }}, {{ score = "whitened" }}, {{ score = "fused" }}]
+detectors = [{{ score = "knn" }}, {{ score = "local" }}, {{ score = "fused" }}]
 """
 NORMAL = [encode(digit(number)) for number in range(300, 500)]
 PHOTOS = [encode(photo(x % 2).crop((30 * x, 0, 30 * x + 200, 200))) for x in range(8)]
@@ -141,7 +141,9 @@ def test_every_way_to_a_verdict_gives_the_same(cascade):
         cascade.decide(x, 0.05, cascade.rule) for x in examine_together(gates, inputs, may_exit)
     ]
     assert [(x.p_value, x.look) for x in mixed] == [(x.p_value, x.look) for x in verdicts[:12]]
-    assert all(x.active_models for x in cascade.detect_many(images, alpha=0.999))
+    flagged = [x for x in cascade.detect_many(images, alpha=0.9) if x.is_ood]
+    assert all(x.active_models for x in flagged)
+    assert any(x.look == "first" for x in flagged)
 
 
 def test_it_serves_records_learns_and_recalibrates(cascade, tmp_path):
@@ -203,25 +205,33 @@ def test_mistakes_are_named(digits, zoo, tmp_path):
         load_zoo(write_zoo(tmp_path, f"{SMALL_FUSED_ZOO}\n[cascade]"))
 
 
-def test_the_least_exit_that_fits_a_time():
-    cost = within.Cost(full=40, first=10, both=50)
-    assert [cost.exit_for(x) for x in (40, 30, 22, 16, 15)] == [0, 0.5, 0.7, 0.85, None]
+def test_a_zoo_of_its_own_models_can_take_the_first_look(digits, tmp_path):
+    text = ZOO.replace("first-look", "small").replace("most = 0.85", 'beside = ["small"]\nexit = 0')
+    usual, quick = (calibrate(digits, write_zoo(tmp_path, text), exit=x) for x in (None, 0.7))
+    assert usual.calibration.manifest.zoo.cascade is None
+    verdicts = Gate(quick.calibration).detect_many(NORMAL + PHOTOS)
+    assert 0.55 < np.mean([x.look == "first" for x in verdicts[: len(NORMAL)]]) < 0.85
+    assert all(x.is_ood and "small" in x.active_models for x in verdicts[len(NORMAL) :])
 
 
-def test_a_time_gets_the_first_setting_that_fits(zoo, monkeypatch):
-    """The times are stood in for, by the input's side."""
-    monkeypatch.setattr(within, "_SIZES", (1, 0.5))
+def test_a_time_drops_an_optional_model_and_then_shrinks_the_input(tmp_path, monkeypatch):
+    """The times are stood in for, by the sum of the inputs' sides."""
+    monkeypatch.setattr(within, "_SIZES", (0.5,))
     monkeypatch.setattr(within, "find_spec", lambda _: None)
     monkeypatch.setattr(
-        within, "cost_of", lambda x, *_: within.Cost(x.manifest.models["net"].frame.size[0])
+        within, "cost_of", lambda x, *_: sum(y.frame.size[0] for y in x.manifest.models.values())
     )
-    outcome = within.calibrate_within(40, NORMAL[:50], zoo)
-    assert outcome.calibration.manifest.models["net"].frame.size == (32, 32)
-    assert re.search(r"64 px +64 +- +too slow\n +32 px +32 +- +chosen", "\n".join(outcome.notes))
+    spare = SMALL_FUSED_ZOO.replace("[models.net]", "[models.spare]\noptional = true")
+    outcome = within.calibrate_within(40, NORMAL[:50], write_zoo(tmp_path, SMALL_FUSED_ZOO + spare))
+    assert {x: y.frame.size for x, y in outcome.calibration.manifest.models.items()} == {
+        "net": (32, 32)
+    }
+    table = r"zoo +128 +too slow\n +without spare +64 +too slow\n +at 32 px +32 +chosen"
+    assert re.search(table, "\n".join(outcome.notes))
 
 
 def test_a_time_that_nothing_meets_is_an_error_with_the_figures(digits, tmp_path):
     flags = "--zoo", "tiny", "--precision", "fp32", "--within", 0.001
     result = oodgate("calibrate", digits, *flags, cwd=tmp_path)
     assert result.returncode == 1
-    assert re.search(r"no setting fits 0.001 ms.*tiny, fp32 +\d+ +- +too slow", result.stderr, re.S)
+    assert re.search(r"no setting fits 0.001 ms.*tiny, fp32 +\d+ +too slow", result.stderr, re.S)

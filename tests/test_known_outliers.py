@@ -99,9 +99,17 @@ def test_later_steps_know_them(folders, taught, tmp_path):
     assert {x.reason for x in recalibrate(gate, tmp_path).skipped} == {"it is also a known outlier"}
 
 
-def test_too_few(folders, tmp_path):
-    with pytest.raises(CalibrationError, match="has 4 files, and at least 5 images are needed"):
-        calibrate(folders / "normal", "tiny", ood=[write_digits(tmp_path, range(4))])
+def test_one_is_enough_to_learn_from(folders, tmp_path, outlier):
+    with pytest.raises(CalibrationError, match="has 0 files, and at least 1 image is needed"):
+        calibrate(folders / "normal", "tiny", ood=tmp_path)
+    shutil.copy(min((folders / "shown").iterdir()), tmp_path)
+    outcomes = [calibrate(folders / "normal", folders / "zoo.toml", ood=x) for x in ((), tmp_path)]
+    assert "give real outliers with --ood" in outcomes[0].trial[-1]
+    gates = [Gate(x.calibration) for x in outcomes]
+    new = sorted((folders / "new").iterdir())
+    before, after = (np.mean([x.p_value for x in gate.detect_many(new)]) for gate in gates)
+    assert after < 0.8 * before
+    assert gates[1].detect(outlier).is_ood
 
 
 def test_the_command_takes_folders_inside_the_normal_one_and_any_zoo(tmp_path):

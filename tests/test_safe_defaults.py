@@ -117,11 +117,12 @@ def test_an_outlier_behind_a_normal_frame(sidecar, fresh_verdicts, kind):
     assert [verdict[x] for x in ("verdict", "page", "pages")] == ["ood", 2, 4]
 
 
-def test_the_voter_with_the_least_weight_can_flag_alone(home):
+@pytest.mark.parametrize("model", ["dinov2-small", "efficientnet"])
+def test_each_model_can_flag_alone(home, model):
     judge = Judge(version := open_store(home / "calibration_store").load())
     row = np.median(version.scores, axis=0)
-    row[version.table.names.index("resnet18/texture")] = 1e9
-    assert judge.p_values(row[None])[0] < 0.045
+    row[version.table.names.index(f"{model}/fused")] = 1e9
+    assert judge.decide(row, 0.005, "calibrated-bh").active_models == [model]
 
 
 def test_an_alpha_that_would_blind_it_is_refused(refused, sidecar):

@@ -9,6 +9,8 @@ from scipy.stats import zscore
 from sklearn.covariance import LedoitWolf, shrunk_covariance
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler, normalize
@@ -53,7 +55,9 @@ class TestEveryScore:
 
     def test_an_image_scores_the_same_in_any_batch(self, name):
         score = scorer(SCORES[name]())
-        assert score(NORMAL[:1])[0] == pytest.approx(score(np.vstack([NORMAL, STRANGE]))[0], 1e-4)
+        assert score(NORMAL[:1])[0] == pytest.approx(
+            score(np.vstack([NORMAL, STRANGE]))[0], 1e-4, 1e-5
+        )
 
     def test_it_scores_tensors_as_it_does_arrays(self, name):
         score = SCORES[name]()
@@ -90,6 +94,32 @@ def test_faiss_does_not_hide_a_query_that_is_not_a_number():
 def test_knn_is_the_distance_to_the_kth_unit_vector():
     expected = np.sort(cdist(normalize(NORMAL), normalize(REFERENCE)))[:, 3]
     assert scorer(Knn(k=4))(NORMAL) == pytest.approx(expected, abs=1e-4)
+
+
+def test_local_is_a_mean_distance_over_that_of_the_region():
+    scaler = StandardScaler().fit(REFERENCE)
+    search, queries = NearestNeighbors().fit(scaler.transform(REFERENCE)), scaler.transform(NORMAL)
+    own, usual = (np.log(search.kneighbors(x, 4)[0].mean(axis=1)) for x in (queries, None))
+    expected = own - usual[search.kneighbors(queries, 30)[1]].mean(axis=1)
+    assert scorer(SCORES["local"]())(NORMAL) == pytest.approx(expected, abs=0.02)
+
+
+def test_residual_is_what_a_gaussian_process_cannot_explain():
+    score = SCORES["residual"](region=4)
+    state = score.fit(reference := REFERENCE[:60], None)
+    points, queries = ((x - state["centre"]) / state["spreads"] for x in (reference, NORMAL))
+
+    def log_distances(known, asked):
+        kernel = RBF(np.sqrt(state["width"][0] / 2))
+        process = GaussianProcessRegressor(kernel, alpha=0.01, optimizer=None)
+        spreads = process.fit(known, np.zeros(len(known))).predict(asked, return_std=True)[1]
+        return np.log(-np.log((1 - spreads**2) / 1.01)) / 2
+
+    usual = np.hstack([log_distances(np.delete(points, i, 0), points[[i]]) for i in range(60)])
+    nearest = NearestNeighbors(n_neighbors=4).fit(points).kneighbors(queries)[1]
+    expected = log_distances(points, queries) - usual[nearest].mean(axis=1)
+    assert score.load(state)(NORMAL) == pytest.approx(expected, abs=1e-3)
+    assert np.all(np.diff(score.load(state)(np.outer([1e1, 1e2, 1e3], NORMAL[0]).astype("f4"))) > 1)
 
 
 def test_k_suits_the_reference_size():

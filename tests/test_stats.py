@@ -8,7 +8,7 @@ from scipy import stats
 from oodgate.stats.bh import bh_selection, bh_statistic
 from oodgate.stats.budget import false_alarm_range, images_needed, workable_weights
 from oodgate.stats.pvalues import ScoreTable
-from oodgate.stats.rules import RULES, Bh, CalibratedBh
+from oodgate.stats.rules import RULES, Bh, CalibratedBh, SmoothedBh
 
 
 def weights_of(m):
@@ -173,3 +173,23 @@ def test_near_duplicates_widen_the_range():
 def test_no_alpha_needs_no_images():
     assert [images_needed(alpha) for alpha in (0.05, 0.5, 1 - 1e-13)] == [19, 1, 1]
     assert images_needed(5e-324) == images_needed(5e-324, 1 / 3) == 10**12 - 1
+
+
+@pytest.mark.parametrize("digits", [0, 9])
+@pytest.mark.parametrize("weights", [(1.0, 1.0, 1.0), (2.5, 0.3, 0.2)])
+def test_smoothed_p_values_are_the_ranks_of_a_pool(digits, weights):
+    """Whichever member is the new image. Without equal scores there are no ties either."""
+    random = np.random.default_rng(digits)
+    pool = (2 * random.normal(size=(60, 3)) + random.normal(size=(60, 1))).round(digits)
+    rules = (SmoothedBh(ScoreTable(np.delete(pool, i, 0)), np.array(weights)) for i in range(60))
+    p = np.sort([rule.p_value(x) for rule, x in zip(rules, pool, strict=True)])
+    assert (p >= np.arange(1, 61) / 60).all()
+    assert not digits or p[:50] == pytest.approx(np.arange(1, 51) / 60)
+
+
+def test_among_twenty_images_one_detector_can_flag_once_smoothed():
+    table = ScoreTable(np.random.default_rng(0).normal(size=(20, 2)))
+    far, weights = np.array([20.0, 0.0]), np.ones(2)
+    assert (
+        SmoothedBh(table, weights).p_value(far) <= 0.05 < CalibratedBh(table, weights).p_value(far)
+    )

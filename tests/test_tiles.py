@@ -193,7 +193,7 @@ def test_patches_that_outgrow_the_cache_are_not_folded(home, tmp_path, cache):
     outcome = calibrate(
         home / "normal", home / "zoo.toml", runtime=Runtime(cache=tmp_path, max_cache_bytes=2**22)
     )
-    assert outcome.calibration.folds is None
+    assert outcome.calibration.groups is None
     assert any("OODGATE_MAX_CACHE_GIB" in note for note in outcome.notes)
 
 

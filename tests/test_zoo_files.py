@@ -43,7 +43,7 @@ def test_as_windows_saves_it(tmp_path):
         ("k = 3", "kk = 3", "models.small.detectors[0].kk: unknown key"),
         ("k = 3", "k = 0", "detectors[0].k: Input should be greater than 0"),
         ("weight = 2", "weight = nan", "weight: Input should be a finite number"),
-        ('"texture"', '"textur"', "score is 'textur', and must be one of knn, mahalanobis"),
+        ('"texture"', '"textur"', "score is 'textur', and must be one of knn, local"),
         ('"texture"', '"knn"', "2 detectors are called 'knn'"),
         ("timm =", 'hub = "x/y"\ntimm =', "give exactly one of hub, timm"),
         ("timm =", "preprocessing = { sise = 3 }\ntimm =", "preprocessing.sise: unknown key"),

@@ -13,7 +13,7 @@ from oodgate.calibrate.enough import Enough
 from oodgate.calibrate.masking import masked
 from oodgate.calibrate.reading import framed
 from oodgate.calibrate.split import MIN_REFERENCE
-from oodgate.calibrate.suspects import Suspicion, are_suspects, content, to_classes, without_tiles
+from oodgate.calibrate.suspects import are_suspects, content, suspicions, to_classes
 from oodgate.errors import UsageError
 from oodgate.features.extraction import Progress, Skipped, silent
 from oodgate.features.lookalikes import embed, group_bursts
@@ -79,16 +79,15 @@ def audit(
     numbers = classes.numbers if classes else None
 
     groups, names = grouped(images, numbers, defaults.ALPHA), list(map(str, images.paths))
-    views = without_tiles(models.zoo, images.outputs)
-    suspicions = Suspicion(views, numbers, groups).of(np.arange(len(images)))
+    scores = suspicions(models.zoo, images.outputs, numbers, groups)
     likely = _likely_labels(content(images.outputs), classes, groups) if classes else {}
-    bursts, suspects = group_bursts(embed(images.outputs)), are_suspects(suspicions)
+    bursts, suspects = group_bursts(embed(images.outputs)), are_suspects(scores)
     first = {bursts[row]: names[row] for row in np.argsort(names)[::-1]}
     found = {
         path: Finding(
             path=names[row],
             suspect=bool(suspects[row]),
-            suspicion=round(float(suspicions[row]), 2),
+            suspicion=round(float(scores[row]), 2),
             label=classes.names[classes.numbers[row]] if classes else None,
             likely_label=likely.get(row),
             looks_like=None if first[bursts[row]] == names[row] else first[bursts[row]],

@@ -3,7 +3,7 @@
 from oodgate.errors import CalibrationError
 from oodgate.scores.fused import Fused
 from oodgate.zoo.detector_spec import DetectorSpec
-from oodgate.zoo.spec import Zoo
+from oodgate.zoo.spec import ModelSpec, Zoo
 
 # As a voter, of the others' weight together. More costs the kinds of outlier that were not shown.
 # In a fused score it has half of all, since a detector that is far out decides there all the same.
@@ -27,24 +27,29 @@ def without_outliers(zoo: Zoo) -> Zoo:
 
 
 def with_outliers(zoo: Zoo) -> Zoo:
-    """Unless the zoo has its own, add a `known` detector: to a fused model if there is one."""
+    """Unless the zoo has its own, add a `known` detector to each fused model, or else to one."""
     if zoo.learners:
         return zoo
-    able = [(name, spec) for name, spec in zoo.full_look.models.items() if spec.vector_outputs]
+    able = [name for name, spec in zoo.full_look.models.items() if spec.vector_outputs]
     if not able:
         raise CalibrationError(
             "no detector of this zoo reads a vector, so it cannot learn outliers"
         )
-    model, spec = max(able, key=lambda pair: pair[1].fused is not None)
-    others = zoo.members(f"{model}/{spec.fused.name}") if spec.fused else zoo.voters
-    name = "known"
+    taught = [name for name in able if zoo.models[name].fused] or able[:1]
+    return zoo.model_copy(update={"models": zoo.models | {x: _taught(zoo, x) for x in taught}})
+
+
+def _taught(zoo: Zoo, model: str) -> ModelSpec:
+    spec, name = zoo.models[model], "known"
     while f"{model}/{name}" in zoo.detectors:
         name += "-outliers"
-    weight = sum(zoo.detectors[other][1].weight for other in others)
-    keys: dict[str, object] = {"weight": _KNOWN_WEIGHT * weight}
-    if spec.fused and isinstance(fused := spec.fused.method, Fused):
-        weight += fused.consensus_weight * fused.has_consensus([x.name for x in spec.detectors])
-        keys = {"weight": weight, "kernel": True}
-    known = DetectorSpec.model_validate({"score": "known", "name": name} | keys)
-    grown = spec.model_copy(update={"detectors": (*spec.detectors, known)})
-    return zoo.model_copy(update={"models": zoo.models | {model: grown}})
+    if spec.fused:
+        weight = float(zoo.weights_of(zoo.members(f"{model}/{spec.fused.name}")).sum())
+        if isinstance(fused := spec.fused.method, Fused):
+            weight += fused.consensus_weight * fused.has_consensus([x.name for x in spec.detectors])
+    else:
+        weight = _KNOWN_WEIGHT * float(zoo.weights_of(zoo.voters).sum())
+    keys = {"score": "known", "name": name, "weight": weight, "kernel": True}
+    return spec.model_copy(
+        update={"detectors": (*spec.detectors, DetectorSpec.model_validate(keys))}
+    )

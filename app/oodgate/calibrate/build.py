@@ -7,29 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from oodgate import defaults
-from oodgate.arrays import Floats, Ints
+from oodgate.arrays import Bools, Floats, Ints
 from oodgate.calibrate.adapting import with_outliers, without_labels, without_outliers
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.detail import with_smallest_flaw
 from oodgate.calibrate.dividing import Samples, Sources, model_vectors
-from oodgate.calibrate.exits import choose_exit, describe_exit, with_exit_asked
+from oodgate.calibrate.exits import with_exit_asked
 from oodgate.calibrate.fitting import fit
-from oodgate.calibrate.folds import CannotFoldError, Fitted, FoldFitter, table_rows
 from oodgate.calibrate.gallery import make_gallery
+from oodgate.calibrate.leaving_out import MustSplitError, fit_and_score, table_rows
 from oodgate.calibrate.masking import masked
 from oodgate.calibrate.own_models import require_unseen_images
 from oodgate.calibrate.reading import read_samples
-from oodgate.calibrate.rehearsal import rehearse
+from oodgate.calibrate.rehearsal import with_exit_rehearsed
 from oodgate.calibrate.resolution import advise
 from oodgate.calibrate.stretches import allowing_for_film
-from oodgate.calibrate.suspects import (
-    MOST_SEARCHED,
-    FindSuspects,
-    Suspicion,
-    describe_suspects,
-    no_suspects,
-    without_tiles,
-)
+from oodgate.calibrate.suspects import describe_suspects, find_suspects
 from oodgate.calibrate.tables import (
     describe_size,
     describe_threshold,
@@ -37,7 +30,7 @@ from oodgate.calibrate.tables import (
     standouts_of,
     table_facts,
 )
-from oodgate.calibrate.trial import try_out
+from oodgate.calibrate.trial import ScoreImages, scored_by, try_out
 from oodgate.calibrate.weighting import choose_weights
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.extraction import Progress, Skipped, silent
@@ -48,6 +41,7 @@ from oodgate.gate.probes import make_probes, run_probes
 from oodgate.imaging.image_set import Images, several
 from oodgate.imaging.pixel_arrays import Channels
 from oodgate.imaging.sources import ImageSource
+from oodgate.scores import State
 from oodgate.store import Calibration, Manifest
 from oodgate.store.calibration import quantised_key
 from oodgate.store.image_vectors import MOST_REFERENCE, KeptOutputs
@@ -65,6 +59,15 @@ class Outcome:
     """What the user should know about this calibration, in sentences."""
     trial: list[str] = field(default_factory=list)
     """What it caught and missed, of stand-ins and of held-out known outliers."""
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    states: dict[str, State]
+    scores: Floats
+    """Of the calibration images, (images, the zoo's columns)."""
+    as_unseen: ScoreImages
+    """Scores changed copies of the calibration images, as if the originals were new to it."""
 
 
 def calibrate(
@@ -118,13 +121,13 @@ def calibrate(
         (outcome := build()).notes.append(f"The images were split, because {why}.")
         return outcome
 
-    if sources.in_folds and (spec.tune_weights or runtime.precision == INT8):
+    if not sources.is_split and (spec.tune_weights or runtime.precision == INT8):
         chosen = "the weights" if spec.tune_weights else "the ranges of int8"
         outcome = build_split(f"the reference images choose {chosen}")
     else:
         try:
             outcome = build()
-        except CannotFoldError as why:
+        except MustSplitError as why:
             outcome = build_split(str(why))
     return replace(outcome, notes=sources.left_out + outcome.notes)
 
@@ -148,16 +151,19 @@ def _build(
     if spec.tune_weights:
         spec = _reweighted(spec, models, samples, numbers, alpha, seed, progress)
 
-    fitted = _fit(spec, models, samples, numbers, known, seed, keep_suspects, progress)
-    notes += describe_suspects(samples.reference.images, fitted.suspects, samples.folds is not None)
+    suspects = np.zeros(len(samples.reference.images), dtype=bool)
+    if not keep_suspects:
+        suspects = find_suspects(spec, samples.reference, numbers)
+    notes += describe_suspects(samples.reference.images, suspects, not samples.is_split)
+    progress(_FITTING, 0, 1)
+    fitted = _fit(spec, models, samples, numbers, suspects, known, seed)
+    progress(_FITTING, 1, 1)
+    numbers = None if numbers is None else numbers[~suspects]
+    samples, scores = _as_used(samples, fitted.scores, suspects, alpha)
     if spec.cascade:
-        rehearsal = rehearse(spec, models, samples, numbers, fitted, alpha, seed, progress)
-        spec = spec.with_exit(spec.exit or choose_exit(rehearsal))
-        notes += describe_exit(rehearsal, spec.exit)
-    unseen = [(samples.reference.images.take(rows), states) for rows, states in fitted.unseen]
-    samples, scores = _as_used(samples, fitted, alpha)
+        table = None if samples.is_split else (scores, fitted.as_unseen)
+        spec = with_exit_rehearsed(spec, models, samples, numbers, table, alpha, seed, progress)
     reference, tested = samples.reference.images, samples.calibration
-    numbers = None if numbers is None else numbers[~fitted.suspects]
     states = fitted.states | {quantised_key(x): graph for x, graph in models.quantised.items()}
     gallery = make_gallery(reference.files, reference.paths, numbers, thumbnails, progress)
     sizes = np.bincount(gallery.labels, minlength=len(names))
@@ -170,8 +176,8 @@ def _build(
         classes=names,
         known_outliers=len(samples.outliers or ()),
         seed=seed,
-        folds=0 if samples.folds is None else len(np.unique(samples.folds)),
-        suspects=int(fitted.suspects.sum()),
+        folds=0 if samples.is_split else len(np.unique(tested.groups)),
+        suspects=int(suspects.sum()),
         **allowing_for_film(facts, tested.images, alpha),
     )
     calibration = Calibration(
@@ -190,7 +196,7 @@ def _build(
             outliers=known,
             standouts=standouts_of(manifest, tested.images),
         ),
-        folds=samples.folds,
+        groups=None if samples.is_split else tested.groups.astype(np.int32),
         table_names=names_of(tested.images),
         file_hashes=frozenset(
             x.file_hashes[path] for x in (reference, tested.images) for path in x.paths
@@ -200,22 +206,25 @@ def _build(
     notes += describe_size(manifest) + describe_threshold(judge, scores, tested.images, alpha)
     notes += describe_tables(manifest) + judge.warnings(alpha)
     detectors = Detectors(spec, states, models.indexes)
-    calibration, trial = try_out(calibration, detectors, models, samples, progress, unseen)
+    calibration, trial = try_out(
+        calibration, detectors, models, samples, progress, fitted.as_unseen
+    )
     if samples.outliers:
         trial += advise(models, samples.reference, samples.outliers, samples.glances, progress)
     return Outcome(calibration, samples.skipped, notes, trial)
 
 
-def _as_used(samples: Samples, fitted: Fitted, alpha: float) -> tuple[Samples, Floats]:
+def _as_used(
+    samples: Samples, scores: Floats, suspects: Bools, alpha: float
+) -> tuple[Samples, Floats]:
     """The reference images without the suspects, and the table's images with their scores."""
-    trusted = samples.reference.take(np.flatnonzero(~fitted.suspects))
-    if samples.folds is None:
-        return replace(samples, reference=trusted), fitted.scores
+    trusted = samples.reference.take(np.flatnonzero(~suspects))
+    if samples.is_split:
+        return replace(samples, reference=trusted), scores
     every = samples.calibration
-    rows = table_rows(every.groups, fitted.suspects, alpha)
+    rows = table_rows(every.groups, suspects, alpha)
     rows = np.array(sorted(rows, key=every.images.hashes.__getitem__))
-    tested, folds = every.take(rows), samples.folds[rows]
-    return replace(samples, reference=trusted, calibration=tested, folds=folds), fitted.scores[rows]
+    return replace(samples, reference=trusted, calibration=every.take(rows)), scores[rows]
 
 
 def _fit(
@@ -223,29 +232,29 @@ def _fit(
     models: Models,
     samples: Samples,
     labels: Ints | None,
+    suspects: Bools,
     known: Outputs,
     seed: int,
-    keep_suspects: bool,
-    progress: Progress,
-) -> Fitted:
-    part = samples.reference
-    outputs = part.images.outputs
-    find_suspects: FindSuspects = no_suspects
-    if not keep_suspects and len(part.images) <= MOST_SEARCHED:
-        views = without_tiles(zoo, outputs)
-        find_suspects = Suspicion(views, labels, part.groups, samples.folds).suspects
-    if samples.folds is not None:
-        fitter = FoldFitter(zoo, outputs, labels, samples.folds, seed, known, models.indexes)
-        return fitter.fit(find_suspects, _FITTING, progress, models.runtime.threads)
-    progress(_FITTING, 0, 2)
-    suspects = find_suspects(np.arange(len(part.images)))
-    trusted = part.take(rows := np.flatnonzero(~suspects))
-    labels = None if labels is None else labels[rows]
-    states = fit(zoo, trusted.images.outputs, labels, seed, trusted.groups, known)
-    progress(_FITTING, 1, 2)
-    scores = Detectors(zoo, states, models.indexes)(samples.calibration.images.outputs)
-    progress(_FITTING, 2, 2)
-    return Fitted(states, scores, suspects)
+) -> _Fitted:
+    images, groups = samples.reference.images, samples.reference.groups
+    if samples.is_split:
+        rows = np.flatnonzero(~suspects)
+        labels = None if labels is None else labels[rows]
+        states = fit(zoo, images.take(rows).outputs, labels, seed, groups[rows], known)
+        score = scored_by(Detectors(zoo, states, models.indexes))
+        return _Fitted(states, score(samples.calibration.images), score)
+
+    states, scores, left_out = fit_and_score(
+        zoo, images.outputs, labels, groups, ~suspects, seed, known
+    )
+    served, group_of = Detectors(zoo, states), dict(zip(images.paths, groups, strict=True))
+    return _Fitted(
+        states,
+        scores,
+        lambda copies: left_out.rows(
+            served, copies.outputs, np.array([group_of.get(x, -1) for x in copies.paths])
+        ),
+    )
 
 
 def _reweighted(

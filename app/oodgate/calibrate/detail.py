@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from oodgate.errors import CalibrationError, UsageError
 from oodgate.features.models import Models
-from oodgate.gate.probes import make_probes, run_probes
 from oodgate.imaging.alignment import Glance, are_aligned, frame_size
 from oodgate.imaging.tiling import LARGEST_FLAW, Size, Tiling
 from oodgate.zoo.spec import Zoo
@@ -66,15 +65,3 @@ def describe_detail(asked: Zoo, models: Models, seen: Sequence[Glance]) -> list[
     elif by_place(asked):
         notes.append("The images are not aligned, so a normal part in the wrong place may pass.")
     return notes
-
-
-def patch_bytes(models: Models) -> int:
-    """About what the tiles of one frame take in the feature cache."""
-    if not models.zoo.tiled:
-        return 0
-    outputs = run_probes(models, make_probes()[:1])
-    return sum(
-        outputs[f"{name}/{output}"].nbytes * tiling.count
-        for name, tiling in models.zoo.tiled.items()
-        for output in models.zoo.models[name].patch_outputs
-    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from oodgate.arrays import Ints
 from oodgate.calibrate.enough import ALSO_AN_OUTLIER, Enough
-from oodgate.calibrate.folds import MOST_FOLDED, deal
+from oodgate.calibrate.leaving_out import MOST_LEFT_OUT
 from oodgate.calibrate.split import MIN_REFERENCE, calibration_size, hold_out
 from oodgate.calibrate.stretches import stretches_of
 from oodgate.errors import CalibrationError, UsageError
@@ -22,8 +22,6 @@ from oodgate.imaging.pixel_arrays import Channels
 from oodgate.imaging.sifting import sift
 from oodgate.stats.budget import images_needed
 from oodgate.text import count
-
-FEWEST_OUTLIERS = 5
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,8 @@ class Samples:
     skipped: list[Skipped]
     notes: list[str]
     outliers: Extracted | None = None
-    folds: Ints | None = None
-    """Each image's fold, if the two parts are the same images."""
+    is_split: bool = True
+    """If not, the two parts are the same images."""
     glances: Sequence[Glance] = ()
     """At the reference images, if the zoo's detail was chosen by them."""
 
@@ -72,7 +70,7 @@ def _grouped(
 
 
 class Sources:
-    """One set of images, to be split or dealt into folds, or one set for each part."""
+    """One set of images, to be split or to play both parts, or one set for each part."""
 
     def __init__(
         self,
@@ -84,7 +82,7 @@ class Sources:
         split: bool = True,
     ) -> None:
         self._alpha, self._second, self._outliers = alpha, None, None
-        self.in_folds = False
+        self.is_split = True
         others = [*outliers, *([] if second is None else [second])]
         first, self._not_reference = sift(image_set(folder, others, channels), "reference")
         self.sets, self.left_out = [first], list(self._not_reference)
@@ -93,10 +91,10 @@ class Sources:
             normal = [folder] if second is None else [folder, second]
             sifted = [sift(image_set(x, normal, channels), "outliers") for x in outliers]
             known, notes = joined([x for x, _ in sifted]), [x for _, some in sifted for x in some]
-            self._outliers = Enough(known, FEWEST_OUTLIERS, "to learn outliers from", notes)
+            self._outliers = Enough(known, 1, "to learn outliers from", notes)
             self.left_out += notes
         if second is None:
-            self._divide(split or len(self.sets[0]) > max(MOST_FOLDED, 3 * images_needed(alpha)))
+            self._divide(split or len(self.sets[0]) > max(MOST_LEFT_OUT, 3 * images_needed(alpha)))
             return
         held_out = image_set(second, [folder, *outliers], channels)
         roots = [x.root.resolve() for x in (first, held_out) if x.root]
@@ -111,7 +109,7 @@ class Sources:
         self._divide(split=True, because=f". They have to be split, because {why}")
 
     def _divide(self, split: bool, because: str = "") -> None:
-        self.in_folds, needed = not split, images_needed(self._alpha)
+        self.is_split, needed = split, images_needed(self._alpha)
         self._why = f"{MIN_REFERENCE} for reference, and {needed:,} for an alpha of {self._alpha:g}"
         if split:
             fewest, why = MIN_REFERENCE + needed, f"({self._why}){because}"
@@ -146,8 +144,8 @@ class Sources:
     ) -> Samples:
         images, skipped = self._first.distinct(models, "Reading images", progress, (), outliers)
         labels = images.files.labels() if use_labels else None
-        if self.in_folds:
-            return self._dealt(images, labels, skipped, seed)
+        if not self.is_split:
+            return self._whole(images, labels, skipped)
         if self._second is None:
             return self._split(images, labels, skipped, seed, models.zoo.per_class)
 
@@ -164,15 +162,11 @@ class Sources:
         notes = _shared_scenes(*np.split(groups(images.joined(more)), [len(images)]))
         return Samples(*parts, labels, skipped + left_out, notes)
 
-    def _dealt(
-        self, images: Extracted, labels: Labels | None, skipped: list[Skipped], seed: int
-    ) -> Samples:
-        numbers = labels.numbers if labels else None
-        groups, notes = _grouped(
-            images, numbers, len(images) // 3, self._alpha, "stays in one fold"
-        )
+    def _whole(self, images: Extracted, labels: Labels | None, skipped: list[Skipped]) -> Samples:
+        numbers, how = labels.numbers if labels else None, "is left out together"
+        groups, notes = _grouped(images, numbers, len(images) // 3, self._alpha, how)
         whole = Part(images, groups)
-        return Samples(whole, whole, labels, skipped, notes, folds=deal(groups, numbers, seed))
+        return Samples(whole, whole, labels, skipped, notes, is_split=False)
 
     def _split(
         self,

@@ -95,8 +95,9 @@ class Enough:
                 f". Skipped {count(len(skipped), 'file')}, such as {x.path}: {x.reason}"
                 for x in skipped[:1]
             )
+            needed = "1 image is" if self.needed == 1 else f"{self.needed:,} images are"
             raise CalibrationError(
-                f"{self.images.name} has {count(found, noun)}, and at least {self.needed:,} images "
-                f"are needed {self.why}{example}"
+                f"{self.images.name} has {count(found, noun)}, and at least {needed} "
+                f"needed {self.why}{example}"
                 + "".join(f". {x.removesuffix('.')}" for x in self.left_out)
             )

@@ -26,17 +26,17 @@ class Trial:
 
     kind: str
     normal: Floats
-    folds: Ints
+    parts: Ints
     """Of the normal images: -1 for one that is in no score table."""
     outliers: Floats | None = None
     """Without any, the most unusual normal images play them."""
-    outlier_folds: Ints | None = None
+    outlier_parts: Ints | None = None
 
     def picked(self, zoo: Zoo, alpha: float, without: int | None) -> Floats:
-        """How plain the first look finds those that the full look picks out, `without` a fold."""
-        normal, outliers = self.normal[self.folds != without], self.outliers
-        if outliers is not None and self.outlier_folds is not None:
-            outliers = outliers[self.outlier_folds != without]
+        """How plain the first look finds those that the full look picks out, `without` a part."""
+        normal, outliers = self.normal[self.parts != without], self.outliers
+        if outliers is not None and self.outlier_parts is not None:
+            outliers = outliers[self.outlier_parts != without]
 
         def plainness(voters: list[str]) -> Floats:
             among = Plainness(
@@ -93,20 +93,20 @@ def with_exit_asked(zoo: Zoo, share: float | None, sources: Sources) -> Zoo:
     if not zoo.cascade:
         return zoo
     share = zoo.cascade.exit if share is None else share
-    # Without folds, a quarter of the reference images are tried.
-    images = len(sources.sets[0]) / (1 if sources.in_folds else 4 if sources.sets[1:] else 6)
+    # With a split, a quarter of the reference images are tried.
+    images = len(sources.sets[0]) / (1 if not sources.is_split else 4 if sources.sets[1:] else 6)
     if share == 0 or zoo.per_class or (share is None and images < _FEWEST_REHEARSED):
         return zoo.full_look
     return zoo.with_exit(share)
 
 
 def choose_exit(rehearsal: Rehearsal) -> float:
-    """With folds the normal images are the table's, so no fold may have raised the exit."""
+    """If the normal images are the table's, no part of them may have raised the exit."""
     if not (rehearsal.is_enough and (cascade := rehearsal.zoo.cascade)):
         return 0
     shares = [x for x in SHARES if x <= cascade.most]
-    folds = set(rehearsal.trials[0].folds.tolist()) - {-1}
-    return min(rehearsal.highest(shares, without) for without in (None, *folds))
+    parts = set(rehearsal.trials[0].parts.tolist()) - {-1}
+    return min(rehearsal.highest(shares, without) for without in (None, *parts))
 
 
 def lowered_for(zoo: Zoo, alpha: float, table: Floats, outliers: Floats) -> Zoo:

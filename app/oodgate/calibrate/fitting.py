@@ -1,6 +1,6 @@
 """Everything that is learnt from the reference images: heads, scores, and then their fusion."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from oodgate.features.tiles import sample_of
 from oodgate.gate.detectors import Detectors, head_key, input_of, with_heads
 from oodgate.matryoshka.head import train_head
 from oodgate.scores import State
+from oodgate.scores.base import LeftOutScorer
 from oodgate.scores.classes import fit_classes
 from oodgate.scores.fused import Fused, scale_of
 from oodgate.scores.patches import Patches
 from oodgate.zoo.spec import CLASS_COLUMN, Zoo
 
 _SAMPLE = 1000
-_FOLDS = 4
+_PARTS = 4
 _UNSEEN = 300  # scores enough for a mean and a spread
 
 
@@ -31,7 +32,7 @@ def fit(
     outliers: Outputs | None = None,
 ) -> dict[str, State]:
     """The images must be in a random order. Look-alikes share a number in `groups`."""
-    states = fit_detectors(zoo, reference, labels, seed, outliers)
+    states, _ = fit_leaving_out(zoo, reference, labels, seed, outliers, groups)
     if zoo.fused:
         unseen = _unseen_scores(fused_members(zoo), reference, labels, seed, groups, outliers)
         states |= fit_fusion(zoo, unseen)
@@ -47,19 +48,19 @@ def fused_members(zoo: Zoo) -> Zoo:
 
 def fit_fusion(zoo: Zoo, unseen: Mapping[str, Floats]) -> dict[str, State]:
     """From each member's scores of normal images that it was not fitted on."""
-    states = {}
-    for name in zoo.fused:
-        own, method = zoo.members(name), zoo.detectors[name][1].method
-        scores = np.column_stack([unseen[x] for x in own])
-        specs = [zoo.detectors[member][1] for member in own]
-        states[name] = (
-            method.fit_weighted(
-                scores, np.array([x.weight for x in specs]), [x.name for x in specs]
-            )
-            if isinstance(method, Fused)
-            else method.fit(scores, None)
-        )
-    return states
+    return {
+        name: fusion_fitter(zoo, name)(np.column_stack([unseen[x] for x in zoo.members(name)]))
+        for name in zoo.fused
+    }
+
+
+def fusion_fitter(zoo: Zoo, name: str) -> Callable[[Floats], State]:
+    """The function that fits this fused score to its members' scores, (images, members)."""
+    method, members = zoo.detectors[name][1].method, zoo.members(name)
+    if not isinstance(method, Fused):
+        return lambda scores: method.fit(scores, None)
+    weights, names = zoo.weights_of(members), [zoo.detectors[x][1].name for x in members]
+    return lambda scores: method.fit_weighted(scores, weights, names)
 
 
 def rows_of(outputs: Outputs, rows: Ints | slice) -> Outputs:
@@ -101,12 +102,7 @@ def refit_fusion(
     """The fused scores, after the detectors that learn from outliers have come, gone or changed."""
 
     def unseen(name: str) -> Floats:
-        (model, detector), scores = zoo.detectors[name], []
-        for left_out in parts_of(len(groups), groups, seed=0):
-            rest, tested = (rows_of(reference, np.flatnonzero(x)) for x in (~left_out, left_out))
-            scorer = detector.method.load(fit_to_outliers(zoo, name, rest, outliers))
-            scores.append(scorer(input_of(zoo, model, detector.output, tested)))
-        return np.concatenate(scores)
+        return learner_leaving_out(zoo, name, reference, groups, outliers)(reference, groups)
 
     fused = {}
     for name in zoo.voters:
@@ -135,10 +131,35 @@ def refit_fusion(
 
 
 def fit_to_outliers(zoo: Zoo, name: str, reference: Outputs, outliers: Outputs) -> State:
+    return zoo.detectors[name][1].method.fit(*_both_sides(zoo, name, reference, outliers))
+
+
+def learner_leaving_out(
+    zoo: Zoo, name: str, reference: Outputs, groups: Ints, outliers: Outputs
+) -> Callable[[Outputs, Ints], Floats]:
+    """Scores normal images under a detector of known outliers that did not see their groups."""
+    (model, detector), method = zoo.detectors[name], zoo.detectors[name][1].method
+
+    def score(outputs: Outputs, own: Ints) -> Floats:
+        values = input_of(zoo, model, detector.output, outputs)
+        if method.has_closed_form:
+            sides = _both_sides(zoo, name, reference, outliers)
+            return method.fit_leaving_out(*sides, groups[: method.most_images])[1](values, own)
+        scores = np.empty(len(own))
+        for part in in_parts(own):
+            rest = rows_of(reference, np.flatnonzero(~np.isin(groups, own[part])))
+            scores[part] = method.load(fit_to_outliers(zoo, name, rest, outliers))(values[part])
+        return scores
+
+    return score
+
+
+def _both_sides(zoo: Zoo, name: str, reference: Outputs, outliers: Outputs) -> tuple[Floats, Ints]:
+    """A detector's input for the reference images and then the outliers, labelled 0 and 1."""
     model, detector = zoo.detectors[name]
     sample = rows_of(reference, slice(detector.method.most_images))
     sides = [input_of(zoo, model, detector.output, x) for x in (sample, outliers)]
-    return detector.method.fit(np.concatenate(sides), np.repeat([0, 1], list(map(len, sides))))
+    return np.concatenate(sides), np.repeat([0, 1], list(map(len, sides)))
 
 
 def fit_detectors(
@@ -150,38 +171,60 @@ def fit_detectors(
     skip: Collection[str] = (),
 ) -> dict[str, State]:
     """All but the fused scores, and the states that are named in `skip`."""
-    states: dict[str, State] = {}
+    return fit_leaving_out(zoo, reference, labels, seed, outliers, None, skip)[0]
+
+
+def fit_leaving_out(
+    zoo: Zoo,
+    reference: Outputs,
+    labels: Ints | None,
+    seed: int,
+    outliers: Outputs | None,
+    groups: Ints | None,
+    skip: Collection[str] = (),
+) -> tuple[dict[str, State], dict[str, LeftOutScorer]]:
+    """Like `fit_detectors`. It also returns a scorer for each detector that has a closed form."""
+    groups = np.arange(len(next(iter(reference.values())))) if groups is None else groups
+    states, scorers = dict[str, State](), dict[str, LeftOutScorer]()
     for model, spec in zoo.models.items():
         if spec.has_head and head_key(model) not in skip:
             assert labels is not None, "a zoo loses its heads where there are no labels"
             features = reference[f"{model}/features"]
             states[head_key(model)] = train_head(features, labels, spec.dims, seed)
 
-    for name, (model, detector) in zoo.detectors.items():
-        if name in skip:
+    for name, (_, detector) in zoo.detectors.items():
+        if name in skip or detector.reads_scores:
             continue
-        if detector.method.learns_from_outliers:
+        # With many images and many classes, all of a head's logits would fill the memory.
+        rows = slice(method.most_images if (method := detector.method).learns else _SAMPLE)
+        if method.learns_from_outliers:
             assert outliers, "a zoo loses such detectors where there are no known outliers"
-            states[name] = fit_to_outliers(zoo, name, reference, outliers)
-        elif not detector.reads_scores:
-            # With many images and many classes, all of a head's logits would fill the memory.
-            rows = slice(detector.method.most_images if detector.method.learns else _SAMPLE)
-            outputs = rows_of(reference, rows)
-            outputs = with_heads(zoo, states, outputs) if detector.reads_head else outputs
-            if model in zoo.tiled:
-                values = sample_of(outputs[f"{model}/{detector.output}"])
-            elif type(detector.method) is Patches:
-                values = outputs[f"{model}/{detector.output}"]
+            values, own = _both_sides(zoo, name, reference, outliers)
+            given: tuple[Floats, Ints | None] = values, own
+        else:
+            values = _training_input(zoo, name, states, rows_of(reference, rows))
+            given = values, None if labels is None else labels[rows]
+        try:
+            if method.has_closed_form:
+                states[name], scorers[name] = method.fit_leaving_out(*given, groups[rows])
             else:
-                values = input_of(zoo, model, detector.output, outputs)
-            try:
-                states[name] = detector.method.fit(values, None if labels is None else labels[rows])
-            except CalibrationError as error:
-                raise CalibrationError(f"{name}: {error}") from error
+                states[name] = method.fit(*given)
+        except CalibrationError as error:
+            raise CalibrationError(f"{name}: {error}") from error
     if zoo.per_class and CLASS_COLUMN not in skip:
         assert labels is not None, "a zoo is not per class where there are no labels"
         states[CLASS_COLUMN] = fit_classes(reference[zoo.class_output], labels)
-    return states
+    return states, scorers
+
+
+def _training_input(zoo: Zoo, name: str, heads: Mapping[str, State], outputs: Outputs) -> Floats:
+    model, detector = zoo.detectors[name]
+    if model in zoo.tiled:
+        return sample_of(outputs[f"{model}/{detector.output}"])
+    if type(detector.method) is Patches:  # which fetches them a few images at a time
+        return outputs[f"{model}/{detector.output}"]
+    outputs = with_heads(zoo, heads, outputs) if detector.reads_head else outputs
+    return input_of(zoo, model, detector.output, outputs)
 
 
 def _unseen_scores(
@@ -197,14 +240,15 @@ def _unseen_scores(
     for left_out in parts_of(len(next(iter(reference.values()))), groups, seed):
         rest = np.flatnonzero(~left_out)
         try:
-            states = fit_detectors(
+            states, _ = fit_leaving_out(
                 zoo,
                 rows_of(reference, rest),
                 None if labels is None else labels[rest],
                 seed,
                 outliers,
+                None if groups is None else groups[rest],
             )
-        except CalibrationError as error:  # such as a fold that holds all of one of two classes
+        except CalibrationError as error:  # such as a part that holds all of one of two classes
             failure = error
             continue
         unseen = rows_of(reference, np.flatnonzero(left_out)[:_UNSEEN])
@@ -217,9 +261,16 @@ def _unseen_scores(
 
 
 def parts_of(count: int, groups: Ints | None, seed: int) -> list[Bools]:
-    if groups is None or len(np.unique(groups)) < 2 * _FOLDS:
+    """A few random samples of the images, to be left out one at a time."""
+    if groups is None or len(np.unique(groups)) < 2 * _PARTS:
         groups = np.arange(count)
     names, members = np.unique(groups, return_inverse=True)
-    folds = max(_FOLDS, count // _UNSEEN)
-    fold = (np.random.default_rng(seed).permutation(len(names)) % folds)[members]
-    return [fold == number for number in np.unique(fold)[:_FOLDS]]
+    parts = max(_PARTS, count // _UNSEEN)
+    part = (np.random.default_rng(seed).permutation(len(names)) % parts)[members]
+    return [part == number for number in np.unique(part)[:_PARTS]]
+
+
+def in_parts(groups: Ints, count: int = _PARTS) -> list[Bools]:
+    """All of the images, in a few parts that keep each group whole."""
+    part = np.unique(groups, return_inverse=True)[1] % count
+    return [part == number for number in np.unique(part)]

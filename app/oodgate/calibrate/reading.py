@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from oodgate.arrays import Ints
-from oodgate.calibrate.detail import describe_detail, detailed, needs_glances, patch_bytes
+from oodgate.calibrate.detail import describe_detail, detailed, needs_glances
 from oodgate.calibrate.dividing import Part, Samples, Sources
 from oodgate.calibrate.edges import ADDED, cannot_add, sees_edges, with_edges
-from oodgate.calibrate.folds import CannotFoldError
+from oodgate.calibrate.leaving_out import MustSplitError
 from oodgate.calibrate.quantising import check_available, quantise
 from oodgate.errors import CalibrationError, ZooError
 from oodgate.features.cluster import prefetch
@@ -54,8 +54,6 @@ def read_samples(
         except ZooError as error:
             raise cannot_add(error) from error
     first = models
-    if sources.in_folds:
-        _check_cache(models, len(sources.sets[0]))
     if ray is not None:
         for images in sources.sets:
             prefetch(models, images, ray, progress)
@@ -63,8 +61,8 @@ def read_samples(
 
     reference = samples.reference.images.files
     final, seen = _framed(zoo, reference)
-    if samples.folds is not None:
-        _check_framing(zoo, reference, samples.folds, seen)
+    if not samples.is_split:
+        _check_framing(zoo, reference, samples.reference.groups, seen)
     if final != models.zoo:
         models = Models(final, plain)
     samples = replace(samples, glances=list(seen.values()))
@@ -116,26 +114,17 @@ def _framed(zoo: Zoo, images: ImageSet) -> tuple[Zoo, dict[Path, Glance]]:
     return detailed(zoo, list(seen.values())), seen
 
 
-def _check_cache(models: Models, images: int) -> None:
-    """Each fold reads all patches again, which is quick only from the cache."""
-    if (needed := images * patch_bytes(models)) > models.runtime.max_cache_bytes:
-        raise CannotFoldError(
-            f"folds need {needed / 2**30:.1f} GiB of cache for the tiles, which is over "
-            "OODGATE_MAX_CACHE_GIB"
-        )
-
-
-def _check_framing(zoo: Zoo, images: ImageSet, folds: Ints, seen: dict[Path, Glance]) -> None:
-    """All folds share one input, so none of them may have decided it."""
-    parts = [set(itertools.compress(images.paths, folds == x)) for x in np.unique(folds)]
+def _check_framing(zoo: Zoo, images: ImageSet, groups: Ints, seen: dict[Path, Glance]) -> None:
+    """All images share one input, so no group of them may have decided it."""
+    parts = [set(itertools.compress(images.paths, groups == x)) for x in np.unique(groups)]
     if _learns_shape(zoo) and shape_depends_on(images, parts):
-        raise CannotFoldError("their shapes differ, and a few of them decide the input's shape")
+        raise MustSplitError("their shapes differ, and a few of them decide the input's shape")
     if _learns_range(zoo) and range_depends_on(images, parts):
-        raise CannotFoldError(
+        raise MustSplitError(
             "a few of them decide the range of values, as the zoo sets no deep_range"
         )
     if seen and depends_on(lambda some: detailed(zoo, some), seen, parts):
-        raise CannotFoldError("a few of them decide the tiles, or whether they count as aligned")
+        raise MustSplitError("a few of them decide the tiles, or whether they count as aligned")
 
 
 def _learns_shape(zoo: Zoo) -> bool:

@@ -9,10 +9,9 @@ from oodgate.calibrate.build import Outcome
 from oodgate.calibrate.classes import describe_tables
 from oodgate.calibrate.dividing import grouped, model_vectors
 from oodgate.calibrate.enough import ALSO_A_REFERENCE, Enough
-from oodgate.calibrate.folds import FOLDS
 from oodgate.calibrate.stretches import allowing_for_film
 from oodgate.calibrate.tables import names_of, standouts_of, table_facts
-from oodgate.calibrate.trial import stand_ins, with_damaged
+from oodgate.calibrate.trial import scored_by, stand_ins, with_damaged
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
 from oodgate.features.models import Models
 from oodgate.gate import Gate
@@ -23,7 +22,6 @@ from oodgate.imaging.image_set import Images, image_set
 from oodgate.imaging.pixel_arrays import Channels
 from oodgate.stats.budget import images_needed
 from oodgate.store import Calibration
-from oodgate.store.calibration import fold_key, is_fold_key
 from oodgate.text import count
 
 
@@ -40,7 +38,7 @@ def recalibrate(
     check_alpha(alpha)
     source = gate.limited(image_set(folder, channels=channels))
     files = Enough.to_calibrate(source, alpha)
-    own = old.calibration_hashes if old.folds is not None else frozenset()
+    own = old.calibration_hashes if old.groups is not None else frozenset()
 
     def read(without: frozenset[bytes]) -> tuple[Extracted, list[Skipped]]:
         return files.distinct(gate.models, "Reading images", progress, without, old.outlier_hashes)
@@ -57,7 +55,7 @@ def recalibrate(
         if version.kept.damaged or is_own.all():
             return version
         fresh = images.take(np.flatnonzero(~is_own))  # a version of format 4 or less has no trial
-        return with_damaged(version, stand_ins([(fresh, detectors)], gate.models, progress))
+        return with_damaged(version, stand_ins(fresh, scored_by(detectors), gate.models, progress))
 
     new = renewed(old, gate.detectors)
     if base := old.unlearnt:
@@ -73,7 +71,7 @@ def recalibrate(
     if is_own.any():
         notes.append(
             f"{is_own.sum():,} of the {len(images):,} images are those that it was fitted on, so "
-            "they keep the scores that they got without their folds."
+            "they keep the scores that they got when they were left out."
         )
     notes += as_judged_before(gate, new.scores)
     return Outcome(new, skipped, notes + describe_tables(new.manifest) + Judge(new).warnings(alpha))
@@ -87,28 +85,21 @@ def _retabled(
     is_own: Bools,
     alpha: float,
 ) -> Calibration:
-    """Its own images would look too normal to the detectors. The rest are then one more fold."""
-    if old.folds is None or not is_own.any():
+    """Its own images would look too normal to the detectors. So they keep their scores."""
+    if old.groups is None or not is_own.any():
         return with_tables(old, detectors, gate.models, images, alpha)
     places = {pixels: row for row, pixels in enumerate(sorted(old.calibration_hashes))}
     rows = [places[x] for x in images.hashes if x in places]
     moves = dict(zip(gate.calibration.table.names, gate.score_moves, strict=True))
     scores = np.empty((len(images), len(old.table.names)))
-    folds = np.full(len(images), FOLDS, dtype=np.int8)
+    groups = (1 + int(old.groups.max()) + grouped(images, None, alpha)).astype(np.int32)
     scores[is_own] = old.scores[rows] + [moves.get(x, 0) for x in old.table.names]
-    folds[is_own] = old.folds[rows]
+    groups[is_own] = old.groups[rows]
     if not is_own.all():
         scores[~is_own] = detectors(images.take(np.flatnonzero(~is_own)).outputs)
     new = _with_rows(old, gate.models, images, scores, alpha)
-    return dataclasses.replace(
-        new,
-        manifest=new.manifest.model_copy(update={"folds": len(np.unique(folds))}),
-        states={
-            **old.states,
-            **{fold_key(x, FOLDS): old.states[x] for x in old.manifest.zoo.fused},
-        },
-        folds=folds,
-    )
+    manifest = new.manifest.model_copy(update={"folds": len(np.unique(groups))})
+    return dataclasses.replace(new, manifest=manifest, groups=groups)
 
 
 def with_tables(
@@ -131,8 +122,7 @@ def _with_rows(
     return dataclasses.replace(
         fitted,
         manifest=manifest.model_copy(update=facts | {"models": models.fingerprints, "folds": 0}),
-        states={name: x for name, x in fitted.states.items() if not is_fold_key(name)},
-        folds=None,
+        groups=None,
         scores=scores,
         calibration_hashes=frozenset(images.hashes),
         probe_outputs=run_probes(models, fitted.probes),

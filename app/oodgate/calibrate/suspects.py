@@ -2,93 +2,73 @@
 
 Outliers are often like each other, so the nearest neighbour does not show them. Each view below
 looks past a few of them. Their sum is a suspicion, in robust standard deviations of the folder's.
+It is raised if the most similar images are suspicious too, as outliers of one kind are.
 """
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints, in_chunks, unit_length
+from oodgate.calibrate.dividing import Part
 from oodgate.features.extraction import Extracted
 from oodgate.features.lookalikes import described_by, embed, group_bursts, is_appearance
 from oodgate.features.models import Outputs
 from oodgate.scores import geometry
 from oodgate.scores.discriminant import Discriminant, has_spread
+from oodgate.scores.index import ON_CPU, pack
 from oodgate.scores.patches import patch_directions
-from oodgate.zoo.spec import FIRST_LOOK, Zoo
+from oodgate.zoo.spec import Zoo
 
 SUSPECT_ABOVE = 3.5  # the usual cut for a median and a MAD. Clean folders have 1 to 5% past it
+# A calibration acts with nobody looking, and each normal image that it leaves out costs catches.
+_LEFT_OUT_ABOVE = 5.0
 
-MOST_SEARCHED = 20_000
-"""Calibration seeks none among more images, for the memory that it would take. An audit does."""
-
-FindSuspects = Callable[[Ints], Bools]
-"""For these rows, which are suspects among them. No other row has a say."""
+_MOST_SEARCHED = 20_000  # by a calibration, for the memory that more would take
 
 _CROWD = 0.05  # the share of a class that may be outliers of one kind
 _SMALL_CLASS = 5  # other scenes of its class, under which an image is compared with all classes
 _MOST_COMPARED = 3000
 _PATCHES, _PATCHED_IMAGES, _TOP = 1024, 300, 0.01
 _PARTS = 3
+_ALIKE, _MOST_RAISED = 5, 2
 _MOST_SUSPECTS = 0.1
 _LONG_BURST, _LONG_SHARE = 8, 0.04  # as suspects, such frames would spend nearly all of alpha
 _NAMED = 10
 
 
-class Suspicion:
+def suspicions(zoo: Zoo, outputs: Outputs, labels: Ints | None, groups: Ints) -> Floats:
     """For images in a random order. Look-alikes share a group, and do not vouch for each other."""
-
-    def __init__(
-        self, outputs: Outputs, labels: Ints | None, groups: Ints, folds: Ints | None = None
-    ) -> None:
-        """With `folds`, it can be asked about any of them, and the others have no say."""
-        self._vectors, self._labels, self._groups = described_by(outputs), labels, groups
-        self._folds = np.zeros(len(groups), dtype=int) if folds is None else folds
-        self._by_class, self._matches = labels is not None and has_spread(labels), None
-        patches = next((x for x in outputs.values() if x.ndim == 4), None)
-        if patches is not None and not self._by_class and len(groups) <= _MOST_COMPARED:
-            self._matches = _best_matches(patches, groups, self._folds)
-
-    def of(self, rows: Ints) -> Floats:
-        vectors = content({name: x[rows] for name, x in self._vectors.items()})
-        labels = self._labels[rows] if self._labels is not None and self._by_class else None
-        views = [_from_the_crowd(vectors, labels, self._groups[rows])]
-        if labels is not None:
-            views.append(_from_own_class(vectors, labels, self._groups[rows]))
-        if self._matches is not None:
-            best = np.sort(self._matches[np.ix_(np.unique(self._folds[rows]), rows)].max(axis=0))
-            views.append(1 - best[:, : max(1, round(_TOP * best.shape[1]))].mean(axis=1))
-        return _robust(np.sum([_robust(x) for x in views], axis=0))
-
-    def suspects(self, rows: Ints) -> Bools:
-        """For a calibration. What makes up a class, or fills a long burst, is meant to be there."""
-        suspects = are_suspects(self.of(rows))
-        if not suspects.any():
-            return suspects
-        if self._labels is not None:
-            own = self._labels[rows]
-            suspects &= (2 * np.bincount(own, suspects) <= np.bincount(own))[own]
-        bursts = group_bursts(embed({name: x[rows] for name, x in self._vectors.items()}))
-        return suspects & (np.bincount(bursts)[bursts] < max(_LONG_BURST, _LONG_SHARE * len(rows)))
+    vectors = content(outputs)
+    labels = labels if labels is not None and has_spread(labels) else None
+    views = [_from_the_crowd(vectors, labels, groups)]
+    whole = [name for name in zoo.full_look.models if name not in zoo.tiled]
+    patches = [outputs[f"{name}/{x}"] for name in whole for x in zoo.models[name].patch_outputs]
+    if labels is not None:
+        views.append(_from_own_class(vectors, labels, groups))
+    elif patches and len(groups) <= _MOST_COMPARED:
+        views.append(_by_patches(patches[0], groups))
+    own = _robust(np.sum([_robust(x) for x in views], axis=0))
+    shared = _robust(own[_most_alike(vectors)].mean(axis=1))
+    return np.maximum(own, np.minimum(shared, _MOST_RAISED * own))
 
 
-def without_tiles(zoo: Zoo, outputs: Outputs) -> Outputs:
-    """For `Suspicion`, which holds a number for every patch of every image."""
-    others = {*zoo.tiled, FIRST_LOOK}
-    return {name: x for name, x in outputs.items() if name.partition("/")[0] not in others}
+def find_suspects(zoo: Zoo, images: Part, labels: Ints | None) -> Bools:
+    """For a calibration. What makes up a class, or fills a long burst, is meant to be there."""
+    outputs, count = images.images.outputs, len(images.groups)
+    if count > _MOST_SEARCHED:
+        return np.zeros(count, dtype=bool)
+    suspects = are_suspects(suspicions(zoo, outputs, labels, images.groups), _LEFT_OUT_ABOVE)
+    if labels is not None:
+        suspects &= (2 * np.bincount(labels, suspects) <= np.bincount(labels))[labels]
+    bursts = group_bursts(embed(outputs))
+    return suspects & (np.bincount(bursts)[bursts] < max(_LONG_BURST, _LONG_SHARE * count))
 
 
-def are_suspects(suspicions: Floats) -> Bools:
+def are_suspects(suspicions: Floats, above: float = SUSPECT_ABOVE) -> Bools:
     """A tenth at most: more than that are a kind of normal image."""
-    suspects: Bools = suspicions > max(
-        SUSPECT_ABOVE, float(np.quantile(suspicions, 1 - _MOST_SUSPECTS))
-    )
+    suspects: Bools = suspicions > max(above, float(np.quantile(suspicions, 1 - _MOST_SUSPECTS)))
     return suspects
-
-
-def no_suspects(rows: Ints) -> Bools:
-    return np.zeros(len(rows), dtype=bool)
 
 
 def describe_suspects(images: Extracted, suspects: Bools, in_table: bool) -> list[str]:
@@ -153,23 +133,23 @@ def to_classes(vectors: Floats, labels: Ints, groups: Ints) -> Iterator[tuple[In
                 yield rows, np.sqrt(distances)
 
 
-def _best_matches(patches: Floats, groups: Ints, folds: Ints) -> Floats:
-    """Each patch's best cosine in each fold's part of a bank, (folds, images, patches).
-
-    The bank is small and random, so that a rare flaw is seldom in it.
-    """
+def _by_patches(patches: Floats, groups: Ints) -> Floats:
+    """The patch score, with a bank so small and random that a rare flaw is seldom in it."""
     random, sample = np.random.default_rng(0), np.asarray(patches[:_PATCHED_IMAGES])
     owners, rows, columns = (random.integers(0, size, _PATCHES) for size in sample.shape[:3])
-    owners = owners[np.argsort(folds[owners], kind="stable")]
-    bank = patch_directions(sample[owners, rows, columns])
-    numbers, starts = np.unique(folds[owners], return_index=True)
-    found = np.full((folds.max() + 1, len(groups), math.prod(sample.shape[1:3])), -1, np.float32)
+    bank, found = patch_directions(sample[owners, rows, columns]), np.empty(len(groups))
     for chunk in in_chunks(len(groups), 32):
         for row, image in enumerate(np.asarray(patches[chunk]), start=chunk.start):
-            products = patch_directions(image) @ bank.T
-            products[:, groups[owners] == groups[row]] = -1
-            found[numbers, row] = np.maximum.reduceat(products, starts, axis=1).T
+            products = bank @ patch_directions(image).T
+            products[groups[owners] == groups[row]] = -1
+            best = np.sort(products.max(axis=0))
+            found[row] = 1 - best[: max(1, round(_TOP * len(best)))].mean()
     return found
+
+
+def _most_alike(vectors: Floats) -> Ints:
+    """For each image, itself and the few that differ from the mean in the most similar way."""
+    return ON_CPU.open(pack(vectors)).search(unit_length(vectors), min(_ALIKE, len(vectors)))[1]
 
 
 def _robust(values: Floats) -> Floats:

@@ -36,6 +36,7 @@ def table_facts(
             scores[list(zoo.full_look.detectors)[weights.argmax()]], outputs, groups, alpha
         ),
         "class_tables": tables,
+        "smoothed": True,
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.dividing import Samples, model_vectors
-from oodgate.calibrate.fitting import fit_to_outliers, rows_joined, rows_of
+from oodgate.calibrate.fitting import fit_to_outliers, in_parts, rows_joined, rows_of
 from oodgate.errors import EngineError
 from oodgate.features.extraction import Extracted, Progress, extract
 from oodgate.features.lookalikes import embed, group_bursts
@@ -21,7 +21,13 @@ from oodgate.stats.chance import near_chance
 from oodgate.store import Calibration
 
 _EACH = 16
-_FOLDS = 5
+_PARTS = 5
+_BRING_OUTLIERS = (
+    "That says nothing of unfamiliar content or real defects, so give real outliers with --ood. "
+    "Usually one removes a quarter of the misses of its kind, three remove half, and twenty "
+    "remove three quarters."
+)
+TOO_FEW_TO_TRY = "To try the gate on one that it has not learnt, it takes two that are unlike."
 _IF_NEAR_CHANCE = {
     "no": "If they are much alike, or traffic holds other kinds, expect more misses.",
     "perhaps": "It may be near chance on them, but the images are too few to be sure. Calibrate "
@@ -30,6 +36,9 @@ _IF_NEAR_CHANCE = {
     "such outliers. Crop the images to where they differ from normal ones, or try {}.",
 }
 _FINER = {False: "another --zoo: `fine` is for small flaws", True: "a lower --smallest-flaw"}
+
+ScoreImages = Callable[[Extracted], Floats]
+"""From images to their rows of scores."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +55,11 @@ def try_out(
     models: Models,
     samples: Samples,
     progress: Progress,
-    unseen: Sequence[tuple[Extracted, Mapping[str, State]]] = (),
+    as_unseen: ScoreImages,
 ) -> tuple[Calibration, list[str]]:
     """Return the calibration with its trial kept, and what it caught in plain words.
 
-    `unseen` stands in for calibration images that `detectors` know: others, and their states.
+    `as_unseen` scores damaged copies of calibration images as if the originals were new to it.
     """
     judge, alpha = Judge(calibration), calibration.manifest.alpha
 
@@ -62,8 +71,7 @@ def try_out(
         kept = replace(calibration.kept, scores={"outliers": detectors(samples.outliers.outputs)})
         calibration = replace(calibration, kept=kept)
     try:
-        parts = [(x, Detectors(zoo, states, models.indexes)) for x, states in unseen]
-        results = stand_ins(parts or [(samples.calibration.images, detectors)], models, progress)
+        results = stand_ins(samples.calibration.images, as_unseen, models, progress)
     except EngineError as error:
         return calibration, [f"{error}."]
 
@@ -73,15 +81,10 @@ def try_out(
         f"  {kind}: {_outcome(caught(x.scores), len(x.scores))}" for kind, x in results.items()
     ]
     if samples.outliers is None:
-        return calibration, [
-            *lines,
-            "That says nothing of unfamiliar content or real defects. If you have five real "
-            "outliers or more, give them with --ood.",
-        ]
+        return calibration, [*lines, _BRING_OUTLIERS]
     scores = held_out(calibration, models, samples.reference.images.outputs, samples.outliers, {})
     if not len(scores):
-        lines.append("The known outliers are look-alikes, so none could be held out to try.")
-        return calibration, lines
+        return calibration, [*lines, TOO_FEW_TO_TRY]
     near = near_chance(-judge.p_values(calibration.scores), -judge.p_values(scores))
     return calibration, [
         *lines,
@@ -91,22 +94,24 @@ def try_out(
 
 
 def stand_ins(
-    parts: Sequence[tuple[Extracted, Detectors]], models: Models, progress: Progress
+    normal: Extracted, score: ScoreImages, models: Models, progress: Progress
 ) -> dict[str, Damaged]:
-    """By kind of damage, a few normal images, each under detectors that have not seen it."""
-    found, wanted = {kind: list[Damaged]() for kind in STAND_INS}, _EACH
-    for normal, detectors in parts:
-        files, wanted = normal.files.only(normal.paths[:wanted]), max(0, wanted - len(normal))
-        for kind, own in found.items():
-            try:
-                damaged = files.corrupted(kind, models.detail_side)
-                if images := extract(models, damaged, f"Stand-in outliers: {kind}", progress)[0]:
-                    own.append(Damaged(model_vectors(images), detectors(images.outputs)))
-            except EngineError as error:
-                raise EngineError(
-                    f"On normal images with {kind}, there is no verdict: {error}"
-                ) from error
-    return {kind: _joined(own) for kind, own in found.items() if own}
+    """By kind of damage, copies of a few normal images. `score` must not know the originals."""
+    files, found = normal.files.only(normal.paths[:_EACH]), {}
+    for kind in STAND_INS:
+        try:
+            damaged = files.corrupted(kind, models.detail_side)
+            if images := extract(models, damaged, f"Stand-in outliers: {kind}", progress)[0]:
+                found[kind] = Damaged(model_vectors(images), score(images))
+        except EngineError as error:
+            raise EngineError(
+                f"On normal images with {kind}, there is no verdict: {error}"
+            ) from error
+    return found
+
+
+def scored_by(detectors: Detectors) -> ScoreImages:
+    return lambda images: detectors(images.outputs)
 
 
 def with_damaged(calibration: Calibration, by_kind: Mapping[str, Damaged]) -> Calibration:
@@ -142,12 +147,12 @@ def held_out(
     """
     zoo, vectors = calibration.manifest.zoo, model_vectors(outliers)
     scenes = group_bursts(embed(rows_joined(vectors, calibration.kept.reference)))[: len(outliers)]
-    fold = np.unique(scenes, return_inverse=True)[1] % _FOLDS
-    if not (fold.any() or earlier):
+    parts = in_parts(scenes, _PARTS)
+    if len(parts) == 1 and not earlier:
         return np.empty((0, len(zoo.column_names)))
     scores = np.empty((len(outliers), len(zoo.column_names)))
-    for number in np.unique(fold):
-        rows, unseen = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+    for part in parts:
+        rows, unseen = np.flatnonzero(~part), np.flatnonzero(part)
         shown = rows_joined(rows_of(vectors, rows), earlier)
         states = {name: fit_to_outliers(zoo, name, reference, shown) for name in zoo.learners}
         detectors = Detectors(zoo, {**calibration.states, **states, **refit(rows)}, models.indexes)

@@ -30,7 +30,7 @@ def calibrate(
     ] = None,
     alpha: options.PlannedAlpha = defaults.ALPHA,
     seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, help="Seeds the folds or the split.")
+        int, typer.Option(min=0, max=2**32 - 1, help="Seeds the split, and the training of heads.")
     ] = 0,
     no_labels: options.NoLabels = False,
     thumbnails: options.Thumbnails = False,
@@ -49,7 +49,7 @@ def calibrate(
     cache: options.Cache = None,
     ood: Annotated[
         list[Path] | None,
-        typer.Option(metavar="DIR...", help="Known outliers to learn from: five or more."),
+        typer.Option(metavar="DIR...", help="Known outliers to learn from. Even one helps."),
     ] = None,
     more_ood: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
     per_class: Annotated[

@@ -23,7 +23,7 @@ def describe(manifest: Manifest) -> list[str]:
     worth = manifest.independent_images
     alike = worth < 0.9 * manifest.calibration_images
     twins = f". Some look alike, so they set the threshold only as well as {worth:,} would" * alike
-    folds = f", each scored without its own fold of {manifest.folds}" if manifest.folds else ""
+    left_out = ", each scored as if it were no reference image" if manifest.folds else ""
     low, high = manifest.false_alarm_range(manifest.alpha)
     shares = [
         (name, f"{weight / len(manifest.weights):.0%}" if weight else "fused")
@@ -48,7 +48,7 @@ def describe(manifest: Manifest) -> list[str]:
             else []
         ),
         f"  Reference     {count(manifest.reference_images, 'image')}, {classes}",
-        f"  Calibration   {count(manifest.calibration_images, 'image')}{folds}{twins}",
+        f"  Calibration   {count(manifest.calibration_images, 'image')}{left_out}{twins}",
         *known,
         *(f"  {'' if i else 'Weights':14}{line}" for i, line in enumerate(table(shares))),
         f"  False alarms  {low:.1%} to {high:.1%} at alpha {manifest.alpha:g}, "

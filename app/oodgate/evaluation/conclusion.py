@@ -84,7 +84,7 @@ def conclude(summary: Summary) -> Conclusion:
                 else "False alarms fit the budget, so it can block. But many outliers will get "
                 "through.",
                 f"Teach it with other outliers like those of {', '.join(weak)}. `oodgate calibrate "
-                "--ood` learns from five, and on many sets twenty remove most of the misses.",
+                "--ood` learns from even one, and on many sets twenty remove most of the misses.",
             )
         )
     if (catch := summary.catch) and not catch.is_met_at(summary.alpha) and not doubts:
@@ -122,7 +122,7 @@ def _past_chance(names: str, known_outliers: int) -> str:
     if not known_outliers:
         return (
             f"Teach it with outliers like those of {names}: `oodgate calibrate --ood` learns from "
-            "five or more. Keep others back to test it. A higher alpha does not cure this."
+            "even one. Keep others back to test it. A higher alpha does not cure this."
         )
     return (
         f"It has learnt from {count(known_outliers, 'known outlier')}. If none were like those of "

@@ -10,7 +10,6 @@ from oodgate.gate import Gate
 from oodgate.gate.judge import Judge
 from oodgate.scores.table import NamedScores
 from oodgate.store import Calibration
-from oodgate.store.calibration import fold_key
 
 
 def missed_without(gate: Gate, dropped: Collection[str], scores: Floats) -> float | None:
@@ -24,23 +23,18 @@ def missed_without(gate: Gate, dropped: Collection[str], scores: Floats) -> floa
     if len(silent) == len(zoo.voters):
         return None
     table = _fused_without(made, dropped, made.scores)
-    for fold in np.unique(made.folds).tolist() if made.folds is not None else ():
-        rows = made.folds == fold
-        table[rows] = _fused_without(made, dropped, made.scores[rows], fold)
     judge = Judge(dataclasses.replace(made, scores=table), silent)
     p_values = judge.p_values(_fused_without(made, dropped, scores), gate.rule)
     return float(np.mean(p_values > gate.alpha))
 
 
-def _fused_without(
-    made: Calibration, dropped: Collection[str], scores: Floats, fold: int | None = None
-) -> Floats:
+def _fused_without(made: Calibration, dropped: Collection[str], scores: Floats) -> Floats:
     zoo, names, scores = made.manifest.zoo, made.table.names, scores.copy()
     for name in dropped:  # a score that never changes has no say in a fusion
         scores[:, names.index(name)] = made.table[name].min()
-    for voter in zoo.fused:
+    for voter in (x for x in zoo.fused if set(zoo.members(x)) & set(dropped)):
         members = zoo.members(voter)
-        state = dict(made.states[voter if fold is None else fold_key(voter, fold)])
+        state = dict(made.states[voter])
         if (shares := state.get("consensus")) is not None:
             left = shares * ~np.isin(members, list(dropped))
             state["consensus"] = left * shares.sum() / (left.sum() or 1)

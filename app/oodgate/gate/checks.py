@@ -44,7 +44,7 @@ def check_version(old: Calibration, new: Calibration, before: float, now: float)
     related = are_related(old, new)
     normal = rescore(_normal_images(old, related), new, related)
     parts = [_normal_images(new, related)]
-    if not related and new.folds is None and new.kept.calibration:
+    if not related and new.groups is None and new.kept.calibration:
         parts.append(reference_images(new))
     taught = [rescore(x, old, related) for x in parts]
     if min(normal.coverage, taught[0].coverage) < _LEAST_COVERAGE:
@@ -133,7 +133,7 @@ def _too_easy(old: Calibration, new: Calibration, taught: Rescored, before: floa
     counts = (
         f"{old.id} flags {flagged:,} of the {len(p):,}, where about {expected:.0f} are expected"
     )
-    # Fresh images can score so far under a table of folds that few are near its threshold.
+    # Fresh images can score so far under a table of format 4 that few are near its threshold.
     is_cut_off = flagged == 0 and expected >= _SURELY_FLAGGED and are_related(old, new)
     if 2 * flagged < expected and are_many(copies := _near_copies(new)):
         yield (
@@ -151,7 +151,7 @@ def _too_easy(old: Calibration, new: Calibration, taught: Rescored, before: floa
 def _near_copies(version: Calibration) -> Bools:
     """Which of its held-out calibration images are all but the same as a reference image."""
     reference, own = version.reference_vectors, version.kept.calibration
-    if version.folds is not None or not (reference and own):
+    if version.groups is not None or not (reference and own):
         return np.zeros(len(version.scores), dtype=bool)
     as_stored = {x: own[x] if version.kept.reference else unit_length(own[x]) for x in reference}
     return repeats_of(reference, as_stored)

@@ -1,6 +1,6 @@
 """All of a zoo's detectors at once: from model outputs to a row of scores an image."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -42,12 +42,20 @@ class ScoredImage:
 
 
 class Detectors:
-    def __init__(self, zoo: Zoo, states: Mapping[str, State], indexes: Indexes = ON_CPU) -> None:
+    def __init__(
+        self,
+        zoo: Zoo,
+        states: Mapping[str, State],
+        indexes: Indexes = ON_CPU,
+        only: Collection[str] | None = None,
+    ) -> None:
+        """With `only`, it loads just those columns, for `columns_from`."""
+        columns = [x for x in zoo.columns if only is None or x[0] in only]
         self.zoo, self._states, self._names = zoo, states, zoo.column_names
         self._members = {name: zoo.members(name) for name in zoo.fused}
-        self._inputs = {name: (model, x.output) for name, model, x in zoo.columns}
+        self._inputs = {name: (model, x.output) for name, model, x in columns}
         self._scorers = {
-            name: x.method.load(states.get(name, {}), indexes) for name, _, x in zoo.columns
+            name: x.method.load(states.get(name, {}), indexes) for name, _, x in columns
         }
         self._chunk = 32 if any(x.patch_outputs for x in zoo.models.values()) else 2048
         self._chunk = min(self._chunk, zoo.frames_in(_TILES)) if zoo.tiles else self._chunk

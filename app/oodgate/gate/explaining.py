@@ -11,7 +11,15 @@ from oodgate.gate.regions import find_regions
 from oodgate.imaging.thumbnails import data_url
 from oodgate.stats.rules import Rule
 from oodgate.store import Calibration
-from oodgate.verdict import Explanation, Heatmap, Neighbour, Region, Threshold, Verdict
+from oodgate.verdict import (
+    DetectorResult,
+    Explanation,
+    Heatmap,
+    Neighbour,
+    Region,
+    Threshold,
+    Verdict,
+)
 
 _NEIGHBOURS = 5
 _MOST_CELLS = 4096  # of a heatmap, which travels in replies and records
@@ -52,21 +60,31 @@ def reason(
 def _heatmap(
     verdict: Verdict, image: ScoredImage, rule: Rule, calibration: Calibration
 ) -> Heatmap | None:
-    """Of the maps of the whole image: the most alarmed, then the finest, then the farthest out."""
-    far = standing_out(verdict, rule.table)
+    """Of the maps of the whole image: the most alarmed, then the finest, then the farthest out.
+
+    A zoo's first model, or one with tiles, locates flaws best. Another's map is shown only if it
+    finds something where theirs do not.
+    """
+    far, tiled = standing_out(verdict, rule.table), calibration.manifest.zoo.tiled
     mapped = [
-        (found.p_value, -image.maps[found.name].size, -far[column], column, found.name)
+        (column, found)
         for column, found in enumerate(verdict.detectors)
         if found.name in image.maps
         and calibration.manifest.models[found.model].frame.keeps_whole_frame
     ]
     if not mapped:
         return None
-    *_, column, name = min(mapped)
-    values, tiled = _map(image, name, calibration), calibration.manifest.zoo.tiled
+
+    def order(column: int, found: DetectorResult) -> tuple[float, ...]:
+        is_spare = found.model not in (mapped[0][1].model, *tiled)
+        size = image.maps[found.name].size
+        return found.p_value > verdict.alpha, is_spare, found.p_value, -size, -far[column]
+
+    column, best = min(mapped, key=lambda pair: order(*pair))
+    values = _map(image, name := best.name, calibration)
     return Heatmap(
         detector=name,
-        values=(_coarser(values) if verdict.detectors[column].model in tiled else values).tolist(),
+        values=(_coarser(values) if best.model in tiled else values).tolist(),
         normal_up_to=float(np.quantile(rule.table.scores[:, column], 1 - verdict.alpha)),
     )
 

@@ -12,7 +12,7 @@ from oodgate.stats.budget import images_needed
 from oodgate.stats.cascade import Plainness, exits
 from oodgate.stats.fusion import OverVoters
 from oodgate.stats.pvalues import ScoreTable, among_bursts
-from oodgate.stats.rules import RULES, Rule
+from oodgate.stats.rules import RULES, Rule, SmoothedBh
 from oodgate.store import Calibration
 from oodgate.verdict import DetectorResult, LookName, Verdict
 from oodgate.zoo.spec import CLASS_COLUMN
@@ -44,14 +44,21 @@ class Judge:
             self._plainness = Plainness(first, manifest.zoo.weights_of(self._first_voters))
             stayed = ~exits(self._plainness.own, self._exit)
         self.table = ScoreTable(scores, stayed)
-        self.rules = _rules(self.table, np.array(list(self._weights.values())), voters)
+        self.rules = _rules(
+            self.table, np.array(list(self._weights.values())), voters, manifest.smoothed
+        )
         """Over all calibration images. `rules_for` has those of an image's own class."""
         self._by_class: list[dict[str, Rule]] = []
         if tables := manifest.class_tables:
             numbers = np.array(tables)[calibration.table[CLASS_COLUMN].astype(int)]
             own = {number: ScoreTable(scores[numbers == number]) for number in set(tables)}
             rules = {
-                number: _rules(table, manifest.zoo.vote_weights(manifest.alpha, table.n), voters)
+                number: _rules(
+                    table,
+                    manifest.zoo.vote_weights(manifest.alpha, table.n),
+                    voters,
+                    manifest.smoothed,
+                )
                 for number, table in own.items()
             }
             self._by_class = [rules[number] for number in tables]
@@ -104,16 +111,17 @@ class Judge:
         smallest = min(
             (x[defaults.RULE] for x in self._by_class or [self.rules]), key=lambda x: x.table.n
         )
+        manifest = self._calibration.manifest
         found, where = [], " in the smallest class" if self._by_class else ""
         for name, weight in zip(self._weights, smallest.weights.tolist(), strict=True):
             needed = images_needed(alpha, weight / len(self._weights)) if weight else 0
             leads = (smallest.weights >= weight).sum() == 1  # its rarest image then ranks first
-            if needed > self._fewest and not leads:
+            if needed > self._fewest and not (leads or manifest.smoothed):
                 found.append(
                     f"At alpha {alpha:g}, {name} cannot flag an image by itself: its weight needs "
                     f"{needed:,} calibration images, and there are {self._fewest:,}{where}."
                 )
-        if (manifest := self._calibration.manifest).burst > 1 and alpha < manifest.least_sure_alpha:
+        if manifest.burst > 1 and alpha < manifest.least_sure_alpha:
             found.append(
                 f"False alarms may average {manifest.least_sure_alpha:.1%}, over alpha {alpha:g}: "
                 f"the calibration images are look-alikes of only about "
@@ -172,7 +180,7 @@ class Judge:
 
     def _p_value(self, rules: dict[str, Rule], name: str, scores: Floats) -> float:
         rule, manifest = rules[name], self._calibration.manifest
-        # A few long bursts, as from a fixed camera, each look new without their fold. No rank among
+        # A few long bursts, as from a fixed camera, each look new when left out. No rank among
         # them says much, so a detector that is far out decides, whatever its weight.
         few_scenes = manifest.burst > 1 and manifest.alpha < manifest.least_sure_alpha
         if few_scenes and name == defaults.RULE and rule.table.far_beyond(scores).any():
@@ -183,7 +191,8 @@ class Judge:
         return int(NamedScores(self._columns, scores)[CLASS_COLUMN])
 
 
-def _rules(table: ScoreTable, weights: Floats, voters: Ints) -> dict[str, Rule]:
+def _rules(table: ScoreTable, weights: Floats, voters: Ints, smoothed: bool) -> dict[str, Rule]:
+    kinds = RULES | ({defaults.RULE: SmoothedBh} if smoothed else {})
     if (voters == np.arange(table.m)).all():
-        return {name: kind(table, weights) for name, kind in RULES.items()}
-    return {name: OverVoters(kind, table, weights, voters) for name, kind in RULES.items()}
+        return {name: kind(table, weights) for name, kind in kinds.items()}
+    return {name: OverVoters(kind, table, weights, voters) for name, kind in kinds.items()}

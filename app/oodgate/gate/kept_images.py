@@ -105,7 +105,7 @@ def _standing_scores(
 ) -> dict[str, Array]:
     """The keeper's scores, from the detectors that are unchanged or that cannot be run.
 
-    With folds, only these say what a detector makes of an image that it was not fitted on.
+    Without a split, only these say what a detector makes of an image that it was not fitted on.
     """
     keeper = images.keeper
     if images.scores is None:

@@ -43,8 +43,8 @@ def check_suspects(
         judged.scores[:, voters].std(axis=0),
     )
     if is_new.mean() > 0.5:
-        # After a change of camera all scores rise, and a new threshold is the cure. With folds,
-        # fresh images score a little under the table. Only what stands out from the rest counts.
+        # After a change of camera all scores rise, and a new threshold is the cure. Fresh
+        # images can also score a little under the table. Only what stands out from the rest counts.
         rise = np.median(scores[is_new][:, voters], axis=0) - usual
         scores[:, voters] -= np.maximum(rise, -_MOST_RAISED * spread)
     p, far = judge.p_values(scores), ((scores[:, voters] - usual) / (spread + 1e-12)).max(axis=1)

@@ -48,7 +48,9 @@ def depends_on(
     """Whether the choice from what was seen would be another without one of these parts."""
     whole = choose(list(seen.values()))
     return any(
-        choose([x for path, x in seen.items() if path not in part]) != whole for part in parts
+        choose([x for path, x in seen.items() if path not in part]) != whole
+        for part in parts
+        if not seen.keys().isdisjoint(part)
     )
 
 

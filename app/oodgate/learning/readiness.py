@@ -1,6 +1,5 @@
 """What the labels so far would teach a version, and what is still wanted. No image is read."""
 
-from oodgate.calibrate.dividing import FEWEST_OUTLIERS
 from oodgate.learning.marks import FEWEST_MARKED
 from oodgate.learning.roles import FEWEST_FALSE_ALARMS, Asked, assign
 from oodgate.records import Records
@@ -40,7 +39,7 @@ def readiness(version: Calibration, records: Records, store: Store, alpha: float
         calibration=version.id,
         outliers=Gathered(
             labels=len(set(roles.outliers) - version.outlier_records.keys()),
-            fewest=max(1, FEWEST_OUTLIERS - made.known_outliers),
+            fewest=1,
         ),
         false_alarms=Gathered(
             labels=len(set(roles.false_alarms) - set(made.provenance.false_alarms)),

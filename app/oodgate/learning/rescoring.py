@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from oodgate.arrays import Floats, Ints
-from oodgate.calibrate.fitting import fit_learners, rows_of
-from oodgate.gate.detectors import Detectors, input_of
+from oodgate.calibrate.fitting import learner_leaving_out
+from oodgate.calibrate.leaving_out import fuse
+from oodgate.features.models import Outputs
+from oodgate.gate.detectors import Detectors
 from oodgate.gate.kept_images import damaged_copies, known_outliers, rescore
 from oodgate.scores import State
 from oodgate.scores.table import NamedScores
 from oodgate.store import Calibration
-from oodgate.store.calibration import fold_key
 
 
 def rescored(
@@ -29,13 +30,13 @@ def rescored(
     manifest, columns = new.manifest, {**_columns(old.table), **known}
     weights = manifest.zoo.vote_weights(manifest.alpha, manifest.calibration_images).tolist()
     scores, states = detectors.from_vectors(old.kept.calibration, columns), dict[str, State]()
-    if old.folds is not None:
+    if old.groups is not None:
         # These detectors have seen the images, so they can say only how far a score has risen.
         now = _columns(NamedScores(manifest.zoo.column_names, scores))
         then = NamedScores(old.table.names, former.from_vectors(old.kept.calibration, columns))
         for name in manifest.zoo.detectors.keys() & old.table.names:
             columns[name] = columns[name] + (now[name] - then[name]).clip(0)
-        scores, states = _by_fold(new, old, old.folds, columns)
+        scores, states = _leaving_out(new, old.groups, columns)
     return replace(
         new,
         manifest=manifest.model_copy(
@@ -71,25 +72,25 @@ def standing_columns(new: Calibration, last: Calibration) -> dict[str, Floats]:
     }
 
 
-def _by_fold(
-    new: Calibration, old: Calibration, folds: Ints, columns: dict[str, Floats]
+def _leaving_out(
+    new: Calibration, groups: Ints, columns: dict[str, Floats]
 ) -> tuple[Floats, dict[str, State]]:
-    """The table, and each fold's fused scores. A fold learns the outliers without its images."""
-    zoo, before, kept = new.manifest.zoo, old.manifest.zoo, old.kept.calibration
-    scores, fusions = np.empty((len(folds), len(zoo.column_names))), dict[str, State]()
-    for fold in np.unique(folds).tolist():
-        rows = np.flatnonzero(folds == fold)
-        own, rest = rows_of(kept, rows), rows_of(kept, np.flatnonzero(folds != fold))
-        states = {x: old.states[fold_key(x, fold)] for x in before.fused}
-        states |= fit_learners(before, zoo, states, rest, new.kept.outliers, new.manifest.alpha)
-        found = {name: x[rows] for name, x in columns.items()}
-        for name in zoo.learners:
-            model, detector = zoo.detectors[name]
-            scorer = detector.method.load(states[name])
-            found[name] = scorer(input_of(zoo, model, detector.output, own))
-        scores[rows] = Detectors(zoo, {**new.states, **states}).from_vectors({}, found)
-        fusions |= {fold_key(x, fold): states[x] for x in zoo.fused}
-    return scores, fusions
+    """The table and the fused scores' states. No image helps to learn outliers for its own row."""
+    zoo, kept = new.manifest.zoo, new.kept
+    for name in zoo.learners:
+        among = _reference_groups(kept.reference, kept.calibration, groups)
+        score = learner_leaving_out(zoo, name, kept.reference, among, kept.outliers)
+        columns[name] = score(kept.calibration, groups)
+    trusted = np.array([x in new.reference_hashes for x in sorted(new.calibration_hashes)])
+    states, columns = fuse(zoo, columns, groups, trusted)
+    return np.column_stack([columns[name] for name in zoo.column_names]), states
+
+
+def _reference_groups(reference: Outputs, calibration: Outputs, groups: Ints) -> Ints:
+    """Each reference image's group among the calibration images, or -1 if it is none of them."""
+    name = max(reference, key=lambda x: reference[x].shape[1])
+    group_of = {x.tobytes(): group for x, group in zip(calibration[name], groups, strict=True)}
+    return np.array([group_of.get(x.tobytes(), -1) for x in reference[name]])
 
 
 def _columns(table: NamedScores) -> dict[str, Floats]:

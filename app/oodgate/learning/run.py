@@ -10,10 +10,9 @@ import numpy as np
 
 from oodgate.arrays import Floats, Ints
 from oodgate.calibrate.classes import describe_tables
-from oodgate.calibrate.dividing import FEWEST_OUTLIERS
 from oodgate.calibrate.exits import lowered_for
 from oodgate.calibrate.refresh import as_judged_before, with_tables
-from oodgate.calibrate.trial import held_out
+from oodgate.calibrate.trial import TOO_FEW_TO_TRY, held_out
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Progress, silent
 from oodgate.gate import Gate
@@ -62,8 +61,8 @@ def learn(
     base = old.unlearnt or old
     if table := material.table:
         base = with_tables(base, _detectors(gate, base), gate.models, table, alpha)
-    # A head that has seen all folds could not score their images as strangers.
-    wider = widened(without_recorded_outliers(base), material.false_alarms, base.folds is None)
+    # A head that has seen the calibration images could not score them as new ones.
+    wider = widened(without_recorded_outliers(base), material.false_alarms, base.groups is None)
     new, marks, notes = taught(wider, material.outliers), None, list(material.notes)
     columns = {} if table else standing_columns(new, old)
     if len(material.marks) >= FEWEST_MARKED and (output := next(iter(new.kept.standouts), None)):
@@ -77,6 +76,7 @@ def learn(
         new = with_tables(new, detectors, gate.models, table, alpha)
     else:
         new = rescored(new, detectors, base, _detectors(gate, base), columns)
+        detectors = _detectors(gate, new)
     recorded = detectors(material.outliers.outputs) if new.outlier_records else new.scores[:0]
     new = with_trial(new, base, recorded[::-1])  # it keeps the newest first
     if (zoo := new.manifest.zoo).exit and new.outlier_records:
@@ -94,9 +94,6 @@ def learn(
     if table and material.new_table:
         notes.append(f"The score tables come from {len(table):,} images of the uniform sample.")
         notes += as_judged_before(gate, gate.detectors(table.outputs))
-    if outliers and not new.outlier_hashes:
-        outliers = 0
-        notes.append(f"It learnt no outliers, since that takes {FEWEST_OUTLIERS} or more.")
     notes += _describe_marks(new, material, marks is not None) + _describe_retracted(old, material)
     notes += describe_tables(new.manifest) + Judge(new).warnings(alpha)
     trial = _outliers_tried(gate, new, wider, material, marks) if outliers else []
@@ -129,11 +126,10 @@ def check_enough(old: Calibration, material: Material) -> None:
             "or an `oodgate recalibrate` first"
         )
     outliers, alarms = count_new(old, material)
-    outliers = max(1, FEWEST_OUTLIERS - old.manifest.known_outliers) - outliers
     alarms = FEWEST_FALSE_ALARMS - alarms
     remarked = _marks_hash(material) != old.manifest.provenance.marks
-    if outliers > 0 and alarms > 0 and not (material.retracted or remarked):
-        ways = count(outliers, "more outlier"), count(alarms, "more false alarm"), material.wanted
+    if not outliers and alarms > 0 and not (material.retracted or remarked):
+        ways = "1 more outlier", count(alarms, "more false alarm"), material.wanted
         raise CalibrationError(
             f"there are too few labels that are new to calibration {old.id}. "
             f"It needs {', or '.join(filter(None, ways))}"
@@ -223,7 +219,7 @@ def _outliers_tried(
         new, gate.models, new.reference_vectors, outliers, earlier, without_their_marks
     )
     if not len(scores):
-        return [f"{learnt} They are look-alikes of each other, so none could be held out to try."]
+        return [f"{learnt} {TOO_FEW_TO_TRY}"]
     before = caught(gate.judge, gate.detectors(outliers.take(fresh).outputs))
     return [
         f"{learnt} With each held out of the learning, it catches "

@@ -6,7 +6,7 @@ import numpy as np
 
 from oodgate.arrays import in_chunks
 from oodgate.calibrate.adapting import with_outliers, without_outliers
-from oodgate.calibrate.dividing import FEWEST_OUTLIERS, model_vectors
+from oodgate.calibrate.dividing import model_vectors
 from oodgate.calibrate.fitting import fit_detectors, fit_learners, rows_joined, rows_of
 from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Extracted
@@ -79,13 +79,11 @@ def without_recorded_outliers(base: Calibration) -> Calibration:
 
 
 def taught(old: Calibration, outliers: Extracted) -> Calibration:
-    """With detectors fitted to all of its known outliers, if it then has enough of them."""
+    """With detectors fitted to all of its known outliers."""
     outliers = outliers.take(range(len(outliers))[::-1])  # the newest first
     known = rows_joined(model_vectors(outliers), old.kept.outliers)
     hashes = old.outlier_hashes | set(outliers.hashes)
     origins = dict(zip(ids_of(outliers), outliers.hashes, strict=True))
-    if len(hashes) < FEWEST_OUTLIERS:
-        known, hashes, origins = {}, frozenset(), {}
     if not (hashes or old.manifest.known_outliers):
         return old
     before, reference = old.manifest.zoo, rows_of(old.reference_vectors, slice(MOST_REFERENCE))

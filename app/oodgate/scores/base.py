@@ -1,8 +1,10 @@
 """What every score provides. Higher always means more unusual."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import ClassVar
+
+import numpy as np
 
 from oodgate.arrays import Array, Floats, Ints
 from oodgate.schema import Strict
@@ -14,6 +16,8 @@ State = Mapping[str, Array]
 Scorer = Callable[[Floats], Floats]
 """From a model's output, (images, dimensions), to one score an image."""
 
+LeftOutScorer = Callable[[Floats, Ints], Floats]
+"""Also takes each image's group, and scores it as if that group had not been reference images."""
 
 OTHER_SCORES = "@scores"
 """As an output: the scores of the model's other detectors, (images, detectors)."""
@@ -35,7 +39,7 @@ class Located(ABC):
 class Score(Strict):
     """A way to score one output of a model. Its fields are its keys in a zoo file.
 
-    Calibration, like serving, scores through `load(state)`, so the two cannot differ.
+    A new score needs only `load`, and usually `fit`.
     """
 
     reads: ClassVar[str] = "features"
@@ -63,6 +67,19 @@ class Score(Strict):
         """Learn from the reference images' outputs, (images, dimensions), and class numbers."""
         return {}
 
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether one fit can leave out any group of images. If not, calibration splits them."""
+        return not self.learns
+
+    def fit_leaving_out(
+        self, reference: Floats, labels: Ints | None, groups: Ints
+    ) -> tuple[State, LeftOutScorer]:
+        """Like `fit`, for a score with a closed form. Look-alikes share a number in `groups`."""
+        assert not self.learns, "a score that learns must say how to leave a group out"
+        scorer = self.load(state := self.fit(reference, labels))
+        return state, lambda outputs, _: scorer(outputs)
+
     def widened(self, state: State, more: Floats, references: int) -> State:
         """What was learnt from that many reference images, with `more` normal ones taken in."""
         return state
@@ -74,3 +91,25 @@ class Score(Strict):
 
 def is_portable(score: Score) -> bool:
     return bool(vars(type(score)).get("portable"))
+
+
+class ClosedForm(Score):
+    """A score that is always fitted so that it can leave out a group."""
+
+    @property
+    def has_closed_form(self) -> bool:
+        return True
+
+    def fit(self, reference: Floats, labels: Ints | None) -> State:
+        return self.fit_leaving_out(reference, labels, np.arange(len(reference)))[0]
+
+    @abstractmethod
+    def fit_leaving_out(
+        self, reference: Floats, labels: Ints | None, groups: Ints
+    ) -> tuple[State, LeftOutScorer]: ...
+
+
+def by_group(groups: Ints, reference_groups: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """For each of the images' groups, its rows among them and among the reference images."""
+    for group in np.unique(groups):
+        yield np.flatnonzero(groups == group), np.flatnonzero(reference_groups == group)

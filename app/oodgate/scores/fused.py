@@ -35,6 +35,11 @@ class Fused(Score):
     """Detectors of the same model, by name. There is none if one of them is left out."""
     consensus_weight: PositiveFloat = 1.0
 
+    @property
+    def has_closed_form(self) -> bool:
+        """Its means and spreads are quick enough to find again without each group."""
+        return True
+
     def has_consensus(self, names: Sequence[str]) -> bool:
         return bool(self.consensus) and set(self.consensus) <= set(names)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from oodgate.arrays import Floats
-from oodgate.scores.base import State
+from oodgate.arrays import Floats, Ints
+from oodgate.scores.base import State, by_group
 
 _MOST_AXES = 384  # past these, a direction holds too little variance for whitening to shorten it
 
@@ -19,6 +19,21 @@ def standardising(reference: Floats) -> dict[str, Floats]:
 def standardised(outputs: Floats, state: State) -> Floats:
     values: Floats = (outputs - state["centre"]) / state["spreads"]
     return values
+
+
+def variances_without(own: Ints, points: Floats, groups: Ints) -> Floats:
+    """The variances of standardised points without each image's group, (images, dimensions).
+
+    With its group, an image that is far out along a coordinate would shrink its own distance.
+    `own` has the images' groups, and `groups` those of the points.
+    """
+    sums, found = (points**2).sum(axis=0), np.empty((len(own), points.shape[1]), np.float32)
+    floors = (1 - sums / len(points)).clip(1e-6)  # what `standardising` added
+    for rows, absent in by_group(own, groups):
+        gone, rest = points[absent], max(len(points) - len(absent), 1)
+        variances = (sums - (gone**2).sum(axis=0)) / rest - (gone.sum(axis=0) / rest) ** 2
+        found[rows] = variances.clip(0) + floors
+    return found
 
 
 def principal_axes(centred: Floats, most: int) -> tuple[Floats, Floats]:

@@ -15,10 +15,11 @@ from pydantic import PositiveInt
 from oodgate.arrays import Floats, Ints, in_chunks, library_of, unit_length
 from oodgate.errors import CalibrationError
 from oodgate.scores import geometry
-from oodgate.scores.base import Score, State
+from oodgate.scores.base import LeftOutScorer, Score, State
 from oodgate.scores.index import ON_CPU, Index, Indexes, extended, pack
 
 _SAMPLE = 20_000  # enough for the principal axes
+_FARTHEST = 2.0  # that two vectors of unit length can be apart
 
 
 def suitable_k(references: int) -> int:
@@ -66,6 +67,26 @@ class Knn(Score):
         )
         packed = pack(_projected(reference, projection), self.compress)
         return packed | projection | {"k": np.array([k])}
+
+    @property
+    def has_closed_form(self) -> bool:
+        return not (self.components or self.compress)
+
+    def fit_leaving_out(
+        self, reference: Floats, labels: Ints | None, groups: Ints
+    ) -> tuple[State, LeftOutScorer]:
+        state = self.fit(reference, labels)
+
+        def score(outputs: Floats, own: Ints) -> Floats:
+            vectors, k = state["vectors"], int(state["k"][0])
+            squares = geometry.squared_distances(
+                unit_length(outputs), vectors, geometry.squared_lengths(vectors)
+            )
+            squares[own[:, None] == groups] = _FARTHEST**2
+            distances: Floats = np.sqrt(np.partition(squares, k - 1)[:, k - 1])
+            return distances
+
+        return state, score
 
     def widened(self, state: State, more: Floats, references: int) -> State:
         return extended(state, _projected(more, state if self.components else {}))

@@ -7,11 +7,13 @@ import numpy as np
 from oodgate.arrays import Bools, Floats, Ints, as_type
 from oodgate.errors import CalibrationError
 from oodgate.scores import geometry
-from oodgate.scores.base import ALL_VECTORS, Score, Scorer, State
+from oodgate.scores.base import ALL_VECTORS, LeftOutScorer, Score, Scorer, State
 from oodgate.scores.index import ON_CPU, Indexes
-from oodgate.scores.kernel import fit_regression, load_regression
+from oodgate.scores.regression import fit_regression, load_regression, regression_leaving_out
 
 _INVERSE_PENALTY = 10  # on inputs whose mean squared length is 1
+# A wide kernel learns the direction in which the outliers differ, and so carries over from one.
+_WIDTH, _RIDGE = 4.0, 0.1
 
 
 class Known(Score):
@@ -27,7 +29,25 @@ class Known(Score):
     def fit(self, reference: Floats, labels: Ints | None) -> State:
         """Normal images have the label 0, and outliers any other. Both sides count the same."""
         assert labels is not None
-        return _kernel(reference, labels != 0) if self.kernel else _logistic(reference, labels != 0)
+        outlier = labels != 0
+        if not self.kernel:
+            return _logistic(reference, outlier)
+        state = geometry.standardising(reference[~outlier])
+        points, targets = geometry.standardised(reference, state), outlier[:, None].astype(float)
+        return state | fit_regression(points, targets, _WIDTH, _ridges(outlier))
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.kernel
+
+    def fit_leaving_out(
+        self, reference: Floats, labels: Ints | None, groups: Ints
+    ) -> tuple[State, LeftOutScorer]:
+        """The normal images come first, and `groups` are theirs."""
+        assert labels is not None
+        state = self.fit(reference, labels)
+        predict = regression_leaving_out(state, _ridges(labels != 0), groups)
+        return state, lambda outputs, own: predict(outputs, own)[:, 0]
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
         if self.kernel:
@@ -37,11 +57,8 @@ class Known(Score):
         return lambda outputs: as_type(outputs, "float64") @ held["direction"] + held["offset"][0]
 
 
-def _kernel(vectors: Floats, outlier: Bools) -> State:
-    state = geometry.standardising(vectors[~outlier])
-    ridges = np.where(outlier, outlier.sum() / (~outlier).sum(), 1)
-    targets = np.where(outlier, 1.0, -1.0)[:, None]
-    return state | fit_regression(geometry.standardised(vectors, state), targets, ridges)
+def _ridges(outlier: Bools) -> Floats:
+    return _RIDGE * np.where(outlier, outlier.sum() / (~outlier).sum(), 1)
 
 
 def _logistic(vectors: Floats, outlier: Bools) -> State:

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from oodgate.arrays import Floats, Ints, as_type, in_chunks, library_of, unit_length
-from oodgate.scores.base import Score, Scorer, State
+from oodgate.scores.base import LeftOutScorer, Score, Scorer, State, by_group
 from oodgate.scores.index import ON_CPU, Indexes
 
 
@@ -35,6 +35,28 @@ class Mahalanobis(Score):
         if self.relative:
             state |= {f"all.{key}": x for key, x in self._gaussians(reference, one_class).items()}
         return state
+
+    def leaving_out(self, reference: Floats, groups: Ints) -> tuple[State, LeftOutScorer]:
+        """For one class. Woodbury's identity takes a group's share out of Σ."""
+        state = self.fit(reference, None)
+        count, share = len(reference), (1 - state["shrinkage"]) / len(reference)
+
+        def whitened(outputs: Floats) -> Floats:
+            values: Floats = self._vectors(outputs) @ state["whitening"] - state["means"]
+            return values
+
+        def score(outputs: Floats, own: Ints) -> Floats:
+            z, found = whitened(outputs), np.empty(len(outputs))
+            for rows, absent in by_group(own, groups):
+                gone, rest = whitened(reference[absent]), max(count - len(absent), 1)
+                moved = z[rows] + (total := gone.sum(axis=0)) / rest
+                gone = np.vstack([gone, total / np.sqrt(rest)]) * np.sqrt(share)
+                _, sizes, axes = np.linalg.svd(gone, full_matrices=False)
+                gains = sizes**2 / (1 - sizes**2).clip(1e-9)
+                found[rows] = (moved**2).sum(axis=1) + (moved @ axes.T) ** 2 @ gains
+            return found
+
+        return state, score
 
     def widened(self, state: State, more: Floats, references: int) -> State:
         """Σ grows by the new images' residuals, each from its nearest class."""
@@ -85,7 +107,11 @@ class Mahalanobis(Score):
             shrinkage = _ledoit_wolf(variances, fourth_moment, count)
         variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
         whitening = axes / np.sqrt(variances.clip(max(variances[-1] * 1e-9, 1e-12)))
-        return {"whitening": whitening, "means": means @ whitening}
+        return {
+            "whitening": whitening,
+            "means": means @ whitening,
+            "shrinkage": np.array([shrinkage]),
+        }
 
 
 def _ledoit_wolf(variances: Floats, fourth_moment: float, count: int) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from oodgate.arrays import Array, Floats, Ints, as_type, in_chunks, largest, library_of, unit_length
-from oodgate.scores.base import Located, Score, State
+from oodgate.scores.base import ClosedForm, LeftOutScorer, Located, State
 from oodgate.scores.index import ON_CPU, Indexes
 
 _CANDIDATES = 4  # times the bank's size
@@ -46,7 +46,7 @@ class PatchSearch(Located):
         return self.worst or max(1, round(self.top * patches))
 
 
-class Patches(Score):
+class Patches(ClosedForm):
     reads: ClassVar[str] = "patches"
     reads_patches: ClassVar[bool] = True
     most_images: ClassVar[int] = 1000
@@ -60,7 +60,9 @@ class Patches(Score):
     worst: PositiveInt | None = None
     """Their number, in the place of `top`. A flaw is no larger for being in a larger frame."""
 
-    def fit(self, reference: Array, labels: Ints | None) -> State:
+    def fit_leaving_out(
+        self, reference: Array, labels: Ints | None, groups: Ints
+    ) -> tuple[State, LeftOutScorer]:
         """It reads a few images at a time, so `reference` may be lazy."""
         random = np.random.default_rng(0)
         *grid, channels = (first := np.asarray(reference[:1])).shape
@@ -71,7 +73,19 @@ class Patches(Score):
             own = (rows.start <= images) & (images < rows.stop)
             patches = (part := np.asarray(reference[rows])).reshape(len(part), -1, channels)
             candidates[own] = patches[images[own] - rows.start, places[own]]
-        return {"bank": candidates[_spread_out(patch_directions(candidates), self.bank, random)]}
+        chosen = _spread_out(patch_directions(candidates), self.bank, random)
+        bank, owners = patch_directions(kept := candidates[chosen]), groups[images[chosen]]
+
+        def score(image: Array, group: int) -> Floats:
+            def best_match(queries: Floats) -> Floats:
+                products: Floats = bank @ queries.T
+                products[owners == group] = -1
+                best: Floats = products.max(axis=0)
+                return best
+
+            return PatchSearch(best_match, self.top, worst=self.worst)(image[None])
+
+        return {"bank": kept}, lambda outputs, own: np.concatenate([*map(score, outputs, own)])
 
     def widened(self, state: State, more: Array, references: int) -> State:
         """The bank takes in the patches that made these images' scores, the farthest first."""

@@ -7,14 +7,14 @@ somewhere else. It needs a fixed camera. Parts are larger than flaws, so x_i is 
 and its eight neighbours, and the score is the mean of the top 5% of the map.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from oodgate.arrays import Array, Floats, Ints, byte_levels, largest
-from oodgate.scores.base import Located, Score, State
+from oodgate.scores.base import ClosedForm, LeftOutScorer, Located, State
 from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.scores.patches import patch_directions
 
@@ -51,7 +51,7 @@ class PlaceSearch(Located):
         return best[reach : reach + rows, reach : reach + columns]
 
 
-class Places(Score):
+class Places(ClosedForm):
     reads: ClassVar[str] = "patches"
     reads_patches: ClassVar[bool] = True
     needs_alignment: ClassVar[bool] = True
@@ -63,9 +63,18 @@ class Places(Score):
     top: float = Field(default=0.05, gt=0, le=1)
     """The share of an image's patches that make its score."""
 
-    def fit(self, reference: Array, labels: Ints | None) -> State:
+    def fit_leaving_out(
+        self, reference: Array, labels: Ints | None, groups: Ints
+    ) -> tuple[State, LeftOutScorer]:
         levels = [byte_levels(_with_neighbours(x))[0].astype(np.int8) for x in reference]
-        return {"references": np.stack(levels, axis=2)}
+        search = self.load(state := {"references": np.stack(levels, axis=2)})
+
+        def score(image: Array, group: int) -> Floats:
+            """A reference of infinite length matches nothing."""
+            lengths = np.where(groups == group, np.inf, search.lengths)
+            return replace(search, lengths=lengths)(image[None])
+
+        return state, lambda outputs, own: np.concatenate([*map(score, outputs, own)])
 
     def widened(self, state: State, more: Array, references: int) -> State:
         """It takes in the images that it found the most unusual, while there is room."""

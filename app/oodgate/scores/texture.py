@@ -7,7 +7,7 @@ the Mahalanobis distance of the log of each of its channels' mean and root mean 
 from typing import ClassVar
 
 from oodgate.arrays import Floats, Ints, library_of
-from oodgate.scores.base import Score, Scorer, State
+from oodgate.scores.base import ClosedForm, LeftOutScorer, Scorer, State
 from oodgate.scores.index import ON_CPU, Indexes
 from oodgate.scores.mahalanobis import Mahalanobis
 
@@ -20,13 +20,16 @@ def _log(moments: Floats) -> Floats:
     return logs
 
 
-class Texture(Score):
+class Texture(ClosedForm):
     reads: ClassVar[str] = "texture"
     portable: ClassVar[bool] = True
     concern: ClassVar[str] = "its colours or fine texture are unusual"
 
-    def fit(self, reference: Floats, labels: Ints | None) -> State:
-        return _DISTANCE.fit(_log(reference), None)
+    def fit_leaving_out(
+        self, reference: Floats, labels: Ints | None, groups: Ints
+    ) -> tuple[State, LeftOutScorer]:
+        state, distance = _DISTANCE.leaving_out(_log(reference), groups)
+        return state, lambda outputs, own: distance(_log(outputs), own)
 
     def widened(self, state: State, more: Floats, references: int) -> State:
         return _DISTANCE.widened(state, _log(more), references)

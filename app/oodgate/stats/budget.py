@@ -20,14 +20,12 @@ def flagged_ranks(alpha: float, n: int) -> int:
     return math.floor(round(alpha * (n + 1), 9))
 
 
-def workable_weights(weights: Floats, alpha: float, n: int, margin: float = 1.0) -> Floats:
+def workable_weights(weights: Floats, alpha: float, n: int) -> Floats:
     """Scale weights to average 1, lifting any that are too small to ever flag alone.
 
-    Where n is too small for all of them to do so, their proportions are kept. If there is
-    room, they are lifted to `margin` times the least share that can flag.
+    Where n is too small for all of them to do so, their proportions are kept.
     """
     floor = 1 / (alpha * (n + 1))
-    floor *= margin if margin * floor * len(weights) <= 1 else 1
     shares = weights / weights.sum()
     if floor * len(weights) <= 1:
         lifted = np.zeros(len(weights), dtype=bool)

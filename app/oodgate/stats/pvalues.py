@@ -33,6 +33,22 @@ class ScoreTable:
         p: Floats = (1 + self.at_least(scores)) / (self.n + 1)
         return p
 
+    def next_lower(self, scores: Floats) -> Floats:
+        """For scores (..., m), the highest calibration scores below them, or minus infinity."""
+        below = self.n - self.at_least(scores)
+        return np.where(below > 0, self._sorted[np.arange(self.m), below - 1], -np.inf)
+
+    def spreads_with(self, scores: Floats) -> Floats:
+        """Each detector's standard deviation, once an image with these scores, (m,), has joined."""
+        means, variances = self._moments
+        share = self.n / (self.n + 1)
+        spreads: Floats = np.sqrt(share * (variances + (scores - means) ** 2 / (self.n + 1)))
+        return spreads.clip(1e-300)
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        return self.scores.mean(axis=0), self.scores.var(axis=0)
+
     @cached_property
     def tails(self) -> list[Tail]:
         """Each detector's."""
@@ -43,6 +59,16 @@ class ScoreTable:
         middle, highest = self._sorted[:, self.n // 2], self._sorted[:, -1]
         far: Bools = scores - highest > highest - middle
         return far
+
+
+def smoothed(ranks: Ints, gaps: Floats, count: int) -> Floats:
+    """P-values between (rank - 1) / count and rank / count, for ranks from 1 at the top.
+
+    `gaps` are to the next lower scores, in standard deviations. Under an exponential tail,
+    exp(-rank · gap) is uniform, so it stands in for the random number of a smoothed p-value.
+    """
+    p: Floats = (ranks - 1 + np.exp(-ranks * gaps)) / count
+    return p
 
 
 def among_bursts(p: float, n: int, burst: int) -> float:

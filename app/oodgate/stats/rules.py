@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from oodgate.arrays import Bools, Floats
+from oodgate.arrays import Bools, Floats, Ints
 from oodgate.stats.bh import DIGITS, bh_adjusted, bh_selection, bh_statistic, bh_thresholds
-from oodgate.stats.pvalues import ScoreTable
+from oodgate.stats.pvalues import ScoreTable, smoothed
 
 
 class Rule(ABC):
@@ -82,6 +82,38 @@ class CalibratedBh(Rule):
 
     def least_level(self, p: Floats) -> float:
         return float(bh_statistic(p, self.weights))
+
+
+class SmoothedBh(CalibratedBh):
+    """The same test, with p-values that are spread over the step between two ranks.
+
+    Plain ranks tie, which leaves some of alpha unspent. They also cannot tell barely outside from
+    far outside, so among few calibration images no detector could flag an image by itself.
+    A member's p-value still depends only on its own scores and on the pool, so this is exact too.
+    """
+
+    def __init__(self, table: ScoreTable, weights: Floats) -> None:
+        Rule.__init__(self, table, weights)
+        scores = table.scores[table.stayed]
+        ranks = table.at_least(scores)
+        lowest, highest = (bh_statistic((ranks + x) / (table.n + 1), weights) for x in (-1, 1))
+        order = np.argsort(lowest)
+        self._lowest, self._ranks, self._scores = lowest[order], ranks[order], scores[order]
+        self._next_lower = table.next_lower(self._scores)
+        self._reach = (highest - lowest).max(initial=0) + 10.0**-DIGITS
+
+    def p_value(self, scores: Floats) -> float:
+        table, spreads = self.table, self.table.spreads_with(scores)
+
+        def statistics(ranks: Ints, gaps: Floats) -> Floats:
+            return bh_statistic(smoothed(ranks, gaps / spreads, table.n + 1), self.weights)
+
+        own = statistics(1 + table.at_least(scores), scores - table.next_lower(scores))
+        sure, end = self._lowest.searchsorted([own - self._reach, own], side="right")
+        near, lower = self._scores[sure:end], self._next_lower[sure:end]
+        lower = np.where(scores < near, np.maximum(lower, scores), lower)
+        theirs = statistics(self._ranks[sure:end] + (scores >= near), near - lower)
+        return float((1 + sure + np.count_nonzero(theirs <= own)) / (table.n + 1))
 
 
 class By(Rule):

@@ -25,15 +25,6 @@ def quantised_key(model: str) -> str:
     return f"{model}#int8"
 
 
-def fold_key(voter: str, fold: int) -> str:
-    """Among the states, the name of a fused score as it was fitted without this fold."""
-    return f"{voter}#fold-{fold}"
-
-
-def is_fold_key(name: str) -> bool:
-    return "#fold-" in name
-
-
 @dataclass(frozen=True, eq=False)
 class Calibration:
     manifest: Manifest
@@ -52,9 +43,9 @@ class Calibration:
     kept: KeptOutputs = field(default_factory=KeptOutputs)
     outlier_records: Mapping[str, bytes] = field(default_factory=dict)
     """For the first rows of `kept.outliers`, in order: each one's record, and its hash."""
-    folds: Ints | None = None
-    """Each calibration image's fold, if they are the reference images too. The table's rows are
-    then in the order of their hashes."""
+    groups: Ints | None = None
+    """If the calibration images are the reference images too, each one's group. Its scores are
+    from without that group, and the table's rows are in the order of their hashes."""
     unlearnt: "Calibration | None" = None
     """If it has learnt from records: what it was before any, on the same calibration images."""
     table_names: Gallery = field(default_factory=lambda: Gallery({}))
@@ -123,8 +114,8 @@ class Calibration:
         if self.outlier_records:
             rows = [bytes.fromhex(x) + pixels for x, pixels in self.outlier_records.items()]
             arrays["records:outliers"] = np.array([list(row) for row in rows], np.uint8)
-        if self.folds is not None:
-            arrays["folds"] = self.folds
+        if self.groups is not None:
+            arrays["folds"] = self.groups
         arrays |= {f"kept:{name}": x for name, x in self.kept.to_arrays().items()}
         arrays |= {f"probe:{i}": np.frombuffer(x, np.uint8) for i, x in enumerate(self.probes)}
         arrays |= {f"output:{name}": x for name, x in self.probe_outputs.items()}
@@ -163,7 +154,7 @@ class Calibration:
                     row[:-HASH_BYTES].tobytes().hex(): row[-HASH_BYTES:].tobytes()
                     for row in np.atleast_2d(arrays.get("records:outliers", np.empty((0, 0))))
                 },
-                folds=arrays.get("folds"),
+                groups=arrays.get("folds"),
                 unlearnt=cls._of(Manifest.model_validate(inner[1]), inner[0]) if inner else None,
                 table_names=Gallery(_section(arrays, "table")),
                 file_hashes=_unpack(arrays.get("hashes:files", np.empty(0))),
@@ -189,22 +180,17 @@ class Calibration:
                 manifest.calibration_images, manifest.known_outliers, len(zoo.column_names)
             )
             and self.table_names.fits(manifest.calibration_images, 0)
-            and self._folds_fit()
+            and self._groups_fit()
             and (not self.unlearnt or len(self.unlearnt.scores) == len(self.scores))
             and len(self.outlier_records) <= manifest.known_outliers
             and (self._classes_fit() if zoo.per_class else not manifest.class_tables)
         )
 
-    def _folds_fit(self) -> bool:
-        if self.folds is None:
+    def _groups_fit(self) -> bool:
+        if self.groups is None:
             return not self.manifest.folds
-        numbers = np.unique(self.folds).tolist()
-        scales = {fold_key(x, fold) for x in self.manifest.zoo.fused for fold in numbers}
-        return (
-            self.folds.shape == (len(self.scores),)
-            and len(numbers) == self.manifest.folds > 1
-            and scales <= self.states.keys()
-        )
+        count = len(np.unique(self.groups))
+        return self.groups.shape == (len(self.scores),) and count == self.manifest.folds > 1
 
     def _classes_fit(self) -> bool:
         """Whether every class that can be predicted has a table, and every table has images."""

@@ -36,9 +36,11 @@ class Manifest(Strict):
     burst: PositiveInt = 1
     """How many calibration images count as one, in p-values, because they are look-alikes."""
     folds: NonNegativeInt = 0
-    """How many there were, if the calibration images are the reference images too."""
+    """How many groups were left out in turn. It is 0 if the calibration images were held out."""
     suspects: NonNegativeInt = 0
     """How many images were kept out of the reference images, as likely outliers."""
+    smoothed: bool = False
+    """Whether the default rule smooths its p-values. Up to format 4 they are plain ranks."""
     provenance: Provenance = Provenance()
 
     @property
@@ -53,10 +55,10 @@ class Manifest(Strict):
 
     @property
     def finest_patches(self) -> str | None:
-        """The output whose patches show the whole frame in the most detail."""
+        """Of the outputs with patches of the whole frame, the finest tiles, or else the first."""
         found = {
-            f"{name}/{output}": math.prod(frame.size)
-            for name, spec in self.zoo.models.items()
+            f"{name}/{output}": math.prod(frame.size) if spec.tiles else 0
+            for name, spec in self.zoo.full_look.models.items()
             for output in spec.patch_outputs
             if (frame := self.models[name].frame).keeps_whole_frame
         }

@@ -36,9 +36,6 @@ SOURCES = checks.SOURCES
 CLASS_COLUMN = "#class"  # with `per_class`, the number of the predicted class
 FIRST_LOOK = "first-look"  # with a cascade, the model that has no vote
 MOST_EXIT = 0.95
-# With the least share that can flag, a voter's rarest image lands on the very last flagged rank,
-# and one calibration image on which two voters agree pushes it off.
-_WEIGHT_MARGIN = 1.3
 NESTED_SCORES = ("energy", "msp", "maxlogit")
 
 
@@ -73,6 +70,8 @@ class ModelSpec(Strict):
     """The nested widths, of the head or of the model's own classifiers."""
     nested: Name | None = None
     """If the model has nested classifiers of its own: `logits`, for `logits-8` and so on."""
+    optional: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether `calibrate --within` may leave the model out, before it shrinks any input."""
     trained_on_reference: bool | None = Field(default=None, exclude_if=lambda value: value is None)
     """If true, calibration images must come from another folder. So they must if it is left out
     for a model that may be the user's own."""
@@ -182,10 +181,10 @@ def is_first_look(name: str) -> bool:
 
 
 class Cascade(Strict):
-    """Plainly normal images exit after the model `first-look`, and run no further."""
+    """Plainly normal images exit after a first look, and run no further."""
 
     beside: tuple[Name, ...] = ()
-    """Cheap models of the full look, which join the first as well."""
+    """Cheap models of the full look that take the first, beside any that is named `first-look`."""
     exit: Annotated[float, Field(ge=0, le=MOST_EXIT)] | None = None
     """The share of normal images that exit. Calibration chooses it, unless it is given."""
     most: Annotated[float, Field(gt=0, le=MOST_EXIT)] = 0.7
@@ -207,9 +206,9 @@ class Zoo(Strict):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.cascade and not {FIRST_LOOK, *self.cascade.beside} < self.models.keys():
+        if self.cascade and not set() < set(self.first_look) < self.models.keys():
             raise ValueError(
-                f"a cascade needs a model named {FIRST_LOOK}, those `beside` it, and one more"
+                f"a cascade needs a model named {FIRST_LOOK} or some in `beside`, and one more"
             )
         return self
 
@@ -220,7 +219,7 @@ class Zoo(Strict):
     @property
     def first_look(self) -> list[str]:
         """Its models."""
-        return [FIRST_LOOK, *self.cascade.beside] if self.cascade else []
+        return [*self.models.keys() & {FIRST_LOOK}, *self.cascade.beside] if self.cascade else []
 
     @property
     def full_look(self) -> "Zoo":
@@ -309,9 +308,7 @@ class Zoo(Strict):
         if self.cascade:
             return self.full_look.vote_weights(alpha, n)
         votes, weights = np.isin(list(self.detectors), self.voters), np.zeros(len(self.detectors))
-        # Each class's weights are worked out at load, so a margin would change stored verdicts.
-        margin = 1.0 if self.per_class else _WEIGHT_MARGIN
-        weights[votes] = workable_weights(self.weights[votes], alpha, n, margin) / votes.mean()
+        weights[votes] = workable_weights(self.weights[votes], alpha, n) / votes.mean()
         return weights
 
     @property

@@ -14,7 +14,7 @@ function step(name, { labels, fewest }, why) {
 
 function guide({ outliers, false_alarms, marked, wanted, other_lineages }) {
   return [
-    step("New outliers", outliers, "The gate learns to catch their like. Twenty do much more than five."),
+    step("New outliers", outliers, "The gate learns to catch their like. Even one helps, and twenty do much more."),
     marked && step("Outliers with marks", marked, "It also learns what a small flaw looks like."),
     step("New false alarms", false_alarms, "Label a flagged image normal, and it learns to pass its like."),
     html("li", {}, html("b", {}, "The uniform sample"), " ",

@@ -11,19 +11,20 @@ from oodgate import Gate, Runtime
 from oodgate.arrays import unit_length
 from oodgate.calibrate import calibrate, recalibrate
 from oodgate.calibrate.adapting import without_labels
-from oodgate.calibrate.folds import FOLDS, FoldFitter, deal, table_rows
-from oodgate.calibrate.suspects import Suspicion, are_suspects
+from oodgate.calibrate.dividing import Part
+from oodgate.calibrate.leaving_out import fit_and_score, table_rows
+from oodgate.calibrate.suspects import are_suspects, find_suspects, suspicions
 from oodgate.calibrate.tables import table_facts
 from oodgate.errors import CalibrationError
 from oodgate.evaluation.pruning import missed_without
-from oodgate.features.extraction import silent
+from oodgate.features.extraction import Extracted
 from oodgate.features.lookalikes import group_twins
 from oodgate.gate.checks import check_version
 from oodgate.gate.detectors import Detectors
 from oodgate.imaging.image_set import ImageSet
 from oodgate.learning import learn
 from oodgate.records import Records
-from oodgate.scores.index import ON_CPU
+from oodgate.scores import SCORES
 from oodgate.stats.pvalues import ScoreTable, among_bursts
 from oodgate.store import Calibration
 from oodgate.zoo.spec import load_zoo
@@ -32,7 +33,7 @@ from traffic import record
 
 MODEL = "dinov2-small"
 PRESET = load_zoo("default").full_look.without_spare_heads()
-LABELLED = PRESET.with_detectors(lambda name, x: x if name.startswith(MODEL) else None)
+LABELLED = PRESET.model_copy(update={"models": {MODEL: PRESET.models[MODEL]}})
 UNLABELLED = without_labels(LABELLED, [])
 MEANS = np.random.default_rng(0).normal(size=(3, 36))
 
@@ -49,43 +50,92 @@ def draw(random, scenes, frames=1):
     return {f"{MODEL}/{name}": x for name, x in outputs.items()}, labels, groups
 
 
+def as_part(outputs, groups):
+    return Part(Extracted([], [], outputs), groups)
+
+
 def fitted(outputs, labels, groups):
-    zoo, folds = UNLABELLED if labels is None else LABELLED, deal(groups, labels, 0)
-    suspects = Suspicion(outputs, labels, groups, folds).suspects
-    return (
-        zoo,
-        folds,
-        FoldFitter(zoo, outputs, labels, folds, 0, {}, ON_CPU).fit(suspects, "", silent),
-    )
+    zoo = UNLABELLED if labels is None else LABELLED
+    trusted = ~find_suspects(zoo, as_part(outputs, groups), labels)
+    return zoo, *fit_and_score(zoo, outputs, labels, groups, trusted, 0, {})[:2]
 
 
-@pytest.mark.parametrize("labelled", [True, False])
-def test_a_row_of_the_table_owes_nothing_to_its_own_fold(labelled):
-    outputs, labels, groups = draw(np.random.default_rng(0), 60, frames=2)
-    labels = labels if labelled else None
-    _, folds, before = fitted(outputs, labels, groups)
-    row, *same_fold = np.flatnonzero(folds == 0)
-    for values in outputs.values():
-        values[same_fold] *= -1  # which makes suspects of them
-    *_, after = fitted(outputs, labels, groups)
-    assert np.array_equal(before.scores[row], after.scores[row])
-    assert (before.scores[folds != 0, -1] != after.scores[folds != 0, -1]).all()
+CLOSED_FORMS = {
+    "knn": ({"k": 2}, 1e-3),
+    "local": ({}, 0.35),
+    "residual": ({}, 0.35),
+    "kernel": ({}, 0.1),
+    "known": ({"kernel": True}, 0.1),
+    "texture": ({}, 0.1),
+    "patches": ({}, 1e-3),
+    "places": ({}, 1e-3),
+}
+"""Options, and the error allowed in standard deviations. Some keep a width or a scale as it is."""
+
+
+def closed_form(name):
+    outputs, labels, groups = draw(np.random.default_rng(0), 32, frames=2)
+    score = SCORES[name](**CLOSED_FORMS[name][0])
+    values = outputs[f"{MODEL}/{'patches' if score.reads_patches else 'features'}"]
+    if name == "known":
+        return score, values, np.arange(64) >= 60, groups[:60]
+    return score, values, labels, groups
+
+
+def test_every_closed_form_is_tested():
+    assert {x for x, y in SCORES.items() if y.learns and y().has_closed_form} == {
+        *CLOSED_FORMS.keys() - {"known"},
+        "fused",
+    }
+
+
+@pytest.mark.parametrize("name", CLOSED_FORMS)
+def test_a_closed_form_gives_what_a_fit_without_the_group_does(name):
+    score, values, labels, groups = closed_form(name)
+    state, left_out = score.fit_leaving_out(values, labels, groups)
+    refitted = []
+    for group in np.unique(groups):
+        rest = np.setdiff1d(range(len(values)), own := np.flatnonzero(groups == group))
+        without = score.fit_leaving_out(values[rest], labels[rest], groups[groups != group])[0]
+        refitted += score.load(without)(values[own]).tolist()
+    errors = [
+        np.abs(x - refitted).mean() / np.std(refitted)
+        for x in (left_out(values[: len(groups)], groups), score.load(state)(values[: len(groups)]))
+    ]
+    assert errors[0] < CLOSED_FORMS[name][1] < errors[1]
+
+
+@pytest.mark.parametrize("name", CLOSED_FORMS)
+def test_an_image_of_no_group_scores_as_it_is_served(name):
+    score, values, labels, groups = closed_form(name)
+    state, left_out = score.fit_leaving_out(values, labels, groups)
+    new = values[:9, ..., ::-1].copy()
+    assert left_out(new, np.full(9, -1)) == pytest.approx(score.load(state)(new), 1e-3, 1e-3)
+
+
+def test_a_far_image_does_not_shrink_its_own_distance():
+    values, groups = np.random.default_rng(0).normal(size=(20, 3)).astype("f4"), np.arange(20)
+    values[0, 0] = 30
+    score = SCORES["local"](k=1)
+    [found] = score.fit_leaving_out(values, None, groups)[1](values[:1], groups[:1])
+    assert found >= score.load(score.fit(values[1:], None))(values[:1])[0] > 2
 
 
 @pytest.mark.parametrize(
-    ("scenes", "frames", "labelled"), [(20, 1, True), (20, 1, False), (100, 1, True), (30, 8, True)]
+    ("scenes", "frames", "labelled", "least"),
+    [(20, 1, True, 0.015), (20, 1, False, 0.015), (200, 1, True, 0.04), (30, 8, True, 0.01)],
 )
-def test_false_alarms_stay_within_alpha_over_many_folders(scenes, frames, labelled):
+def test_false_alarms_stay_within_alpha_over_many_folders(scenes, frames, labelled, least):
     """The control scores the calibration images with the detectors that were fitted on them."""
-    random, alpha, folders, rates = np.random.default_rng(scenes), 0.05, 20, []
+    random, alpha, folders, rates = np.random.default_rng(scenes), 0.05, 40, []
     for _ in range(folders):
         outputs, labels, groups = draw(random, scenes, frames)
-        zoo, _, made = fitted(outputs, labels if labelled else None, groups)
-        detectors = Detectors(zoo, made.states)
+        zoo, states, scores = fitted(outputs, labels if labelled else None, groups)
+        detectors = Detectors(zoo, states)
         fresh = detectors(draw(random, 300)[0])[:, -1:]
-        burst = table_facts(zoo, made.scores, outputs, groups, alpha, np.empty(0))["burst"]
+        burst = table_facts(zoo, scores, outputs, groups, alpha, np.empty(0))["burst"]
         assert burst == frames
-        tables = (ScoreTable(x[:, -1:]) for x in (made.scores, detectors(outputs)))
+        tables = (ScoreTable(x[:, -1:]) for x in (scores, detectors(outputs)))
         rates.append(
             [
                 np.mean([among_bursts(p, x.n, burst) <= alpha for p in x.p_values(fresh)[:, 0]])
@@ -94,7 +144,7 @@ def test_false_alarms_stay_within_alpha_over_many_folders(scenes, frames, labell
         )
     pooled, control = np.mean(rates, axis=0)
     draws = folders * scenes  # each folder's threshold is as sure as its scenes make it
-    assert alpha / 5 < pooled <= binom.ppf(0.975, draws, alpha) / draws < control
+    assert least < pooled <= binom.ppf(0.975, draws, alpha) / draws < control
 
 
 @pytest.mark.parametrize("scenes", [24, 30, 45])
@@ -103,14 +153,6 @@ def test_bursts_would_overspend_alpha_if_each_frame_counted(scenes):
     # A new scene is as likely to fall in any of the gaps between the others.
     p = (1 + 8 * np.arange(scenes + 1)) / (n + 1)
     assert np.mean([among_bursts(x, n, 8) <= alpha for x in p]) <= alpha < np.mean(p <= alpha)
-
-
-def test_folds_keep_groups_whole_and_spread_each_class():
-    labels, groups = np.repeat([0, 1, 2], [240, 54, 6]), np.arange(300) // 2
-    folds = deal(groups, labels, seed=3)
-    assert (folds[::2] == folds[1::2]).all()
-    assert np.bincount(folds).tolist() == [300 // FOLDS] * FOLDS
-    assert all(np.ptp(np.bincount(folds[labels == x], minlength=FOLDS)) <= 2 for x in range(3))
 
 
 def test_one_huge_group_does_not_set_the_threshold_alone():
@@ -140,13 +182,13 @@ def zoo(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def folded(digits, zoo):
+def whole(digits, zoo):
     return Gate(Calibration.from_bytes(calibrate(digits, zoo).calibration.to_bytes()))
 
 
-def test_every_image_is_used_twice(folded):
-    made, manifest = folded.calibration, folded.calibration.manifest
-    assert (manifest.calibration_images > 270, manifest.folds) == (True, FOLDS)
+def test_every_image_is_used_twice(whole):
+    made, manifest = whole.calibration, whole.calibration.manifest
+    assert manifest.calibration_images > 270
     assert manifest.reference_images + manifest.suspects == 300
     assert len(made.reference_hashes & made.calibration_hashes) > 260
 
@@ -188,9 +230,13 @@ def test_a_scene_that_recurs_is_learnt_and_not_flagged(zoo):
 def test_a_small_class_is_not_taken_for_outliers():
     random, labels = np.random.default_rng(0), np.repeat([0, 1], [100, 4])
     vectors = np.abs(random.normal(size=(104, 30)) + 9 * (1 - labels[:, None]))
-    suspicion, rows = Suspicion({"net/features": vectors}, labels, np.arange(104)), np.arange(104)
-    assert are_suspects(suspicion.of(rows))[100:].all()
-    assert not suspicion.suspects(rows)[100:].any()
+    outputs, groups, zoo = (
+        {"resnet18/features": vectors.astype("f4")},
+        np.arange(104),
+        load_zoo("tiny"),
+    )
+    assert are_suspects(suspicions(zoo, outputs, labels, groups))[100:].all()
+    assert not find_suspects(zoo, as_part(outputs, groups), labels)[100:].any()
 
 
 def test_the_trial_damages_images_that_its_detectors_do_not_know(digits, zoo, monkeypatch):
@@ -201,44 +247,52 @@ def test_the_trial_damages_images_that_its_detectors_do_not_know(digits, zoo, mo
     assert 3 <= int(re.search(r"caught (\d+) of 16", lines[1])[1]) <= 13
 
 
-def test_recalibrating_on_its_own_folder_keeps_the_scores(folded, digits, tmp_path):
-    old, more = folded.calibration, write_digits(tmp_path, range(330))
-    same, grown = (recalibrate(folded, x).calibration for x in (digits, more))
+def test_recalibrating_on_its_own_folder_keeps_the_scores(whole, digits, tmp_path):
+    old, more = whole.calibration, write_digits(tmp_path, range(330))
+    same, grown = (recalibrate(whole, x).calibration for x in (digits, more))
     assert same.scores == pytest.approx(old.scores, abs=1e-3)
     stored = Calibration.from_bytes(grown.to_bytes())
-    assert stored.scores[stored.folds < FOLDS] == pytest.approx(old.scores, abs=1e-3)
-    assert (stored.folds == FOLDS).sum() == 30
+    is_own = stored.groups <= old.groups.max()
+    assert stored.scores[is_own] == pytest.approx(old.scores, abs=1e-3)
+    assert (~is_own).sum() == 30
 
 
-def test_a_threshold_that_is_far_too_low_shows_before_activation(folded):
+def test_a_threshold_that_is_far_too_low_shows_before_activation(whole):
     fresh = [digit(x) for x in range(400, 700)]
-    order = np.argsort([-x.p_value for x in folded.detect_many(fresh)])
-    new = recalibrate(folded, [fresh[x] for x in order[:40]]).calibration
-    flagged = np.mean([x.is_ood for x in Gate(new, folded.models).detect_many(fresh)])
+    order = np.argsort([-x.p_value for x in whole.detect_many(fresh)])
+    new = recalibrate(whole, [fresh[x] for x in order[:40]]).calibration
+    flagged = np.mean([x.is_ood for x in Gate(new, whole.models).detect_many(fresh)])
     assert flagged > 0.6
-    finding = check_version(folded.calibration, new, 0.05, 0.05)[0]
+    finding = check_version(whole.calibration, new, 0.05, 0.05)[0]
     assert int(finding.removeprefix("It flags ").partition("%")[0]) / 100 == pytest.approx(
         flagged, abs=0.15
     )
 
 
-def test_without_no_detector_it_misses_what_the_gate_does(folded):
-    images = [folded.prepare(ImageOps.mirror(digit(x))) for x in range(400, 500)]
-    scores = np.array([x.scores for x in folded.examine(images)])
-    assert 0 < missed_without(folded, [], scores) == np.mean(folded.judge.p_values(scores) > 0.05)
+def test_without_no_detector_it_misses_what_the_gate_does(whole):
+    images = [whole.prepare(ImageOps.mirror(digit(x))) for x in range(400, 500)]
+    scores = np.array([x.scores for x in whole.examine(images)])
+    assert 0 < missed_without(whole, [], scores) == np.mean(whole.judge.p_values(scores) > 0.05)
 
 
-def test_what_a_fold_would_decide_for_all_is_split_instead(zoo):
+def test_a_score_with_no_closed_form_is_split_instead(digits, tmp_path):
+    zoo = write_zoo(tmp_path, SMALL_FUSED_ZOO.replace('"knn"', '"whitened"'))
+    outcome = calibrate(digits, zoo)
+    assert not outcome.calibration.calibration_hashes & outcome.calibration.reference_hashes
+    assert any("were split, because net/whitened cannot" in note for note in outcome.notes)
+
+
+def test_what_one_image_would_decide_for_all_is_split_instead(zoo):
     """Their mean shape is so near a step that one wide image tips it."""
     images = [digit(x).resize((52 + 78 * (x == 0), 32)) for x in range(45)]
     outcome = calibrate(ImageSet.of(images), zoo)
-    assert outcome.calibration.folds is None
+    assert outcome.calibration.groups is None
     assert any("were split, because their shapes differ" in note for note in outcome.notes)
     with pytest.raises(CalibrationError, match=r"at least 39 images.*because their shapes differ"):
         calibrate(ImageSet.of(images[:30]), zoo)
 
 
-def test_learning_keeps_each_image_out_of_its_own_score(folded, tmp_path):
+def test_learning_keeps_each_image_out_of_its_own_score(whole, tmp_path):
     turned = [encode(digit(x).rotate(90)) for x in range(300, 360)]
     normal = [encode(digit(x)) for x in range(400, 800)]
 
@@ -246,26 +300,26 @@ def test_learning_keeps_each_image_out_of_its_own_score(folded, tmp_path):
         return np.mean([x.is_ood for x in gate.detect_many(images)])
 
     with Records(tmp_path / "records.sqlite", create=True) as records:
-        record(records, folded, turned[:20], "outlier", sampled=False)
+        record(records, whole, turned[:20], "outlier", sampled=False)
         record(
-            records, folded, [encode(digit(x)) for x in range(800, 1000)], "normal", sampled=False
+            records, whole, [encode(digit(x)) for x in range(800, 1000)], "normal", sampled=False
         )
-        new = Calibration.from_bytes(learn(folded, records).calibration.to_bytes())
-    gate = Gate(new, folded.models)
+        new = Calibration.from_bytes(learn(whole, records).calibration.to_bytes())
+    gate = Gate(new, whole.models)
     assert flagged(gate, normal) <= 0.075
     assert flagged(gate, turned[20:]) > 0.9
-    assert (new.table["net/knn"] >= folded.calibration.table["net/knn"]).all()
-    old = {x: folded.calibration.table[x] for x in folded.calibration.table.names}
+    assert (new.table["net/knn"] >= whole.calibration.table["net/knn"]).all()
+    old = {x: whole.calibration.table[x] for x in whole.calibration.table.names}
     own = gate.detectors.from_vectors(new.kept.calibration, old)[
         :, new.table.names.index("net/known")
     ]
     assert new.table["net/known"].std() > 1.1 * own.std()
 
 
-def test_fresh_images_replace_the_folds(folded, tmp_path):
-    new = recalibrate(folded, write_digits(tmp_path, range(290, 340))).calibration
+def test_fresh_images_replace_the_table(whole, tmp_path):
+    new = recalibrate(whole, write_digits(tmp_path, range(290, 340))).calibration
     stored = Calibration.from_bytes(new.to_bytes())
-    assert (stored.folds, stored.manifest.folds) == (None, 0)
+    assert (stored.groups, stored.manifest.folds) == (None, 0)
     assert not stored.calibration_hashes & stored.reference_hashes
     assert sorted(stored.states) == ["net/fused", "net/knn", "net/patches"]
 
@@ -274,4 +328,14 @@ def test_a_stored_format_3_file_judges(normal, outlier):
     stored = Calibration.from_bytes((FIXTURES / "format-3.safetensors").read_bytes())
     verdicts = Gate(stored, Runtime(precision="fp32")).detect_many([normal, outlier])
     assert [x.verdict for x in verdicts] == ["id", "ood"]
-    assert (stored.manifest.folds, len(stored.folds)) == (FOLDS, 40)
+    assert (stored.manifest.folds, len(stored.groups)) == (15, 40)
+
+
+def test_a_stored_table_of_fifteen_folds_learns_an_outlier(tmp_path):
+    stored = Calibration.from_bytes((FIXTURES / "format-3.safetensors").read_bytes())
+    gate, odd = Gate(stored, Runtime(precision="fp32")), encode(digit(300).rotate(90))
+    with Records(tmp_path / "records.sqlite", create=True) as records:
+        record(records, gate, [odd], "outlier", sampled=False)
+        new = Gate(Calibration.from_bytes(learn(gate, records).calibration.to_bytes()), gate.models)
+    assert new.detect(odd).is_ood
+    assert np.mean([x.is_ood for x in new.detect_many(map(digit, range(400, 500)))]) < 0.15

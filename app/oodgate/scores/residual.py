@@ -1,0 +1,116 @@
+"""How much of an image the reference images cannot explain, compared with its region of them.
+
+    d(x)² = -log(k(x)ᵀ (K + λI)⁻¹ k(x) / (1 + λ)),    k(x)_r = exp(-‖z - z_r‖² / width)
+
+    score(x) = log d(x) - the mean of log d(r) over the `region` nearest references r
+
+This is `local`, with a Gaussian process in place of the nearest neighbours. The logarithm's
+argument is the share of the standardised vector z that the process explains. With one reference,
+d is the distance to it. With many, d discounts the ways in which they vary, such as the light.
+That suits the middle layers of a convolutional network.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import PositiveInt
+
+from oodgate.arrays import Array, Floats, Ints, library_of
+from oodgate.scores import geometry
+from oodgate.scores.base import ClosedForm, LeftOutScorer, Scorer, State, by_group
+from oodgate.scores.index import ON_CPU, Indexes
+from oodgate.scores.local import regional_mean, with_points
+from oodgate.scores.regression import among, width_of, with_ridge
+
+_WIDTH, _RIDGE = 4.0, 0.01  # the misses barely change over widths of 1 to 16
+_ABSENT = 1e30  # the exponent of a reference image that is left out
+_LEAST_SQUARE = 1e-6  # of d, so that rounding cannot make it zero
+
+
+class Residual(ClosedForm):
+    most_images: ClassVar[int] = 2000
+    portable: ClassVar[bool] = True
+    concern: ClassVar[str] = "it differs in a way that similar normal images do not"
+
+    region: PositiveInt = 30
+    """How many reference images it is compared with. It is at most half of them."""
+
+    def fit_leaving_out(
+        self, reference: Floats, labels: Ints | None, groups: Ints
+    ) -> tuple[State, LeftOutScorer]:
+        state: dict[str, Array] = geometry.standardising(reference)
+        points = geometry.standardised(reference, state)
+        state |= {"points": points, "groups": groups, "width": width_of(among(points), _WIDTH)}
+        root = _root(state)
+        state["usual"] = _own_log_distances(state, root)
+
+        def score(outputs: Floats, own: Ints) -> Floats:
+            spreads = geometry.variances_without(own, points, groups) ** 0.5
+            exponents = _exponents(geometry.standardised(outputs, state) / spreads, state)
+            exponents[own[:, None] == groups] = _ABSENT
+            found = _log_distances_without(exponents, own, root, groups)
+            return found - regional_mean(exponents, state["usual"], self.region)
+
+        return state, score
+
+    def widened(self, state: State, more: Floats, references: int) -> State:
+        grown = {**state, **with_points(state, more, self.most_images)}
+        return grown | {"usual": _own_log_distances(grown, _root(grown))}
+
+    def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
+        lengths = geometry.squared_lengths(state["points"])
+        held = indexes.hold({**state, "root": _root(state).astype(np.float32), "lengths": lengths})
+
+        def score(outputs: Floats) -> Floats:
+            values = geometry.standardised(outputs, held)
+            exponents = (
+                geometry.squared_distances(values, held["points"], held["lengths"]) / held["width"]
+            )
+            parts, least = _projected(exponents, held["root"])
+            found: Floats = _log_distances((parts**2).sum(axis=1), least)
+            return found - regional_mean(exponents, held["usual"], self.region)
+
+        return score
+
+
+def _root(state: State) -> Floats:
+    """R, with R Rᵀ = (K + λI)⁻¹. It is quick to find again, and would double what is stored."""
+    kernel = with_ridge(among(state["points"]), state["width"], _RIDGE)
+    return np.linalg.inv(np.linalg.cholesky(kernel)).T
+
+
+def _exponents(values: Floats, state: State) -> Floats:
+    """-log k(x), as (images, references), in float64."""
+    points = state["points"].astype(np.float64)
+    exponents: Floats = geometry.squared_distances(values, points, geometry.squared_lengths(points))
+    return exponents / state["width"]
+
+
+def _projected(exponents: Floats, root: Floats) -> tuple[Floats, Floats]:
+    """Rᵀ k(x) · exp(m), and m. That is the least exponent, so that a far image cannot underflow."""
+    xp = library_of(exponents)
+    least = xp.amin(exponents, axis=1)
+    return xp.exp(least[:, None] - exponents) @ root, least
+
+
+def _log_distances(explained: Floats, least: Floats) -> Floats:
+    """log d(x), from the squared length of what `_projected` gives."""
+    xp = library_of(explained)
+    squares = 2 * least - xp.log((explained / (1 + _RIDGE)).clip(1e-30))
+    logs: Floats = xp.log(squares.clip(_LEAST_SQUARE)) / 2
+    return logs
+
+
+def _log_distances_without(exponents: Floats, own: Ints, root: Floats, groups: Ints) -> Floats:
+    """Leaving references out takes away the part of Rᵀ k(x) that their rows of R span."""
+    parts, least = _projected(exponents, root)
+    for rows, absent in by_group(own, groups):
+        axes = np.linalg.qr(root[absent].T)[0]
+        parts[rows] -= parts[rows] @ axes @ axes.T
+    return _log_distances((parts**2).sum(axis=1), least)
+
+
+def _own_log_distances(state: State, root: Floats) -> Floats:
+    groups, exponents = state["groups"], among(state["points"]) / state["width"]
+    exponents[groups[:, None] == groups] = _ABSENT
+    return _log_distances_without(exponents, groups, root, groups).astype(np.float32)
