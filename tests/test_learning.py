@@ -73,7 +73,7 @@ def test_a_label_that_is_taken_back_is_forgotten(first, records):
     before, after = (x.calibration.kept.outliers["net/features"] for x in (second, third))
     assert np.array_equal(after, np.delete(before, 3, axis=0))  # the newest come first
     assert "It forgot 1 known outlier, no longer labelled so." in outcome.notes
-    records.label({ids[0]: None})
+    records.label(dict.fromkeys(ids))
     assert learnt(third, records)[0].calibration.manifest.zoo == first.calibration.manifest.zoo
 
 
@@ -90,7 +90,6 @@ def test_false_alarms_widen_the_reference_set(first, records):
 
 
 def test_too_few_labels(first, records):
-    record(records, first, clouds(range(1000, 1002), "outlier"), "outlier")
     record(records, first, clouds(range(1010, 1011), "new"), "normal", sampled=False)
     record(
         records,
@@ -99,7 +98,7 @@ def test_too_few_labels(first, records):
         "normal",
     )
     with pytest.raises(
-        CalibrationError, match=r"3 more outliers, or 4 more false alarms, or 120 more normal"
+        CalibrationError, match=r"1 more outlier, or 4 more false alarms, or 120 more normal"
     ):
         learn(first, records)
 

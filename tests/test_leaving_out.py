@@ -1,6 +1,7 @@
 """Every image as a reference and a calibration image: nothing scores itself, and alpha holds."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -339,3 +340,29 @@ def test_a_stored_table_of_fifteen_folds_learns_an_outlier(tmp_path):
         new = Gate(Calibration.from_bytes(learn(gate, records).calibration.to_bytes()), gate.models)
     assert new.detect(odd).is_ood
     assert np.mean([x.is_ood for x in new.detect_many(map(digit, range(400, 500)))]) < 0.15
+
+
+def test_learnt_false_alarms_do_not_make_the_classifier_unsure_of_other_images():
+    random, score = np.random.default_rng(0), SCORES["kernel"](width=4, ridge=0.01)
+    labels = np.arange(2300) % 3
+    values = (0.5 * MEANS[labels] + random.normal(size=(2300, 36))).astype("f4")
+    state, left_out = score.fit_leaving_out(values[:300], labels[:300], np.arange(300))
+    threshold = np.quantile(left_out(values[:300], np.arange(300)), 0.95)
+    traffic, later = values[300:1300], values[1300:]
+    wider = score.widened(state, traffic[score.load(state)(traffic) > threshold], 300)
+    before, after = (np.mean(score.load(x)(later) > threshold) for x in (state, wider))
+    assert after <= before + 0.01
+
+
+def test_learning_leaves_images_out_after_their_vectors_have_changed(whole, tmp_path):
+    """As they do in their last digits, if another engine recalibrates on the same folder."""
+    made = whole.calibration
+    kept = replace(
+        made.kept, calibration={x: y * 1.000001 for x, y in made.kept.calibration.items()}
+    )
+    with Records(tmp_path / "records.sqlite", create=True) as records:
+        tables = []
+        for gate in (whole, Gate(replace(made, kept=kept), whole.models)):
+            record(records, gate, [encode(digit(300).rotate(90))], "outlier", sampled=False)
+            tables.append(learn(gate, records).calibration.table["net/known"])
+    assert tables[1] == pytest.approx(tables[0], abs=1e-3)

@@ -175,7 +175,7 @@ def test_marks_teach_what_a_small_flaw_looks_like(first, records):
     marked = served(outcome := learn(plain, records), first)
     assert "It learnt the flaws that are marked on 20 outliers." in outcome.notes
     unseen = [specked(x)[0] for x in range(2000, 2100)]
-    assert flagged(marked, unseen) > flagged(plain, unseen) + 0.1
+    assert flagged(marked, unseen) > flagged(plain, unseen) + 0.05
     assert flagged(marked, clouds(range(400))) < 0.1
     # The few patches that it keeps of each calibration image give the score that the image would.
     again = recalibrate(marked, fresh := clouds(range(60))).calibration

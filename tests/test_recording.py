@@ -155,7 +155,7 @@ def test_bad_requests_lose_nothing(recording, outlier):
         "Did you mean 'label'"
         in recording.admin("GET", "/records?lable=none").json()["warnings"][0]
     )
-    assert_problem(recording.admin("POST", "/learn"), 409, "5 more outliers")
+    assert_problem(recording.admin("POST", "/learn"), 409, "1 more outlier")
     assert recording.admin("GET", path).json()["label"] is None
 
 

@@ -69,7 +69,7 @@ def test_review_needs_records_and_the_key(visit, server, gate):
 
 
 def test_labelling_by_keyboard(page, gate):
-    expect(page.locator("#guide")).to_contain_text("New outliers 0 of 5")
+    expect(page.locator("#guide")).to_contain_text("New outliers 0 of 1")
     expect(page.locator(".tile").first).to_be_in_viewport()
     assert page.locator(".tile", has_text="Passed").count() > 0  # the misses show too
     show(page, "all", "4 similar images")

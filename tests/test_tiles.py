@@ -188,13 +188,13 @@ def test_another_grid_shares_no_features_and_recalibrating_keeps_it(fine, home):
     assert newer.manifest.zoo.tiles == 4
 
 
-def test_patches_that_outgrow_the_cache_are_not_folded(home, tmp_path, cache):
+def test_patches_that_outgrow_the_cache_give_the_same_scores(home, tmp_path, cache):
     (tmp_path / "graphs").symlink_to(f"{cache}/graphs")
     outcome = calibrate(
         home / "normal", home / "zoo.toml", runtime=Runtime(cache=tmp_path, max_cache_bytes=2**22)
     )
-    assert outcome.calibration.groups is None
-    assert any("OODGATE_MAX_CACHE_GIB" in note for note in outcome.notes)
+    usual = calibrate(home / "normal", home / "zoo.toml").calibration
+    assert outcome.calibration.scores == pytest.approx(usual.scores, abs=1e-3)
 
 
 def test_known_outliers_tell_the_resolution_and_its_time(home):

@@ -98,7 +98,7 @@ def calibrate(
     the order of the colours in any arrays. `split` holds a third of the images out, for an exact
     guarantee. `keep_suspects` lets likely outliers be reference images. What is black in `mask` is
     ignored in every frame. `smallest_flaw` is the width in pixels that a zoo with tiles must keep.
-    `exit` is the share of normal images that get only the first look. By default it is chosen.
+    `exit` is the share of normal images that get only the first look, if the zoo has one.
     """
     check_alpha(alpha)
     spec = with_smallest_flaw(load_zoo(zoo), smallest_flaw)

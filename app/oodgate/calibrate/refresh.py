@@ -12,6 +12,7 @@ from oodgate.calibrate.enough import ALSO_A_REFERENCE, Enough
 from oodgate.calibrate.stretches import allowing_for_film
 from oodgate.calibrate.tables import names_of, standouts_of, table_facts
 from oodgate.calibrate.trial import scored_by, stand_ins, with_damaged
+from oodgate.errors import CalibrationError
 from oodgate.features.extraction import Extracted, Progress, Skipped, silent
 from oodgate.features.models import Models
 from oodgate.gate import Gate
@@ -97,6 +98,8 @@ def _retabled(
     groups[is_own] = old.groups[rows]
     if not is_own.all():
         scores[~is_own] = detectors(images.take(np.flatnonzero(~is_own)).outputs)
+    if len(np.unique(groups)) == 1:
+        raise CalibrationError("these images are all look-alikes of one scene: add other scenes")
     new = _with_rows(old, gate.models, images, scores, alpha)
     manifest = new.manifest.model_copy(update={"folds": len(np.unique(groups))})
     return dataclasses.replace(new, manifest=manifest, groups=groups)

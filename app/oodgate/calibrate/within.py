@@ -33,11 +33,12 @@ def calibrate_within(
     """`calibrate`, with its options, at the best setting that fits this time for an image."""
     if not 0 < milliseconds < math.inf:
         raise UsageError(f"--within takes a time in milliseconds, such as 25, not {milliseconds:g}")
-    if options.pop("exit", None) is not None:
+    if options.pop("exit", None):
         raise UsageError("--within runs every model on every image, so it does not go with --exit")
     if options.get("calibration_images") is None:
         require_unseen_images(load_zoo(zoo))
-    others = [*several(options.get("ood", ())), *filter(None, [options.get("calibration_images")])]
+    held_out = options.get("calibration_images")
+    others = [*several(options.get("ood", ())), *([] if held_out is None else [held_out])]
     images, _ = sift(image_set(folder, others, options.get("channels", "rgb")), "reference")
     rows = np.random.default_rng(0).permutation(len(images))[:_SAMPLE]
     sample = images.only([images.paths[row] for row in rows])

@@ -7,14 +7,15 @@ import numpy as np
 from oodgate import defaults
 from oodgate.arrays import Floats, Ints
 from oodgate.errors import UsageError
+from oodgate.gate.first_look import FirstLook
+from oodgate.gate.results import detector_results
 from oodgate.scores.table import NamedScores
 from oodgate.stats.budget import images_needed
-from oodgate.stats.cascade import Plainness, exits
 from oodgate.stats.fusion import OverVoters
 from oodgate.stats.pvalues import ScoreTable, among_bursts
 from oodgate.stats.rules import RULES, Rule, SmoothedBh
 from oodgate.store import Calibration
-from oodgate.verdict import DetectorResult, LookName, Verdict
+from oodgate.verdict import LookName, Verdict
 from oodgate.zoo.spec import CLASS_COLUMN
 
 
@@ -36,14 +37,11 @@ class Judge:
         names, voter_of = list(self._weights), manifest.zoo.full_look.voter_of
         speaker = next(name for name in manifest.zoo.voters if name not in silent)
         voters = np.array([names.index(speaker if x in silent else x) for x in voter_of.values()])
-        scores = calibration.table.of(names)
+        self._judged = [self._columns.index(name) for name in names]
+        scores = calibration.scores[:, self._judged]
 
-        self._exit, self._first_voters, stayed = manifest.zoo.exit, manifest.zoo.first_voters, None
-        if self._exit:
-            first = calibration.table.of(self._first_voters)
-            self._plainness = Plainness(first, manifest.zoo.weights_of(self._first_voters))
-            stayed = ~exits(self._plainness.own, self._exit)
-        self.table = ScoreTable(scores, stayed)
+        self._first_look = FirstLook(calibration) if manifest.zoo.exit else None
+        self.table = ScoreTable(scores, self._first_look.stayed if self._first_look else None)
         self.rules = _rules(
             self.table, np.array(list(self._weights.values())), voters, manifest.smoothed
         )
@@ -70,19 +68,11 @@ class Judge:
 
     def p_values(self, scores: Floats, rule: str = defaults.RULE) -> Floats:
         """The p-value of the verdict, for each row of scores."""
-        own = NamedScores(self._columns, scores).of(self._weights)
-        return np.array(
-            [
-                self._exit_p_value(x)
-                if self.exits(x)
-                else self._p_value(self.rules_for(x), rule, y)
-                for x, y in zip(scores, own, strict=True)
-            ]
-        )
+        return np.array([self._p_value(row, rule) for row in scores])
 
     def exits(self, scores: Floats) -> bool:
-        """Whether the first look decides on this row. The other columns may then be NaN."""
-        return bool(self._exit and exits(self._plainness(self._first(scores)), self._exit))
+        """Whether a first look decides on this row. The other columns may then be NaN."""
+        return bool(self._first_look and self._first_look.lets_exit(scores))
 
     def check(self, alpha: float, rule: str) -> None:
         """Refuse settings under which nothing could be flagged."""
@@ -132,33 +122,19 @@ class Judge:
 
     def decide(self, scores: Floats, alpha: float, rule: str, in_full: bool = False) -> Verdict:
         """The verdict on one image's row. `in_full` lists the full look's detectors regardless."""
-        rules, manifest = self.rules_for(scores), self._calibration.manifest
-        used, exited = rules[rule], self.exits(scores)
-        predicted = manifest.classes[self._class_of(scores)] if self._by_class else None
-        if exited and not in_full:
-            names, own, table = self._first_voters, self._first(scores), self._plainness.table
-            weights = manifest.zoo.weights_of(names)
-            weights /= weights.mean()
+        used, exited = self.rules_for(scores)[rule], self.exits(scores)
+        own, p_value = scores[self._judged], self._p_value(scores, rule)
+        if self._first_look and exited and not in_full:
+            detectors = self._first_look.results(scores, p_value <= alpha)
         else:
-            names, table, weights = list(self._weights), used.table, used.weights
-            own = NamedScores(self._columns, scores).of(names)
-        p = table.p_values(own)
-        p_value = self._exit_p_value(scores) if exited else self._p_value(rules, rule, own)
-        active = np.zeros(len(p), dtype=bool)
-        if p_value <= alpha:  # after an exit, only at an alpha of over 1 - the exit
-            active = p == p.min() if exited else used.active(p, alpha)
-        detectors = [
-            DetectorResult(
-                name=name,
-                model=name.partition("/")[0],
-                score=float(own[j]),
-                p_value=float(p[j]),
-                weight=float(weights[j]),
-                active=bool(active[j]),
-            )
-            for j, name in enumerate(names)
-        ]
-        look: LookName | None = ("first" if exited else "full") if self._exit else None
+            p = used.table.p_values(own)
+            active = np.zeros(len(p), dtype=bool)
+            if p_value <= alpha:
+                active = p == p.min() if exited else used.active(p, alpha)
+            detectors = detector_results(self._weights, own, p, used.weights, active)
+        classes = self._calibration.manifest.classes
+        predicted = classes[self._class_of(scores)] if self._by_class else None
+        look: LookName | None = ("first" if exited else "full") if self._first_look else None
         verdict = Verdict.of(detectors, p_value, alpha, rule, self._calibration.id, predicted, look)
         if verdict.is_ood and not exited and (far := self._extrapolated(used, own)) < p_value:
             return verdict.model_copy(update={"extrapolated_p_value": far})
@@ -171,15 +147,11 @@ class Judge:
         p = min(tail.p_value(score) / share for tail, score, share in voters if share)
         return max(float(p) * burst, 1e-300)
 
-    def _first(self, scores: Floats) -> Floats:
-        return NamedScores(self._columns, scores).of(self._first_voters)
-
-    def _exit_p_value(self, scores: Floats) -> float:
-        p_value = self._plainness.p_value(self._first(scores))
-        return among_bursts(p_value, self.table.n, self._calibration.manifest.burst)
-
-    def _p_value(self, rules: dict[str, Rule], name: str, scores: Floats) -> float:
-        rule, manifest = rules[name], self._calibration.manifest
+    def _p_value(self, row: Floats, name: str) -> float:
+        if self._first_look and self._first_look.lets_exit(row):
+            return self._first_look.p_value(row)
+        rule, scores = self.rules_for(row)[name], row[self._judged]
+        manifest = self._calibration.manifest
         # A few long bursts, as from a fixed camera, each look new when left out. No rank among
         # them says much, so a detector that is far out decides, whatever its weight.
         few_scenes = manifest.burst > 1 and manifest.alpha < manifest.least_sure_alpha

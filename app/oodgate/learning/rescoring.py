@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from oodgate.arrays import Floats, Ints
-from oodgate.calibrate.fitting import learner_leaving_out
+from oodgate.calibrate.fitting import learner_leaving_out, rows_of
 from oodgate.calibrate.leaving_out import fuse
-from oodgate.features.models import Outputs
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.kept_images import damaged_copies, known_outliers, rescore
 from oodgate.scores import State
 from oodgate.scores.table import NamedScores
 from oodgate.store import Calibration
+
+_FEWEST_GROUPS = 5  # of reference images in a table. With fewer, all of its rows set the scales
 
 
 def rescored(
@@ -77,20 +78,15 @@ def _leaving_out(
 ) -> tuple[Floats, dict[str, State]]:
     """The table and the fused scores' states. No image helps to learn outliers for its own row."""
     zoo, kept = new.manifest.zoo, new.kept
-    for name in zoo.learners:
-        among = _reference_groups(kept.reference, kept.calibration, groups)
-        score = learner_leaving_out(zoo, name, kept.reference, among, kept.outliers)
-        columns[name] = score(kept.calibration, groups)
     trusted = np.array([x in new.reference_hashes for x in sorted(new.calibration_hashes)])
+    trusted |= len(np.unique(groups[trusted])) < _FEWEST_GROUPS
+    # Only the table's own images have known groups, so they stand in for the reference images.
+    normal = rows_of(kept.calibration, np.flatnonzero(trusted))
+    for name in zoo.learners:
+        score = learner_leaving_out(zoo, name, normal, groups[trusted], kept.outliers)
+        columns[name] = score(kept.calibration, groups)
     states, columns = fuse(zoo, columns, groups, trusted)
     return np.column_stack([columns[name] for name in zoo.column_names]), states
-
-
-def _reference_groups(reference: Outputs, calibration: Outputs, groups: Ints) -> Ints:
-    """Each reference image's group among the calibration images, or -1 if it is none of them."""
-    name = max(reference, key=lambda x: reference[x].shape[1])
-    group_of = {x.tobytes(): group for x, group in zip(calibration[name], groups, strict=True)}
-    return np.array([group_of.get(x.tobytes(), -1) for x in reference[name]])
 
 
 def _columns(table: NamedScores) -> dict[str, Floats]:

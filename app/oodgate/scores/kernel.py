@@ -41,10 +41,14 @@ class Kernel(ClosedForm):
         return state, lambda outputs, own: -predict(outputs, own).max(axis=1)
 
     def widened(self, state: State, more: Floats, references: int) -> State:
-        """The new images have no labels, so together they are one more class."""
+        """Each new image joins the class that it is predicted to have.
+
+        As a class of their own, they would make the classifier unsure of normal images near them.
+        """
         newest = slice(-int(_MOST_GROWTH * self.most_images), None)
         points = np.concatenate([state["points"], geometry.standardised(more, state)])
-        labels = np.append(state["labels"], np.full(len(more), -1))
+        predicted = load_regression(state, ON_CPU)(more).argmax(axis=1)
+        labels = np.append(state["labels"], np.unique(state["labels"])[predicted])
         return {**state, **self._classifier(points[newest], labels[newest])}
 
     def load(self, state: State, indexes: Indexes = ON_CPU) -> Scorer:
