@@ -95,7 +95,9 @@ def measure(gate, dealt, corruptions=()):
 def gate(task, dealt, seed, corruptions=(), **choices):
     made = task.gate(dealt, seed, **choices)
     found = measure(made, dealt, corruptions)
-    return found | ({"regions": regions(made, dealt, task.mask_of)} if task.mask_of else {})
+    if task.mask_of and made.finds_regions:
+        found["regions"] = regions(made, dealt, task.mask_of)
+    return found
 
 
 def regions(gate, dealt, mask_of):

@@ -1,4 +1,4 @@
-"""Speed over HTTP against misses, for each setting and the peers. It writes a table and a plot.
+"""Speed over HTTP against misses, for each setting and 1-NN. It writes a table and a plot.
 
 Speeds are ratios to a released server's within each round, on traffic that is 98% normal.
 `--released` is the Python of an environment that has release f92c86a. The misses are what
@@ -39,19 +39,17 @@ def peers(files):
     import transformers
     from pytorch_ood.detector import KNN
 
-    from baselines.patchcore import PatchCore
     from baselines.stack import preprocess
 
     dino = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
     knn = KNN(None).fit_features(torch.randn(1000, 384), torch.zeros(1000))
-    (patchcore := PatchCore()).fill(files[8:16])
 
     @torch.no_grad()
     def by_knn():
         batch = torch.stack([preprocess(file.read_bytes()) for file in files[:8]])
         knn.predict_features(dino(batch).pooler_output)
 
-    return {"1-NN": by_knn, "PatchCore": lambda: patchcore.afresh(files[:8])}
+    return {"1-NN": by_knn}
 
 
 def misses(results):

@@ -57,7 +57,7 @@ def as_part(outputs, groups):
 
 def fitted(outputs, labels, groups):
     zoo = UNLABELLED if labels is None else LABELLED
-    trusted = ~find_suspects(zoo, as_part(outputs, groups), labels)
+    trusted = ~find_suspects(zoo, as_part(outputs, groups), labels, 0.05)
     return zoo, *fit_and_score(zoo, outputs, labels, groups, trusted, 0, {})[:2]
 
 
@@ -237,7 +237,15 @@ def test_a_small_class_is_not_taken_for_outliers():
         load_zoo("tiny"),
     )
     assert are_suspects(suspicions(zoo, outputs, labels, groups))[100:].all()
-    assert not find_suspects(zoo, as_part(outputs, groups), labels)[100:].any()
+    assert not find_suspects(zoo, as_part(outputs, groups), labels, 0.05)[100:].any()
+
+
+def test_a_rare_kind_of_image_does_not_take_all_of_alpha():
+    random, zoo = np.random.default_rng(0), load_zoo("tiny")
+    vectors = 9 + random.normal(size=(400, 100)) * np.where(np.arange(400) < 18, 3, 1)[:, None]
+    part = as_part({"resnet18/features": vectors.astype("f4")}, np.arange(400))
+    assert find_suspects(zoo, part, None, 0.1)[:18].all()
+    assert find_suspects(zoo, part, None, 0.02).sum() == 6
 
 
 def test_the_trial_damages_images_that_its_detectors_do_not_know(digits, zoo, monkeypatch):

@@ -153,7 +153,7 @@ def _build(
 
     suspects = np.zeros(len(samples.reference.images), dtype=bool)
     if not keep_suspects:
-        suspects = find_suspects(spec, samples.reference, numbers)
+        suspects = find_suspects(spec, samples.reference, numbers, alpha)
     notes += describe_suspects(samples.reference.images, suspects, not samples.is_split)
     progress(_FITTING, 0, 1)
     fitted = _fit(spec, models, samples, numbers, suspects, known, seed)

@@ -23,6 +23,8 @@ from oodgate.zoo.spec import Zoo
 SUSPECT_ABOVE = 3.5  # the usual cut for a median and a MAD. Clean folders have 1 to 5% past it
 # A calibration acts with nobody looking, and each normal image that it leaves out costs catches.
 _LEFT_OUT_ABOVE = 5.0
+# Traffic like the suspects is flagged. Were they normal and over alpha, nothing else could be.
+_MOST_OF_ALPHA = 0.7
 
 _MOST_SEARCHED = 20_000  # by a calibration, for the memory that more would take
 
@@ -53,21 +55,24 @@ def suspicions(zoo: Zoo, outputs: Outputs, labels: Ints | None, groups: Ints) ->
     return np.maximum(own, np.minimum(shared, _MOST_RAISED * own))
 
 
-def find_suspects(zoo: Zoo, images: Part, labels: Ints | None) -> Bools:
+def find_suspects(zoo: Zoo, images: Part, labels: Ints | None, alpha: float) -> Bools:
     """For a calibration. What makes up a class, or fills a long burst, is meant to be there."""
     outputs, count = images.images.outputs, len(images.groups)
     if count > _MOST_SEARCHED:
         return np.zeros(count, dtype=bool)
-    suspects = are_suspects(suspicions(zoo, outputs, labels, images.groups), _LEFT_OUT_ABOVE)
+    most = min(_MOST_SUSPECTS, _MOST_OF_ALPHA * alpha)
+    suspects = are_suspects(suspicions(zoo, outputs, labels, images.groups), _LEFT_OUT_ABOVE, most)
     if labels is not None:
         suspects &= (2 * np.bincount(labels, suspects) <= np.bincount(labels))[labels]
     bursts = group_bursts(embed(outputs))
     return suspects & (np.bincount(bursts)[bursts] < max(_LONG_BURST, _LONG_SHARE * count))
 
 
-def are_suspects(suspicions: Floats, above: float = SUSPECT_ABOVE) -> Bools:
-    """A tenth at most: more than that are a kind of normal image."""
-    suspects: Bools = suspicions > max(above, float(np.quantile(suspicions, 1 - _MOST_SUSPECTS)))
+def are_suspects(
+    suspicions: Floats, above: float = SUSPECT_ABOVE, most: float = _MOST_SUSPECTS
+) -> Bools:
+    """They are a share of `most` at most, since more than that are a kind of normal image."""
+    suspects: Bools = suspicions > max(above, float(np.quantile(suspicions, 1 - most)))
     return suspects
 
 

@@ -24,8 +24,7 @@ _EACH = 16
 _PARTS = 5
 _BRING_OUTLIERS = (
     "That says nothing of unfamiliar content or real defects, so give real outliers with --ood. "
-    "Usually one removes a quarter of the misses of its kind, three remove half, and twenty "
-    "remove three quarters."
+    "Even one helps. Three usually remove 40% of the misses of their kind, and twenty remove 60%."
 )
 TOO_FEW_TO_TRY = "To try the gate on one that it has not learnt, it takes two that are unlike."
 _IF_NEAR_CHANCE = {
