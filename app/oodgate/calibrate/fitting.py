@@ -102,7 +102,7 @@ def refit_fusion(
     """The fused scores, after the detectors that learn from outliers have come, gone or changed."""
 
     def unseen(name: str) -> Floats:
-        return learner_leaving_out(zoo, name, reference, groups, outliers)(reference, groups)
+        return learner_scores(zoo, name, reference, groups, np.ones(len(groups), bool), outliers)
 
     fused = {}
     for name in zoo.voters:
@@ -134,24 +134,24 @@ def fit_to_outliers(zoo: Zoo, name: str, reference: Outputs, outliers: Outputs) 
     return zoo.detectors[name][1].method.fit(*_both_sides(zoo, name, reference, outliers))
 
 
-def learner_leaving_out(
-    zoo: Zoo, name: str, reference: Outputs, groups: Ints, outliers: Outputs
-) -> Callable[[Outputs, Ints], Floats]:
-    """Scores normal images under a detector of known outliers that did not see their groups."""
-    (model, detector), method = zoo.detectors[name], zoo.detectors[name][1].method
+def learner_scores(
+    zoo: Zoo, name: str, normal: Outputs, groups: Ints, trusted: Bools, outliers: Outputs
+) -> Floats:
+    """Score normal images by a detector of known outliers that did not see their own groups.
 
-    def score(outputs: Outputs, own: Ints) -> Floats:
-        values = input_of(zoo, model, detector.output, outputs)
-        if method.has_closed_form:
-            sides = _both_sides(zoo, name, reference, outliers)
-            return method.fit_leaving_out(*sides, groups[: method.most_images])[1](values, own)
-        scores = np.empty(len(own))
-        for part in in_parts(own):
-            rest = rows_of(reference, np.flatnonzero(~np.isin(groups, own[part])))
-            scores[part] = method.load(fit_to_outliers(zoo, name, rest, outliers))(values[part])
-        return scores
-
-    return score
+    It learns from those of them that are `trusted`.
+    """
+    model, detector = zoo.detectors[name]
+    method, values = detector.method, input_of(zoo, model, detector.output, normal)
+    if method.has_closed_form:
+        sides = _both_sides(zoo, name, rows_of(normal, np.flatnonzero(trusted)), outliers)
+        _, left_out = method.fit_leaving_out(*sides, groups[trusted][: method.most_images])
+        return left_out(values, groups)
+    scores = np.empty(len(groups))
+    for part in in_parts(groups):
+        rest = rows_of(normal, np.flatnonzero(trusted & ~part))
+        scores[part] = method.load(fit_to_outliers(zoo, name, rest, outliers))(values[part])
+    return scores
 
 
 def _both_sides(zoo: Zoo, name: str, reference: Outputs, outliers: Outputs) -> tuple[Floats, Ints]:

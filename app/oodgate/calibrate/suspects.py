@@ -11,6 +11,7 @@ import numpy as np
 
 from oodgate.arrays import Bools, Floats, Ints, in_chunks, unit_length
 from oodgate.calibrate.dividing import Part
+from oodgate.calibrate.fitting import in_parts
 from oodgate.features.extraction import Extracted
 from oodgate.features.lookalikes import described_by, embed, group_bursts, is_appearance
 from oodgate.features.models import Outputs
@@ -123,12 +124,11 @@ def _from_own_class(vectors: Floats, labels: Ints, groups: Ints) -> Floats:
 
 def to_classes(vectors: Floats, labels: Ints, groups: Ints) -> Iterator[tuple[Ints, Floats]]:
     """Rows, and their distances to each class. It is infinite to one that has no other images."""
-    parts = np.unique(groups, return_inverse=True)[1] % _PARTS
-    for part in np.unique(parts):
-        rest = np.flatnonzero(parts != part)[: Discriminant.most_images]
+    for part in in_parts(groups, _PARTS):
+        rest = np.flatnonzero(~part)[: Discriminant.most_images]
         if has_spread(labels[rest]):
             state = Discriminant().fit(vectors[rest], labels[rest])
-            squares, own = geometry.squared_lengths(state["points"]), np.flatnonzero(parts == part)
+            squares, own = geometry.squared_lengths(state["points"]), np.flatnonzero(part)
             for rows in (own[chunk] for chunk in in_chunks(len(own))):
                 placed = Discriminant().placed(vectors[rows], state)
                 distances = np.full((len(rows), labels.max() + 1), np.inf)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from oodgate.arrays import Floats, Ints
-from oodgate.calibrate.fitting import learner_leaving_out, rows_of
+from oodgate.calibrate.fitting import learner_scores
 from oodgate.calibrate.leaving_out import fuse
 from oodgate.gate.detectors import Detectors
 from oodgate.gate.kept_images import damaged_copies, known_outliers, rescore
@@ -81,10 +81,8 @@ def _leaving_out(
     trusted = np.array([x in new.reference_hashes for x in sorted(new.calibration_hashes)])
     trusted |= len(np.unique(groups[trusted])) < _FEWEST_GROUPS
     # Only the table's own images have known groups, so they stand in for the reference images.
-    normal = rows_of(kept.calibration, np.flatnonzero(trusted))
     for name in zoo.learners:
-        score = learner_leaving_out(zoo, name, normal, groups[trusted], kept.outliers)
-        columns[name] = score(kept.calibration, groups)
+        columns[name] = learner_scores(zoo, name, kept.calibration, groups, trusted, kept.outliers)
     states, columns = fuse(zoo, columns, groups, trusted)
     return np.column_stack([columns[name] for name in zoo.column_names]), states
 
